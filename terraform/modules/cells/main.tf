@@ -1,0 +1,97 @@
+locals {
+  sizes = { for id in keys(var.cells) : id => contains(var.relay_gce_fenced_cells, id) ? 0 : 1 }
+
+  # Spelled out instead of read from the resource, so that planning one group needs no access to IAM.
+  service_accounts = { for id in keys(var.cells) : id => "${var.name}-${id}@${var.project}.iam.gserviceaccount.com" }
+}
+
+# The director tells cells apart by their account, so no cell can send another's heartbeat.
+resource "google_service_account" "cell" {
+  for_each = { for id, cell in var.cells : id => cell if var.create_service_accounts }
+
+  project      = var.project
+  account_id   = "${var.name}-${each.key}"
+  display_name = "Cell ${each.key} of ${var.name}"
+}
+
+resource "google_compute_health_check" "cells" {
+  project = var.project
+  name    = "${var.name}-cells"
+
+  http_health_check {
+    port         = var.port
+    request_path = var.health_check_path
+  }
+}
+
+resource "google_compute_instance_template" "cell" {
+  for_each = var.cells
+
+  project                 = var.project
+  name_prefix             = "${var.name}-${each.key}-"
+  region                  = replace(each.value.zone, "/-[a-z]$/", "")
+  machine_type            = coalesce(each.value.machine_type, var.machine_type)
+  tags                    = var.network_tags
+  labels                  = merge(var.labels, { cell = each.key })
+  metadata                = merge(var.metadata, { cell-id = each.key, cell-origin = "https://${each.value.host}" })
+  metadata_startup_script = var.startup_script
+
+  disk {
+    boot         = true
+    source_image = var.image
+    disk_size_gb = var.disk_size_gb
+  }
+
+  network_interface {
+    network    = var.network
+    subnetwork = each.value.subnetwork
+  }
+
+  service_account {
+    email  = local.service_accounts[each.key]
+    scopes = ["cloud-platform"]
+  }
+
+  shielded_instance_config {
+    enable_secure_boot = true
+  }
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+# Terraform owns target_size. An autoscaler or an ignore_changes here would make a fence impossible.
+resource "google_compute_instance_group_manager" "cell" {
+  for_each = var.cells
+
+  project            = var.project
+  name               = "${var.name}-${each.key}"
+  zone               = each.value.zone
+  base_instance_name = "${var.name}-${each.key}"
+  target_size        = local.sizes[each.key]
+
+  version {
+    name              = "primary"
+    instance_template = google_compute_instance_template.cell[each.key].self_link
+  }
+
+  named_port {
+    name = "http"
+    port = var.port
+  }
+
+  auto_healing_policies {
+    health_check      = google_compute_health_check.cells.id
+    initial_delay_sec = 300
+  }
+
+  # No surge: even during an update a cell never has two machines.
+  update_policy {
+    type                  = "OPPORTUNISTIC"
+    minimal_action        = "REPLACE"
+    replacement_method    = "RECREATE"
+    max_surge_fixed       = 0
+    max_unavailable_fixed = 1
+  }
+}

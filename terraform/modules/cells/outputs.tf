@@ -1,0 +1,31 @@
+output "cells" {
+  description = "Each cell's desired size, origin and resources."
+  value = {
+    for id, cell in var.cells : id => {
+      fenced          = local.sizes[id] == 0
+      size            = local.sizes[id]
+      zone            = cell.zone
+      origin          = "https://${cell.host}"
+      group           = google_compute_instance_group_manager.cell[id].self_link
+      instance_group  = google_compute_instance_group_manager.cell[id].instance_group
+      backend_service = google_compute_backend_service.cell[id].self_link
+      service_account = local.service_accounts[id]
+    }
+  }
+}
+
+output "fenced_cells" {
+  description = "The fence set, sorted."
+  value       = sort(var.relay_gce_fenced_cells)
+}
+
+output "service_accounts" {
+  description = "Each cell's service account, for the director's cell role and for your own grants."
+  value       = local.service_accounts
+  depends_on  = [google_service_account.cell]
+}
+
+output "url_map" {
+  description = "The URL map to put behind your HTTPS proxy."
+  value       = google_compute_url_map.cells.self_link
+}
