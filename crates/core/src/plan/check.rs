@@ -1,0 +1,76 @@
+//! The allow-list for a fence's plan.
+
+use super::{Action, Kind, Plan, ResourceChange, Rule, Violation};
+
+/// Lists every way in which `plan` is more or less than taking the group at `address` from size 1 to 0.
+///
+/// An empty list accepts the plan. A plan that does nothing at all yields [`Rule::NoChange`] and nothing else.
+pub fn check(plan: &Plan, address: &str) -> Vec<Violation> {
+    if !plan.has_known_format() {
+        return vec![Violation::new(Rule::UnknownFormat, address)];
+    }
+    let mut violations = Vec::new();
+    if plan.errored {
+        violations.push(Violation::new(Rule::Errored, address));
+    }
+    violations.extend(plan.deferred.iter().map(|address| Violation::new(Rule::Deferred, address)));
+    violations.extend(plan.provider_actions.iter().map(|address| Violation::new(Rule::ProviderAction, address)));
+
+    let mut group_changes = false;
+    for change in &plan.changes {
+        let is_the_group = change.address == address && !change.deposed && !change.has_inert_action();
+        violations.extend(state_surgery(change));
+        match forbidden_action(change) {
+            Some(Rule::UnrelatedUpdate) if is_the_group && !group_changes => violations.extend(resize(change)),
+            rule => violations.extend(rule.map(|rule| Violation::new(rule, &change.address))),
+        }
+        group_changes |= is_the_group;
+    }
+    if !group_changes {
+        let rule = if violations.is_empty() { Rule::NoChange } else { Rule::GroupUnchanged };
+        violations.push(Violation::new(rule, address));
+    }
+    violations
+}
+
+/// Terraform can report each of these beside a `no-op`.
+fn state_surgery(change: &ResourceChange) -> impl Iterator<Item = Violation> {
+    [(change.moved, Rule::Move), (change.imported, Rule::Import), (change.deposed, Rule::Deposed)]
+        .into_iter()
+        .filter(|(present, _)| *present)
+        .map(|(_, rule)| Violation::new(rule, &change.address))
+}
+
+fn forbidden_action(change: &ResourceChange) -> Option<Rule> {
+    match change.action {
+        Action::NoOp => None,
+        Action::Read if change.kind == Kind::Data => None,
+        Action::Update => Some(Rule::UnrelatedUpdate),
+        Action::Create => Some(Rule::Create),
+        Action::Delete => Some(Rule::Delete),
+        Action::Replace => Some(Rule::Replace),
+        Action::Forget => Some(Rule::Forget),
+        Action::Read | Action::Unknown => Some(Rule::UnknownAction),
+    }
+}
+
+fn resize(change: &ResourceChange) -> Vec<Violation> {
+    let violation = |rule, paths: &[String]| Violation { rule, address: change.address.clone(), paths: paths.to_vec() };
+    if change.kind != Kind::ZonalGroup {
+        return vec![violation(Rule::NotAZonalGroup, &[])];
+    }
+    let Some(diff) = &change.group else {
+        return vec![violation(Rule::NotOneToZero, &[])];
+    };
+    let mut violations = Vec::new();
+    if (diff.size_before, diff.size_after) != (Some(1), Some(0)) {
+        violations.push(violation(Rule::NotOneToZero, &[]));
+    }
+    if !diff.changed.is_empty() {
+        violations.push(violation(Rule::OtherAttribute, &diff.changed));
+    }
+    if !diff.unknown.is_empty() {
+        violations.push(violation(Rule::UnknownValue, &diff.unknown));
+    }
+    violations
+}

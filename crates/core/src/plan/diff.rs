@@ -1,0 +1,76 @@
+//! Reduces a group's attribute values to the paths that differ.
+//!
+//! Paths descend into nested blocks, which a plan writes as lists of objects, and stop at maps: a map's keys are the
+//! user's data and may be secret.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+
+use super::GroupDiff;
+
+const SIZE: &str = "target_size";
+
+type Block = Map<String, Value>;
+
+impl GroupDiff {
+    /// Compares a change's `before` and `after`, given its `after_unknown` mask.
+    pub fn between(before: &Block, after: &Block, after_unknown: &Value) -> Self {
+        let mut unknown = Vec::new();
+        match after_unknown {
+            Value::Object(mask) => unknown_in_block("", mask, &mut unknown),
+            mask if marks_anything(mask) => unknown.push(SIZE.to_owned()),
+            _ => {}
+        }
+        let mut changed = Vec::new();
+        changed_in_block("", before, after, &mut changed);
+        changed.retain(|path| path != SIZE && !unknown.contains(path));
+
+        let size = |block: &Block| block.get(SIZE).and_then(Value::as_u64);
+        let size_after = size(after).filter(|_| !unknown.iter().any(|path| path == SIZE));
+        Self { size_before: size(before), size_after, changed, unknown }
+    }
+}
+
+fn changed_in_block(prefix: &str, before: &Block, after: &Block, paths: &mut Vec<String>) {
+    for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        match (before.get(name), after.get(name)) {
+            (old, new) if old == new => {}
+            (Some(Value::Array(old)), Some(Value::Array(new))) if old.len() == new.len() => {
+                for (index, pair) in old.iter().zip(new).enumerate().filter(|(_, (old, new))| old != new) {
+                    match pair {
+                        (Value::Object(old), Value::Object(new)) => {
+                            changed_in_block(&format!("{prefix}{name}[{index}]."), old, new, paths);
+                        }
+                        _ => paths.push(format!("{prefix}{name}[{index}]")),
+                    }
+                }
+            }
+            _ => paths.push(format!("{prefix}{name}")),
+        }
+    }
+}
+
+fn unknown_in_block(prefix: &str, mask: &Block, paths: &mut Vec<String>) {
+    for (name, mask) in mask.iter().filter(|(_, mask)| marks_anything(mask)) {
+        let Value::Array(items) = mask else {
+            paths.push(format!("{prefix}{name}"));
+            continue;
+        };
+        for (index, item) in items.iter().enumerate().filter(|(_, item)| marks_anything(item)) {
+            match item {
+                Value::Object(mask) => unknown_in_block(&format!("{prefix}{name}[{index}]."), mask, paths),
+                _ => paths.push(format!("{prefix}{name}[{index}]")),
+            }
+        }
+    }
+}
+
+fn marks_anything(mask: &Value) -> bool {
+    match mask {
+        Value::Null | Value::Bool(false) => false,
+        Value::Array(items) => items.iter().any(marks_anything),
+        Value::Object(fields) => fields.values().any(marks_anything),
+        _ => true,
+    }
+}

@@ -1,0 +1,109 @@
+//! Why a plan was rejected, in words that hold no value from it.
+
+use std::fmt;
+
+const PATHS_SHOWN: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    UnknownFormat,
+    Errored,
+    NoChange,
+    GroupUnchanged,
+    NotAZonalGroup,
+    NotOneToZero,
+    OtherAttribute,
+    UnknownValue,
+    UnrelatedUpdate,
+    Create,
+    Delete,
+    Replace,
+    Forget,
+    Move,
+    Import,
+    Deposed,
+    Deferred,
+    ProviderAction,
+    UnknownAction,
+    ToZero,
+    FromZero,
+    UnknownSize,
+}
+
+impl Rule {
+    /// The stable name of the rule.
+    pub fn code(self) -> &'static str {
+        self.words().0
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::UnknownFormat => ("unknown-format", "the plan's format_version is not 1.x; upgrade cellfence"),
+            Self::Errored => ("errored", "Terraform failed while planning, so the plan is incomplete"),
+            Self::NoChange => (
+                "no-change",
+                "the plan changes nothing: the group is already at zero, is not in the fence set, or has its size \
+                 ignored or autoscaled",
+            ),
+            Self::GroupUnchanged => ("group-unchanged", "the plan does not resize the group at this address"),
+            Self::NotAZonalGroup => ("not-a-zonal-group", "only a google_compute_instance_group_manager can be fenced"),
+            Self::NotOneToZero => ("not-one-to-zero", "target_size does not go from one to zero"),
+            Self::OtherAttribute => ("other-attribute", "more than target_size would change"),
+            Self::UnknownValue => ("unknown-value", "some attributes are known only after the apply"),
+            Self::UnrelatedUpdate => ("unrelated-update", "would be updated, and is not the group to fence"),
+            Self::Create => ("create", "would be created"),
+            Self::Delete => ("delete", "would be destroyed"),
+            Self::Replace => ("replace", "would be replaced"),
+            Self::Forget => ("forget", "would be removed from state"),
+            Self::Move => ("move", "would be moved here from another address"),
+            Self::Import => ("import", "would be imported"),
+            Self::Deposed => ("deposed", "has a deposed object left by an unfinished replacement"),
+            Self::Deferred => ("deferred", "has a change that is deferred to a later plan"),
+            Self::ProviderAction => ("provider-action", "is a provider action that would be invoked"),
+            Self::UnknownAction => ("unknown-action", "has an action that cellfence does not know"),
+            Self::ToZero => ("to-zero", "would go to size zero; fence it with the fence workflow first"),
+            Self::FromZero => (
+                "from-zero",
+                "would start again from size zero; if the cell was reopened, name it with --allow-restore",
+            ),
+            Self::UnknownSize => (
+                "unknown-size",
+                "has a size that is known only after the apply; if it is no fenced cell, name it with --allow-restore",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub rule: Rule,
+    /// The resource at fault. For a fault of the whole plan, the group that was asked about, if any.
+    pub address: String,
+    /// The attributes at fault, such as `version[0].name`.
+    pub paths: Vec<String>,
+}
+
+impl Violation {
+    pub(super) fn new(rule: Rule, address: &str) -> Self {
+        Self { rule, address: address.to_owned(), paths: Vec::new() }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (code, meaning) = self.rule.words();
+        write!(f, "{code}: ")?;
+        if !self.address.is_empty() {
+            write!(f, "{}: ", self.address)?;
+        }
+        f.write_str(meaning)?;
+        let (shown, hidden) = self.paths.split_at(self.paths.len().min(PATHS_SHOWN));
+        if !shown.is_empty() {
+            write!(f, ": {}", shown.join(", "))?;
+        }
+        if !hidden.is_empty() {
+            write!(f, " and {} more", hidden.len())?;
+        }
+        Ok(())
+    }
+}

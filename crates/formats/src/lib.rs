@@ -1,0 +1,8 @@
+//! Bytes to core types.
+//!
+//! The files read here hold secrets, and parsers like to quote their input. So no error of this crate carries a
+//! value from a plan, a state or a variables file: it gives a position and a cause.
+
+pub mod plan;
+pub mod text;
+pub mod tfvars;
