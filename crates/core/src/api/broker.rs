@@ -1,0 +1,165 @@
+//! The broker's API.
+//!
+//! `POST /v1/runs?key=KEY[&after=CURSOR]` with a [`Request`] starts a run, or follows the one that `KEY` started.
+//! The caller picks `KEY` at random, once, and repeats the same call until [`Progress::report`] is set. Each call
+//! waits up to [`LONG_POLL`] for news. A broker that restarted simply starts the run again, which is safe.
+//!
+//! Whatever the broker itself has decided comes as a [`Progress`]: with status 200, or with a 4xx status and a
+//! `refused` report when it turns the request away at the door. Any other answer means that nothing is known.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time};
+
+pub const RUNS_PATH: &str = "/v1/runs";
+pub const LONG_POLL: Duration = Duration::from_secs(20);
+
+/// The audience of the GitHub token that vouches for one request, from the SHA-256 of the body as sent.
+pub fn audience(body_sha256: [u8; 32]) -> String {
+    format!("cellfence:{}", Digest::from_sha256(body_sha256))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Prepare,
+    Apply,
+    Resume,
+    Abort,
+}
+
+impl Mode {
+    pub const ALL: [Mode; 4] = [Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Prepare => "prepare",
+            Self::Apply => "apply",
+            Self::Resume => "resume",
+            Self::Abort => "abort",
+        }
+    }
+
+    /// What the engineer must type to run this mode on this cell.
+    pub fn confirmation(self, cell: &CellId) -> String {
+        format!("{} {cell}", if self == Self::Abort { "abort" } else { "fence" })
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// All that a caller may choose. Topology, paths, commands and identities are the broker's own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub mode: Mode,
+    pub cell: CellId,
+    pub fence_commit: Commit,
+    pub confirm: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt_id: Option<AttemptId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    /// Pass this as `after` to get only newer events.
+    pub cursor: String,
+    /// Lines for the job log.
+    pub events: Vec<String>,
+    /// The attempt as last seen, so that a cancelled job can still name it.
+    pub attempt: Option<AttemptSummary>,
+    /// Set once the run has ended.
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Prepared,
+    Fenced,
+    Aborted,
+    Observed,
+    /// This run changed nothing in the cloud or in state.
+    Refused,
+    /// Bad input; nothing was sent.
+    Invalid,
+    /// The outcome is not known yet.
+    Unfinished,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Prepared => "prepared",
+            Self::Fenced => "fenced",
+            Self::Aborted => "aborted",
+            Self::Observed => "observed",
+            Self::Refused => "refused",
+            Self::Invalid => "invalid",
+            Self::Unfinished => "unfinished",
+        }
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Prepared | Self::Fenced | Self::Aborted | Self::Observed => 0,
+            Self::Refused => 1,
+            Self::Invalid => 2,
+            Self::Unfinished => 3,
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    pub result: Outcome,
+    pub reason: Reason,
+    /// What happened, as plain text that may quote outside services.
+    pub message: String,
+    /// What to do now.
+    pub advice: String,
+    pub next: Option<Mode>,
+    pub checks: Vec<Check>,
+    pub attempt: Option<AttemptSummary>,
+    pub broker_commit: Option<Commit>,
+    /// The record of a completed or aborted attempt.
+    #[schema(value_type = Option<Object>)]
+    pub evidence: Option<serde_json::Value>,
+}
+
+impl Report {
+    /// A report with the reason's own advice and nothing else filled in.
+    pub fn new(result: Outcome, reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            result,
+            advice: reason.advice().to_owned(),
+            reason,
+            message: message.into(),
+            next: None,
+            checks: Vec::new(),
+            attempt: None,
+            broker_commit: None,
+            evidence: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AttemptSummary {
+    pub id: AttemptId,
+    pub cell: CellId,
+    pub status: Status,
+    pub incarnation: Incarnation,
+    pub fence_commit: Commit,
+    pub plan_digest: Digest,
+    pub operation: Option<Operation>,
+    pub expires_at: Time,
+}

@@ -1,0 +1,182 @@
+//! The director's API. A refusal has a 4xx status and a [`Refusal`] as its body.
+//!
+//! | Route | Roles | Body, answer |
+//! |---|---|---|
+//! | `GET /v1/status/selector` | all but cell | [`Selector`] |
+//! | `GET /v1/status/cells[?cell=]` | all but cell | list of [`CellStatus`] |
+//! | `GET /v1/status/evacuation[?cell=]` | all but cell | list of [`Evacuation`] |
+//! | `GET /v1/status/runtime[?cell=]` | all but cell | list of [`Runtime`] |
+//! | `GET /v1/attempts` | requester, workspaces, operator, broker | list of open [`AttemptSummary`] |
+//! | `GET /v1/attempts/{id}` | the same | [`AttemptSummary`] |
+//! | `POST /v1/cells/{cell}/heartbeat` | that cell | [`Heartbeat`], [`HeartbeatAnswer`] |
+//! | `POST /v1/cells/{cell}/releases` | that cell | [`Release`], [`Moved`] |
+//! | `PUT /v1/cells/{cell}/admission` | operator; broker for off | [`Admission`], [`Admission`] |
+//! | `POST /v1/assignments` | operator | [`Assign`], [`Assignment`] |
+//! | `GET /v1/assignments/{key}` | operator, broker | [`Assignment`] |
+//! | `POST /v1/cells/{cell}/migrations` | operator; broker with admission off | [`Migrate`], [`Evacuation`] |
+//! | `POST /v1/cells/{cell}/reopen` | operator | none, [`CellStatus`] |
+//! | `POST /v1/cells/{cell}/unproven-release` | operator | [`Vote`], [`Votes`] |
+//! | `GET /v1/cells/{cell}/ledger[?replacement=]` | broker | [`Ledger`](crate::ledger::Ledger) |
+//! | `POST /v1/cells/{cell}/moves` | broker | [`Move`](crate::ledger::Move), [`Attempt`](crate::Attempt) |
+//!
+//! [`AttemptSummary`]: super::broker::AttemptSummary
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{AttemptId, CellId, Incarnation, NumericId, Origin, Reason, Time, WorkKey};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{reason}: {message}")]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+    pub advice: String,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { advice: reason.advice().to_owned(), reason, message: message.into() }
+    }
+}
+
+/// A cell's first heartbeat creates its record, with admission off. A count that is left out is unknown, not zero.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Heartbeat {
+    pub incarnation: Incarnation,
+    pub instance_id: NumericId,
+    pub origin: Origin,
+    pub leases: Option<u32>,
+    pub connections: Option<u32>,
+    /// How many assignments the cell can hold.
+    pub capacity: Option<u32>,
+    /// Only for a service that keeps its assignments in a control plane of its own.
+    pub assignments: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct HeartbeatAnswer {
+    pub admitting: bool,
+    /// Work that is migrating away, which the cell should stop and then release. At most [`MAX_KEYS`].
+    pub release: Vec<WorkKey>,
+    /// How long this answer holds. A cell that gets no other in that time must stop serving.
+    pub stale_after_ms: u64,
+}
+
+pub const MAX_KEYS: usize = 1000;
+
+/// The cell has stopped this work. A migrating key moves to its target; any other is unassigned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub incarnation: Incarnation,
+    pub keys: Vec<WorkKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Moved {
+    pub released: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Admission {
+    pub admitting: bool,
+}
+
+/// Gives a key an owner: `cell`, or the healthy admitting cell with the most room. A key that has one keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Assign {
+    pub key: WorkKey,
+    pub cell: Option<CellId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub key: WorkKey,
+    pub cell: CellId,
+    pub origin: Origin,
+    pub migrating_to: Option<CellId>,
+}
+
+/// Starts a migration of every assignment on the cell. Each completes when it is released or the cell is fenced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Migrate {
+    pub to: CellId,
+}
+
+/// One operator's word that a silent cell's work may move without proof.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Vote {
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Votes {
+    pub operators: Vec<String>,
+    /// Whether two different operators have now agreed.
+    pub released: bool,
+}
+
+/// The cells that new work may go to, the emptiest first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Selector {
+    pub cells: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Candidate {
+    pub cell: CellId,
+    pub origin: Origin,
+    pub room: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// The cell may serve.
+    Open,
+    /// An attempt has started. The cell is refused, and is not proved off.
+    Fencing,
+    Fenced,
+    /// Two operators released the work without proof.
+    Unproven,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct CellStatus {
+    pub cell: CellId,
+    pub admitting: bool,
+    /// Open, with a fresh heartbeat.
+    pub healthy: bool,
+    pub standing: Standing,
+    pub fenced: bool,
+    pub capacity: Option<u32>,
+    pub assignments: u64,
+    pub open_attempt: Option<AttemptId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Evacuation {
+    pub cell: CellId,
+    pub assignments: u64,
+    /// How many of the assignments are migrating away.
+    pub migrating: u64,
+    pub incoming: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Runtime {
+    pub cell: CellId,
+    pub incarnation: Incarnation,
+    pub leases: Option<u32>,
+    pub connections: Option<u32>,
+    pub heartbeat_at: Time,
+    /// The last authenticated heartbeat, accepted or not.
+    pub last_contact_at: Time,
+    pub fresh: bool,
+}

@@ -1,0 +1,4 @@
+//! What travels between the action, the broker and the director.
+
+pub mod broker;
+pub mod director;

@@ -1,0 +1,251 @@
+//! The durable record of one try at fencing a cell.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    AttemptId, CellId, Commit, Digest, Environment, Incarnation, Link, NumericId, Operation, Origin, Reason, RequestId,
+    Time, api::broker::AttemptSummary,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Pending,
+    /// Written before Terraform runs, so an attempt that lacks it has changed nothing.
+    Started,
+    Completed,
+    Aborted,
+    Superseded,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Started => "started",
+            Self::Completed => "completed",
+            Self::Aborted => "aborted",
+            Self::Superseded => "superseded",
+        }
+    }
+
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Pending | Self::Started)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Why `[incident]` lets a cell be fenced, which decides its guards.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Source,
+    FailedTarget { replacement: CellId },
+}
+
+impl Role {
+    pub fn replacement(&self) -> Option<&CellId> {
+        match self {
+            Self::Source => None,
+            Self::FailedTarget { replacement } => Some(replacement),
+        }
+    }
+}
+
+/// One life of one group, with its template as its generation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct GroupIdentity {
+    pub link: Link,
+    pub id: NumericId,
+    pub template: Link,
+}
+
+/// The way from a cell's origin to its machines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Route {
+    pub origin: Origin,
+    pub url_map: Link,
+    pub backend: Link,
+    pub instance_group: Link,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { origin, url_map, backend, instance_group } = self;
+        write!(f, "{} → {} → {} → {}", origin.host(), url_map.name(), backend.name(), instance_group.name())
+    }
+}
+
+/// The group's target size as Terraform state and Compute have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Sizes {
+    pub state: u32,
+    pub live: u32,
+}
+
+impl Sizes {
+    pub const ZERO: Self = Self { state: 0, live: 0 };
+    pub const ONE: Self = Self { state: 1, live: 1 };
+}
+
+impl fmt::Display for Sizes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in state, {} live", self.state, self.live)
+    }
+}
+
+/// Terraform refuses a saved plan once either of these has changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct StateVersion {
+    pub lineage: String,
+    pub serial: u64,
+}
+
+/// Everything that an attempt is about. It never changes; a successor gets a new one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Binding {
+    pub environment: Environment,
+    pub cell: CellId,
+    pub role: Role,
+    pub incarnation: Incarnation,
+    /// Every machine known to have run the cell. All must be gone before it is fenced.
+    pub machines: BTreeSet<Link>,
+    pub group: GroupIdentity,
+    pub route: Route,
+    pub fence_commit: Commit,
+    pub plan_digest: Digest,
+    pub state: StateVersion,
+    /// The sizes that the engineer was shown. Only a live size of 1 permits a resize.
+    pub confirmed: Sizes,
+    /// The GitHub login that ran `prepare`.
+    pub requested_by: String,
+}
+
+/// How far one `requestId` has got. It only moves down this list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "stage", rename_all = "kebab-case")]
+pub enum Stage {
+    Unsent,
+    /// It may have left the broker, and may still be on its way.
+    Sent,
+    Running {
+        operation: Operation,
+    },
+    Done {
+        operation: Operation,
+    },
+    Failed {
+        operation: Operation,
+        error: String,
+    },
+}
+
+impl Stage {
+    /// Whether this request could still change the group.
+    pub fn in_flight(&self) -> bool {
+        matches!(self, Self::Sent | Self::Running { .. })
+    }
+
+    pub(crate) fn rank(&self) -> u8 {
+        match self {
+            Self::Unsent => 0,
+            Self::Sent => 1,
+            Self::Running { .. } => 2,
+            Self::Done { .. } | Self::Failed { .. } => 3,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Resize {
+    pub id: RequestId,
+    #[serde(flatten)]
+    pub stage: Stage,
+}
+
+/// Why a started attempt has not finished.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    pub reason: Reason,
+    pub last_seen: String,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Predecessor {
+    pub id: AttemptId,
+    pub fence_commit: Commit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub id: AttemptId,
+    /// Rises with every change that a decision could depend on.
+    pub revision: u32,
+    pub status: Status,
+    pub binding: Binding,
+    /// Attempts that this one carries on without a new `prepare`. Their ids and commits still address it.
+    pub continues: Vec<Predecessor>,
+    pub resize: Resize,
+    /// Requests that failed, and those that an earlier `prepare` left in flight.
+    pub earlier_resizes: Vec<Resize>,
+    pub failure: Option<Failure>,
+    pub created_at: Time,
+    pub expires_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+/// The compare in compare-and-swap.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct AttemptRef {
+    pub id: AttemptId,
+    pub revision: u32,
+}
+
+impl Attempt {
+    pub fn reference(&self) -> AttemptRef {
+        AttemptRef { id: self.id.clone(), revision: self.revision }
+    }
+
+    pub fn resizes(&self) -> impl Iterator<Item = &Resize> {
+        std::iter::once(&self.resize).chain(&self.earlier_resizes)
+    }
+
+    /// The operation of our own resize. A completed attempt without one adopted somebody else's.
+    pub fn operation(&self) -> Option<&Operation> {
+        match &self.resize.stage {
+            Stage::Running { operation } | Stage::Done { operation } => Some(operation),
+            Stage::Unsent | Stage::Sent | Stage::Failed { .. } => None,
+        }
+    }
+
+    pub fn answers_to(&self, id: &AttemptId) -> bool {
+        self.id == *id || self.continues.iter().any(|earlier| earlier.id == *id)
+    }
+
+    pub fn has_commit(&self, commit: &Commit) -> bool {
+        self.binding.fence_commit == *commit || self.continues.iter().any(|earlier| earlier.fence_commit == *commit)
+    }
+
+    pub fn summary(&self) -> AttemptSummary {
+        AttemptSummary {
+            id: self.id.clone(),
+            cell: self.binding.cell.clone(),
+            status: self.status,
+            incarnation: self.binding.incarnation.clone(),
+            fence_commit: self.binding.fence_commit.clone(),
+            plan_digest: self.binding.plan_digest.clone(),
+            operation: self.operation().cloned(),
+            expires_at: self.expires_at,
+        }
+    }
+}

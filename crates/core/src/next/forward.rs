@@ -1,0 +1,116 @@
+//! A started attempt: forward only, until it is attested.
+
+use super::{Obstacle, Run, Step, pending};
+use crate::{
+    Attempt, Binding, Check, Reason, Sizes, Stage,
+    api::broker::{Mode, Outcome},
+    attest, blocking,
+    ledger::{Attestation, Move},
+    sight::Sight,
+};
+
+pub(super) fn forward(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    if let Some(checks) = must_rebind(attempt, sight) {
+        return Step::Finish(Obstacle::of(checks).verdict(Outcome::Unfinished, Some(Mode::Prepare)));
+    }
+    match &sight.facts.finished_resize {
+        Err(unknown) => return Step::Wait(unknown.clone().into()),
+        Ok(Some(resize)) => return Step::Move(Move::Advance { attempt: attempt.id.clone(), resize: resize.clone() }),
+        Ok(None) => {}
+    }
+    if !attest::unexpired(sight.ledger, attempt).passed() {
+        return succeed(run, attempt, attempt.binding.clone());
+    }
+    if attempt.resizes().any(|resize| matches!(resize.stage, Stage::Running { .. })) {
+        return Step::Wait(Obstacle::of(attest::checks(attempt, sight)));
+    }
+    let unanswered = attempt.resizes().find(|resize| resize.stage == Stage::Sent);
+    match (sight.sizes(), unanswered) {
+        (Sizes { live: 0, .. }, Some(resize)) => Step::Settle(resize.id.clone()),
+        (Sizes::ZERO, None) => conclude(run, attempt, sight),
+        _ => apply(run, attempt, sight),
+    }
+}
+
+/// The checks that show why only a new, confirmed plan can go on, if that is so.
+pub(super) fn must_rebind(attempt: &Attempt, sight: &Sight) -> Option<Vec<Check>> {
+    let bound = &attempt.binding;
+    let spent = bound.confirmed.live == 0 || matches!(attempt.resize.stage, Stage::Done { .. });
+    let mut checks = Vec::from(sight.same_group(bound));
+    checks.push(sight.same_route(bound));
+    if spent {
+        checks.push(Check::equal("live target size", Reason::GroupRestored, 0, sight.group.size));
+    }
+    checks.retain(|check| check.passed() || pending::outdated(std::slice::from_ref(check)));
+    blocking(&checks).is_some().then_some(checks)
+}
+
+fn apply(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let (bound, scope) = (&attempt.binding, run.scope);
+    let resize = sight.group.size == 1;
+    let plan = pending::plan_usable(attempt, sight);
+    let usable = blocking(&plan).is_none() && run.memory.unusable_plan.as_ref() != Some(&bound.plan_digest);
+    // A commit that no longer fences the cell can still let the saved plan bring state in line with a group at zero.
+    if !scope.permits_fence() && (resize || !usable) {
+        return run.blocked(sight.ledger, scope.checks(Mode::Apply).into());
+    }
+    if resize && matches!(attempt.resize.stage, Stage::Failed { .. }) {
+        return Step::Move(Move::Retry { attempt: attempt.reference(), request: run.fresh.request.clone() });
+    }
+    if blocking(&plan).is_some_and(|check| !check.failed()) {
+        return Step::Wait(Obstacle::of(plan));
+    }
+    if !usable || (scope.permits_fence() && bound.fence_commit != scope.commit) {
+        return match run.plan(sight) {
+            Ok(plan_digest) => {
+                let (fence_commit, state) = (scope.commit.clone(), sight.state.version.clone());
+                succeed(run, attempt, Binding { fence_commit, plan_digest, state, ..bound.clone() })
+            }
+            Err(step) => *step,
+        };
+    }
+    // A machine that is new to the group is bound before the resize, which would take it off the list.
+    if sight.group.machines().any(|machine| !bound.machines.contains(&machine)) {
+        let machines = sight.group.machines().chain(bound.machines.iter().cloned()).collect();
+        return succeed(run, attempt, Binding { machines, ..bound.clone() });
+    }
+    run.with_terraform(sight, Step::Apply { resize })
+}
+
+fn conclude(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let bound = &attempt.binding;
+    let mut current = Binding {
+        incarnation: sight.cell.contact.incarnation.clone(),
+        fence_commit: if run.scope.permits_fence() { &run.scope.commit } else { &bound.fence_commit }.clone(),
+        ..bound.clone()
+    };
+    if bound.state.lineage != sight.state.version.lineage {
+        current.state = sight.state.version.clone();
+    }
+    // Judged as its successor would be, so that a crash loop gets one successor and not one for each restart.
+    let mut checks = attest::checks(&Attempt { binding: current.clone(), ..attempt.clone() }, sight);
+    checks.push(attest::unexpired(sight.ledger, attempt));
+    let (None, Ok(machines_gone)) = (blocking(&checks), &sight.facts.machines_gone) else {
+        return Step::Wait(Obstacle::of(checks));
+    };
+    if current != *bound {
+        return succeed(run, attempt, Binding { machines: attest::named_machines(bound, sight.ledger), ..current });
+    }
+    let attestation = Attestation {
+        environment: run.scope.environment.clone(),
+        cell: run.request.cell.clone(),
+        incarnation: sight.cell.contact.incarnation.clone(),
+        group: sight.group.identity.clone(),
+        fence_commit: bound.fence_commit.clone(),
+        plan_digest: bound.plan_digest.clone(),
+        operation: attempt.operation().cloned(),
+        machines_gone: machines_gone.clone(),
+        observed_at: sight.ledger.now,
+        checks,
+    };
+    Step::Move(Move::Attest { attempt: attempt.reference(), attestation })
+}
+
+fn succeed(run: Run, attempt: &Attempt, binding: Binding) -> Step {
+    Step::Move(Move::Continue { attempt: attempt.reference(), id: run.fresh.attempt.clone(), binding })
+}

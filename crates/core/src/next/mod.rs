@@ -1,0 +1,177 @@
+//! The one decision: given what was asked and what is seen, what happens next.
+//!
+//! The broker loops `observe`, [`next`], `perform` in every mode, so recovery is the everyday path.
+
+mod forward;
+mod pending;
+mod prepare;
+mod scope;
+mod step;
+
+pub use scope::Scope;
+pub use step::{Basis, Draft, Obstacle, Step, Verdict};
+
+use crate::{
+    Attempt, AttemptId, Check, Digest, Reason, RequestId, Status,
+    api::broker::{Mode, Outcome, Request},
+    attest, blocking,
+    facts::{Facts, Lock},
+    ledger::Ledger,
+    sight::Sight,
+};
+
+/// What one run remembers between steps. Losing it is always safe.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    pub holds_lease: bool,
+    /// The plan that this run made.
+    pub draft: Option<Draft>,
+    /// A saved plan that Terraform would not apply.
+    pub unusable_plan: Option<Digest>,
+    /// Once this run has seen the attempt started, it can no longer claim to have changed nothing.
+    pub went_forward: bool,
+}
+
+/// Unused random ids, for a step that needs them.
+#[derive(Clone, Debug)]
+pub struct Fresh {
+    pub attempt: AttemptId,
+    pub request: RequestId,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Run<'a> {
+    pub request: &'a Request,
+    /// The GitHub login behind the request.
+    pub actor: &'a str,
+    pub scope: &'a Scope,
+    pub memory: &'a Memory,
+    pub fresh: &'a Fresh,
+}
+
+pub fn next(run: Run, facts: &Facts) -> Step {
+    let ledger = match &facts.ledger {
+        Ok(ledger) => ledger,
+        Err(unknown) => return Step::Wait(Obstacle::of(vec![unknown.check("director", "readable")])),
+    };
+    if let Some(verdict) = turn_away(run, ledger) {
+        return Step::Finish(verdict);
+    }
+    let mode = run.request.mode;
+    let attempt = ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt));
+    let refuse = |reason: Reason, next| Step::Finish(Verdict::plain(run.refusal(ledger), reason, next));
+    let seeing = |decide: &dyn Fn(&Sight) -> Step| match Sight::of(facts, ledger) {
+        Ok(sight) => decide(&sight),
+        Err(check) => run.blocked(ledger, vec![check]),
+    };
+    match (mode, attempt) {
+        (Mode::Abort, Some((Status::Pending, attempt))) => seeing(&|sight| pending::abort(run, attempt, sight)),
+        (Mode::Abort, Some((Status::Started, _))) => refuse(Reason::AlreadyStarted, Some(Mode::Resume)),
+        (Mode::Abort, Some((Status::Completed, _))) => refuse(Reason::AlreadyFenced, None),
+        (Mode::Abort, Some((Status::Aborted, _))) => Step::Finish(pending::aborted(run)),
+        (Mode::Abort, _) => refuse(Reason::NoAttempt, None),
+        (Mode::Prepare, _) => seeing(&|sight| prepare::prepare(run, sight)),
+        (Mode::Apply, Some((Status::Pending, attempt))) => seeing(&|sight| pending::start(run, attempt, sight)),
+        (Mode::Resume, Some((Status::Pending, _))) => refuse(Reason::NotStarted, Some(Mode::Apply)),
+        (_, Some((Status::Started, attempt))) => seeing(&|sight| forward::forward(run, attempt, sight)),
+        (_, Some((Status::Completed, attempt))) => seeing(&|sight| repeat(run, attempt, sight)),
+        _ => refuse(Reason::NoAttempt, Some(Mode::Prepare)),
+    }
+}
+
+/// The answer of a run whose patience with `obstacle` has run out.
+pub fn give_up(run: Run, facts: &Facts, obstacle: Obstacle) -> Verdict {
+    match &facts.ledger {
+        Ok(ledger) => run.stopped(ledger, obstacle),
+        Err(_) => obstacle.verdict(Outcome::Unfinished, Some(run.request.mode)),
+    }
+}
+
+/// Refusals that need no look at the cloud.
+fn turn_away(run: Run, ledger: &Ledger) -> Option<Verdict> {
+    let (request, scope) = (run.request, run.scope);
+    let attempt = ledger.attempt.as_ref();
+    let status = ledger.status();
+    let own_commit = attempt.is_some_and(|attempt| attempt.has_commit(&request.fence_commit));
+    let mut checks =
+        vec![Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment)];
+    if !(own_commit && matches!(request.mode, Mode::Resume | Mode::Abort)) {
+        checks.push(Check::equal("fence commit", Reason::WrongCommit, &scope.commit, &request.fence_commit));
+    }
+    if let (Some(asked), Some(attempt), false) = (&request.attempt_id, attempt, request.mode == Mode::Prepare) {
+        checks.push(Check::new("attempt", Reason::AttemptMismatch, asked, &attempt.id, attempt.answers_to(asked)));
+    }
+    // An open attempt meets the scope later, so that it can still be aborted or attested without it.
+    let owed = status.is_some_and(Status::is_open) || (own_commit && status == Some(Status::Completed));
+    if request.mode != Mode::Abort && !owed {
+        checks.extend(scope.checks(request.mode));
+    }
+    let next = match blocking(&checks)?.reason {
+        Reason::WrongCommit if own_commit && status == Some(Status::Started) => Some(Mode::Resume),
+        Reason::AttemptMismatch => Some(Mode::Prepare),
+        _ => None,
+    };
+    let result = if run.memory.went_forward { Outcome::Unfinished } else { Outcome::Refused };
+    Some(Obstacle::of(checks).verdict(result, next))
+}
+
+/// Every `fenced` answer comes from here, after a look that follows the attestation.
+fn repeat(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let checks = attest::checks(attempt, sight);
+    match blocking(&checks) {
+        None => {
+            let adopted = if attempt.operation().is_none() { " Somebody else resized its group." } else { "" };
+            let message = format!("{} is off.{adopted}", run.request.cell);
+            Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
+        }
+        Some(check) if check.failed() => {
+            let obstacle = Obstacle { reason: Reason::FenceBroken, ..Obstacle::of(checks) };
+            Step::Finish(obstacle.verdict(run.refusal(sight.ledger), Some(Mode::Prepare)))
+        }
+        Some(_) => Step::Wait(Obstacle::of(checks)),
+    }
+}
+
+impl Run<'_> {
+    /// `refused` promises that nothing changed. Only `abort` can promise that of a started attempt.
+    fn refusal(&self, ledger: &Ledger) -> Outcome {
+        let started = ledger.status() == Some(Status::Started) && self.request.mode != Mode::Abort;
+        if started || self.memory.went_forward { Outcome::Unfinished } else { Outcome::Refused }
+    }
+
+    fn stopped(&self, ledger: &Ledger, obstacle: Obstacle) -> Verdict {
+        let next = match (self.request.mode, ledger.status()) {
+            (Mode::Apply, Some(Status::Started)) => Mode::Resume,
+            (mode, _) => mode,
+        };
+        obstacle.verdict(self.refusal(ledger), Some(next))
+    }
+
+    /// Stops at a check that failed, and waits for one that is unknown.
+    fn blocked(&self, ledger: &Ledger, checks: Vec<Check>) -> Step {
+        let failed = checks.iter().any(Check::failed);
+        let obstacle = Obstacle::of(checks);
+        if failed { Step::Finish(self.stopped(ledger, obstacle)) } else { Step::Wait(obstacle) }
+    }
+
+    /// `step`, once this run holds the lease and the state is unlocked; until then, the way there.
+    fn with_terraform(&self, sight: &Sight, step: Step) -> Step {
+        let lock = sight.no_foreign_lock();
+        match &sight.facts.lock {
+            _ if !lock.passed() => Step::Wait(Obstacle::of(vec![lock])),
+            _ if !self.memory.holds_lease => Step::TakeLease,
+            Ok(Lock::Ours { generation }) => Step::ReleaseLock { generation: *generation },
+            _ => step,
+        }
+    }
+
+    /// The digest of a checked plan for what is seen now, or the step towards one.
+    fn plan(&self, sight: &Sight) -> Result<Digest, Box<Step>> {
+        let Some(basis) = Basis::of(sight) else { return Ok(Digest::of_empty_plan()) };
+        match self.memory.draft.as_ref().filter(|draft| draft.basis == basis).map(|draft| &draft.checked) {
+            Some(Ok(digest)) => Ok(digest.clone()),
+            Some(Err(violations)) => Err(Box::new(self.blocked(sight.ledger, violations.clone()))),
+            None => Err(Box::new(self.with_terraform(sight, Step::Plan(basis)))),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! An attempt that has not started: starting it, or aborting it.
+
+use super::{Obstacle, Run, Step, Verdict};
+use crate::{
+    Attempt, Check, Reason, Role, Sizes,
+    api::broker::{Mode, Outcome},
+    attest, blocking,
+    facts::SavedPlan,
+    guards,
+    ledger::Move,
+    sight::Sight,
+};
+
+pub(super) fn start(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let scope = run.scope.checks(Mode::Apply);
+    if blocking(&scope).is_some() {
+        return Step::Finish(Obstacle::of(scope.into()).verdict(run.refusal(sight.ledger), Some(Mode::Abort)));
+    }
+    let mut checks = still_bound(run, attempt, sight);
+    let must_rebind = outdated(&checks);
+    checks.extend(guards(&attempt.binding.role, sight));
+    if must_rebind {
+        return Step::Finish(Obstacle::of(checks).verdict(run.refusal(sight.ledger), Some(Mode::Prepare)));
+    }
+    if blocking(&checks).is_some() {
+        return run.blocked(sight.ledger, checks);
+    }
+    let start = Step::Move(Move::Start { attempt: attempt.reference(), successor: run.fresh.attempt.clone() });
+    // Starting gives up the abort, so it waits until Terraform could run at once.
+    if sight.sizes() == Sizes::ZERO { start } else { run.with_terraform(sight, start) }
+}
+
+/// Forward only: `pending`, with everything as it was at size one, is the proof that no apply began.
+pub(super) fn abort(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let bound = &attempt.binding;
+    let mut checks = Vec::from(sight.same_group(bound));
+    checks.extend([Check::equal("size", Reason::SizeChanged, Sizes::ONE, sight.sizes()), sight.same_route(bound)]);
+    if outdated(&checks) {
+        return Step::Finish(Obstacle::of(checks).verdict(Outcome::Refused, Some(Mode::Prepare)));
+    }
+    match blocking(&checks) {
+        Some(_) => run.blocked(sight.ledger, checks),
+        None => Step::Move(Move::Abort { attempt: attempt.reference() }),
+    }
+}
+
+pub(super) fn aborted(run: Run) -> Verdict {
+    let message = format!(
+        "No apply began and {} is untouched. It is still listed under {}: remove it there in a separate reviewed commit.",
+        run.request.cell, run.scope.fence_set_place
+    );
+    Verdict { message, ..Verdict::plain(Outcome::Aborted, Reason::AbortedBeforeApply, None) }
+}
+
+/// Every guard but the route, which callers compare with or without a binding.
+pub(super) fn guards(role: &Role, sight: &Sight) -> Vec<Check> {
+    let mut checks = guards::work(role, sight.ledger);
+    checks.extend(guards::heartbeat_speaks_for_group(role, sight.ledger, sight.group));
+    checks.push(guards::no_autoscaler(sight.group));
+    checks
+}
+
+/// Whether a check failed that only a new `prepare` can mend. A missing route can be put back as it was.
+pub(super) fn outdated(checks: &[Check]) -> bool {
+    checks.iter().any(|check| check.failed() && check.reason != Reason::RouteMissing)
+}
+
+/// Whether applying now would do what `prepare` showed.
+pub(super) fn still_bound(run: Run, attempt: &Attempt, sight: &Sight) -> Vec<Check> {
+    let bound = &attempt.binding;
+    let mut checks = Vec::from(sight.same_group(bound));
+    checks.push(Check::equal("size", Reason::SizeChanged, bound.confirmed, sight.sizes()));
+    // A failed target may be in a crash loop. Its incarnation is bound again as it starts.
+    if bound.role == Role::Source {
+        checks.push(attest::same_incarnation(sight.ledger, &bound.incarnation));
+    }
+    checks.push(Check::equal("attempt's commit", Reason::CommitChanged, &run.scope.commit, &bound.fence_commit));
+    checks.push(attest::unexpired(sight.ledger, attempt));
+    checks.extend(plan_usable(attempt, sight));
+    checks.push(sight.same_route(bound));
+    checks
+}
+
+/// Empty when the attempt needs no plan.
+pub(super) fn plan_usable(attempt: &Attempt, sight: &Sight) -> Vec<Check> {
+    const NAME: &str = "saved plan";
+    if sight.sizes() == Sizes::ZERO {
+        return Vec::new();
+    }
+    let (bound, now) = (&attempt.binding, &sight.state.version);
+    let expected = format!("sha256 {}", bound.plan_digest);
+    vec![
+        Check::new("state serial", Reason::PlanStale, bound.state.serial, now.serial, bound.state == *now),
+        match &sight.facts.saved_plan {
+            Err(unknown) => unknown.check(NAME, &expected),
+            Ok(SavedPlan::Intact) => Check::new(NAME, Reason::PlanTampered, expected, "the same", true),
+            Ok(SavedPlan::Missing) => Check::new(NAME, Reason::PlanLost, expected, "no such object", false),
+            Ok(SavedPlan::Tampered) => Check::new(NAME, Reason::PlanTampered, expected, "another digest", false),
+        },
+    ]
+}

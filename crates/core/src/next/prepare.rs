@@ -1,0 +1,127 @@
+//! `prepare`: the only mode that binds a group, a route and a size.
+
+use super::{Obstacle, Run, Step, Verdict, forward, pending};
+use crate::{
+    Attempt, Binding, Check, Commit, Digest, Reason, Role, Sizes, Status,
+    api::broker::{Mode, Outcome},
+    blocking,
+    ledger::Move,
+    policy::Policy,
+    sight::Sight,
+};
+
+pub(super) fn prepare(run: Run, sight: &Sight) -> Step {
+    match sight.ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt)) {
+        Some((Status::Started, attempt)) => rebind_started(run, attempt, sight),
+        Some((Status::Pending, attempt)) => unstarted(run, Some(attempt), sight),
+        Some((Status::Completed, attempt)) => match super::repeat(run, attempt, sight) {
+            Step::Finish(verdict) if verdict.result != Outcome::Fenced => unstarted(run, None, sight),
+            fenced_or_unknown => fenced_or_unknown,
+        },
+        _ => unstarted(run, None, sight),
+    }
+}
+
+fn unstarted(run: Run, earlier: Option<&Attempt>, sight: &Sight) -> Step {
+    let mut checks = Vec::from(run.scope.checks(Mode::Prepare));
+    let (Some(role), None) = (&run.scope.role, blocking(&checks)) else {
+        let refusal = Obstacle::of(checks).verdict(Outcome::Refused, earlier.map(|_| Mode::Abort));
+        return retire_or(earlier, sight, Step::Finish(refusal));
+    };
+    checks.extend(pending::guards(role, sight));
+    let kept = earlier.map(|attempt| pending::still_bound(run, attempt, sight)).filter(|kept| !pending::outdated(kept));
+    let still_good = kept.is_some();
+    checks.extend(kept.unwrap_or_else(|| vec![sight.route_present()]));
+    if blocking(&checks).is_some() {
+        return retire_or(earlier, sight, run.blocked(sight.ledger, checks));
+    }
+    if still_good {
+        return prepared(run, sight, checks);
+    }
+    match run.plan(sight) {
+        Err(step) => retire_or(earlier, sight, *step),
+        Ok(_) if run.scope.policy == Policy::Observe => {
+            checks.push(plan_check(sight.sizes()));
+            let observed = Verdict { checks, ..Verdict::plain(Outcome::Observed, Reason::PolicyObserve, None) };
+            retire_or(earlier, sight, Step::Finish(observed))
+        }
+        Ok(digest) => open(run, sight, role.clone(), run.scope.commit.clone(), digest),
+    }
+}
+
+/// No dead end: an attempt that `abort` would refuse for good must not outlive a `prepare` that cannot replace it.
+fn retire_or(earlier: Option<&Attempt>, sight: &Sight, step: Step) -> Step {
+    let stuck = earlier.filter(|attempt| {
+        let mut checks = Vec::from(sight.same_group(&attempt.binding));
+        checks.push(sight.same_route(&attempt.binding));
+        pending::outdated(&checks) || sight.sizes() != Sizes::ONE
+    });
+    match (stuck, &step) {
+        (Some(attempt), Step::Finish(_)) => Step::Move(Move::Retire { attempt: attempt.reference() }),
+        _ => step,
+    }
+}
+
+fn rebind_started(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
+    let bound = &attempt.binding;
+    if forward::must_rebind(attempt, sight).is_none() {
+        // A successor that nobody has acted on yet is this `prepare`'s own, or a repeat of it.
+        let untouched = attempt.revision == 0 && attempt.continues.is_empty() && attempt.failure.is_none();
+        if untouched {
+            let mut checks = Vec::from(sight.same_group(bound));
+            checks.push(sight.same_route(bound));
+            return prepared(run, sight, checks);
+        }
+        return Step::Finish(Verdict::plain(Outcome::Unfinished, Reason::AlreadyStarted, Some(Mode::Resume)));
+    }
+    let commit = match run.scope.permits_fence() {
+        true => run.scope.commit.clone(),
+        false if sight.sizes() == Sizes::ZERO => bound.fence_commit.clone(),
+        false => return run.blocked(sight.ledger, run.scope.checks(Mode::Apply).into()),
+    };
+    match run.plan(sight) {
+        Ok(digest) => open(run, sight, bound.role.clone(), commit, digest),
+        Err(step) => *step,
+    }
+}
+
+fn open(run: Run, sight: &Sight, role: Role, fence_commit: Commit, plan_digest: Digest) -> Step {
+    let route = match sight.route(&sight.cell.heartbeat.origin) {
+        Ok(route) => route,
+        Err(check) => return run.blocked(sight.ledger, vec![check]),
+    };
+    let (group, contact) = (sight.group, &sight.cell.contact);
+    let binding = Binding {
+        environment: run.scope.environment.clone(),
+        cell: run.request.cell.clone(),
+        role,
+        incarnation: contact.incarnation.clone(),
+        machines: group.machines().chain(group.identity.link.machine(&contact.instance_id)).collect(),
+        group: group.identity.clone(),
+        route,
+        fence_commit,
+        plan_digest,
+        state: sight.state.version.clone(),
+        confirmed: sight.sizes(),
+        requested_by: run.actor.to_owned(),
+    };
+    let after = sight.ledger.attempt.as_ref().map(Attempt::reference);
+    Step::Move(Move::Open { after, id: run.fresh.attempt.clone(), request: run.fresh.request.clone(), binding })
+}
+
+fn prepared(run: Run, sight: &Sight, mut checks: Vec<Check>) -> Step {
+    let (cell, group) = (&run.request.cell, sight.group.identity.link.name());
+    let message = match sight.sizes() {
+        Sizes { live: 1, .. } => format!("Applying will switch {cell} off: its group {group} goes from 1 to 0."),
+        Sizes { state: 1, .. } => format!("The group {group} is at 0 already. Applying will record that in state."),
+        _ => format!("The group {group} is at 0 already. Applying will only prove that {cell} is off."),
+    };
+    checks.push(plan_check(sight.sizes()));
+    Step::Finish(Verdict { message, checks, ..Verdict::plain(Outcome::Prepared, Reason::PlanReady, Some(Mode::Apply)) })
+}
+
+/// Restates for the summary what the plan check found. A plan that fails it never gets a digest.
+fn plan_check(sizes: Sizes) -> Check {
+    let changes = if sizes == Sizes::ZERO { "none" } else { "target_size from 1 to 0, and no other" };
+    Check::equal("planned changes", Reason::PlanRejected, changes, changes)
+}

@@ -1,0 +1,119 @@
+//! What [`next`](super::next) can decide.
+
+use crate::{
+    Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion, Status,
+    api::broker::{Mode, Outcome},
+    blocking,
+    facts::Unknown,
+    ledger::Move,
+    sight::Sight,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "one step exists at a time")]
+pub enum Step {
+    Finish(Verdict),
+    /// Give the lease back, pause and look again.
+    Wait(Obstacle),
+    TakeLease,
+    /// Delete this generation of the state lock, and no other.
+    ReleaseLock {
+        generation: i64,
+    },
+    /// Plan, check the plan, save it, and remember the outcome as the [`Draft`].
+    Plan(Basis),
+    Move(Move),
+    /// Apply the attempt's saved plan through the gate, which forwards the resize only if `resize` is set.
+    Apply {
+        resize: bool,
+    },
+    /// Send this request again and record its operation, so that a late copy is a duplicate.
+    Settle(RequestId),
+}
+
+/// What a plan was made from. It is of no use once any of this has changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Basis {
+    pub state: StateVersion,
+    pub group: GroupIdentity,
+    pub sizes: Sizes,
+    pub refresh: bool,
+}
+
+impl Basis {
+    /// `None` if state and group are both at zero, which leaves nothing to plan.
+    pub(super) fn of(sight: &Sight) -> Option<Self> {
+        let sizes = sight.sizes();
+        let started = sight.ledger.status() == Some(Status::Started);
+        // A refresh would hide a group that is at zero already, and drift must not strand a started attempt.
+        let refresh = sizes.state == 0 || (sizes.live == 1 && !started);
+        (sizes != Sizes::ZERO).then(|| Self {
+            state: sight.state.version.clone(),
+            group: sight.group.identity.clone(),
+            sizes,
+            refresh,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Draft {
+    pub basis: Basis,
+    /// The saved plan's digest, or the checks that the plan failed.
+    pub checked: Result<Digest, Vec<Check>>,
+}
+
+/// What stands between a run and its end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Obstacle {
+    pub reason: Reason,
+    pub message: String,
+    pub checks: Vec<Check>,
+}
+
+impl Obstacle {
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string(), checks: Vec::new() }
+    }
+
+    /// Named after the check that blocks.
+    pub(super) fn of(checks: Vec<Check>) -> Self {
+        let obstacle = match blocking(&checks) {
+            Some(check) => Self::new(check.reason.clone(), check),
+            None => Self::new(Reason::KeepsChanging, Reason::KeepsChanging.meaning()),
+        };
+        Self { checks, ..obstacle }
+    }
+
+    /// Whether this is a wait that a healthy fence has too, as opposed to an outage or a fault.
+    pub fn settles(&self) -> bool {
+        use Reason::{GroupNotEmpty, HeartbeatFresh, LeaseBusy, MachineAlive, ResizeRunning};
+        matches!(self.reason, GroupNotEmpty | HeartbeatFresh | LeaseBusy | MachineAlive | ResizeRunning)
+    }
+
+    pub(super) fn verdict(self, result: Outcome, next: Option<Mode>) -> Verdict {
+        Verdict { result, reason: self.reason, message: self.message, next, checks: self.checks }
+    }
+}
+
+impl From<Unknown> for Obstacle {
+    fn from(unknown: Unknown) -> Self {
+        Self::new(unknown.reason, unknown.why)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Verdict {
+    pub result: Outcome,
+    pub reason: Reason,
+    pub message: String,
+    pub next: Option<Mode>,
+    pub checks: Vec<Check>,
+}
+
+impl Verdict {
+    /// A verdict that the reason's own words explain.
+    pub(super) fn plain(result: Outcome, reason: Reason, next: Option<Mode>) -> Self {
+        Self { result, message: reason.meaning().to_owned(), reason, next, checks: Vec::new() }
+    }
+}

@@ -1,0 +1,216 @@
+//! The stable `reason` codes, each with what it means and what to do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{RefOr, Schema},
+};
+
+macro_rules! reasons {
+    ($($variant:ident = $code:literal, $meaning:literal, $advice:literal;)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(from = "String", into = "String")]
+        pub enum Reason {
+            $(#[doc = $meaning] $variant,)*
+            /// A code from a newer release, passed on as it came.
+            Other(String),
+        }
+
+        impl Reason {
+            pub const ALL: &'static [Reason] = &[$(Reason::$variant),*];
+
+            pub fn code(&self) -> &str {
+                match self {
+                    $(Self::$variant => $code,)*
+                    Self::Other(code) => code,
+                }
+            }
+
+            pub fn meaning(&self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)*
+                    Self::Other(_) => "A newer release of cellfence gave this reason.",
+                }
+            }
+
+            pub fn advice(&self) -> &'static str {
+                match self {
+                    $(Self::$variant => $advice,)*
+                    Self::Other(_) => "Look the code up in that release's reference.",
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    // Done.
+    PlanReady = "plan-ready", "The plan is checked and saved. This run changed nothing in the cloud.",
+        "Read the checks, then run `apply`.";
+    Attested = "attested", "Terraform state, Compute, the route and the heartbeat all show the cell off.",
+        "Nothing more is needed. Keep the cell in the fence set until you bring it back.";
+    AbortedBeforeApply = "aborted-before-apply", "The attempt ended before any apply began.",
+        "Take the cell out of the fence set and `[incident]` in a separate reviewed commit, or the next ordinary apply will try to switch it off.";
+    PolicyObserve = "policy-observe", "The root's policy is `observe`, so a fence is planned and never applied.",
+        "To fence, merge a reviewed commit that sets `policy = \"apply\"` in cellfence.toml, then run `prepare`.";
+
+    // Action.
+    InvalidInput = "invalid-input", "An input is missing or malformed. Nothing was sent.",
+        "Correct the input and run the workflow again.";
+
+    // The broker's door.
+    BrokerMisconfigured = "broker-misconfigured", "The broker's configuration is incomplete, so it refuses every mode.",
+        "Correct what the message names, deploy the broker, and run this mode again.";
+    BadRequest = "bad-request", "The service could not accept the request as it was sent.",
+        "Correct what the message names. If the action sent it, bring action and broker to the same release.";
+    TokenRejected = "token-rejected", "The caller's token is missing, expired, forged or meant for another request.",
+        "Run this mode again. If it repeats, check the issuer and audience in the service's settings.";
+    WrongWorkflow = "wrong-workflow", "The request came from a repository, workflow, ref, environment or event that the broker does not trust.",
+        "Start the fence workflow by hand from the default branch.";
+    WrongCommit = "wrong-commit", "The broker was baked from another commit than `fence_commit`.",
+        "Run again with the broker's commit, or deploy the broker at yours.";
+    WrongEnvironment = "wrong-environment", "The broker and the director serve different environments.",
+        "Point the broker at the director of its own environment, deploy it, and run this mode again.";
+    CellNotInIncident = "cell-not-in-incident", "`[incident]` does not name the cell as a source or a failed target.",
+        "Merge a reviewed commit that gives the cell its role in cellfence.toml, then run with that commit.";
+    NotInFenceSet = "not-in-fence-set", "The committed fence set does not contain the cell.",
+        "Merge a reviewed commit that adds the cell to the fence set, then run with that commit.";
+    PolicyForbids = "policy-forbids", "A fence is an update, and the root's policy allows none.",
+        "Merge a reviewed commit that sets `policy = \"apply\"` in cellfence.toml, then run `prepare`.";
+
+    // The mode does not fit the attempt.
+    NoAttempt = "no-attempt", "The cell has no open attempt.",
+        "Run `prepare` to fence it. If you no longer want to, take it out of the fence set in a reviewed commit.";
+    AttemptMismatch = "attempt-mismatch", "`attempt_id` is not the cell's current attempt.",
+        "Run `prepare` to see the current attempt, and go on with its id.";
+    NotStarted = "not-started", "The attempt is prepared and has not started, so there is nothing to resume.",
+        "Run `apply`, or `abort`.";
+    AlreadyStarted = "already-started", "An apply may have begun, so the only way is forward.",
+        "Run `resume`. Keep the cell in the fence set.";
+    AlreadyFenced = "already-fenced", "The attempt is complete and cannot be aborted.",
+        "To bring the cell back: take it out of the fence set in a reviewed commit, `reopen` it, then apply as usual.";
+
+    // Guards.
+    CellUnknown = "cell-unknown", "The director has never heard from this cell.",
+        "Check the cell's id, and that its agent reaches the director. Then run `prepare`.";
+    AdmissionOn = "admission-on", "The cell still admits new work.",
+        "Switch it off with `cellfence-ctl admission CELL off`, then run this mode again.";
+    AssignmentsRemain = "assignments-remain", "The source holds work that no migration to a healthy cell owns.",
+        "Move it with `cellfence-ctl migrate CELL --to OTHER`, then run this mode again.";
+    LeasesHeld = "leases-held", "The source still holds leases, or has not reported how many.",
+        "Wait until it reports zero, then run this mode again. If it is dead, make it a `failed_target`.";
+    ConnectionsOpen = "connections-open", "The source still has connections, or has not reported how many.",
+        "Wait until it reports zero, then run this mode again. If it is dead, make it a `failed_target`.";
+    HeartbeatUntrusted = "heartbeat-untrusted", "The source's last heartbeat does not speak for the machine that runs now.",
+        "Wait for a heartbeat from that machine, then run this mode again. If it is dead, make it a `failed_target`.";
+    ReplacementUnfit = "replacement-unfit", "The replacement target is not admitting, not fresh, or has no room for the work.",
+        "Bring it to health or merge a commit that names another `replacement_target`, then run `prepare`.";
+    LastHealthyCell = "last-healthy-cell", "No other cell is healthy and admitting.",
+        "Switch admission on for a healthy cell, then run this mode again.";
+    RouteMissing = "route-missing", "The cell's host does not lead through its own backend to its group alone.",
+        "Restore the backend and the host rule, then run this mode again.";
+    GroupMissing = "group-missing", "The group is not in Terraform state at `group_address`, or not in Compute.",
+        "Correct `group_address`, or create the group again with an ordinary apply. Then run `prepare`.";
+    RegionalGroup = "regional-group", "The group is regional, and only zonal groups can be fenced.",
+        "Switch the cell off through your ordinary pipeline, then have two operators run `cellfence-ctl release-unproven`.";
+    AutoscalerAttached = "autoscaler-attached", "An autoscaler owns the group's size and could start it again.",
+        "Remove the autoscaler, then run this mode again.";
+    SizeUnsupported = "size-unsupported", "The group's size is neither 0 nor 1.",
+        "Bring it to 1 or 0 with an ordinary apply, then run `prepare`.";
+
+    // Something that the attempt binds has changed.
+    GroupRecreated = "group-recreated", "The group is not the one that the attempt is bound to.",
+        "Run `prepare` to bind the group as it is now.";
+    TemplateChanged = "template-changed", "The group has another instance template than the attempt is bound to.",
+        "Run `prepare` to bind the group as it is now.";
+    RouteChanged = "route-changed", "The cell's origin, backend or URL map is not the one that the attempt is bound to.",
+        "Run `prepare` to bind the route as it is now.";
+    SizeChanged = "size-changed", "Somebody changed the group's size after the plan was made.",
+        "Run `prepare` to plan from the size that it has now.";
+    GroupRestored = "group-restored", "Somebody put the group back to 1 after it had gone to 0.",
+        "Find out who, so that it does not happen again. Then run `prepare` to confirm a new plan.";
+    IncarnationChanged = "incarnation-changed", "The cell's process has restarted since the attempt was bound.",
+        "Run `prepare` to bind the new incarnation.";
+    CommitChanged = "commit-changed", "The attempt was prepared at another commit than the broker's.",
+        "Run `prepare` at the broker's commit.";
+    AttemptExpired = "attempt-expired", "The attempt is older than its lifetime.", "Run `prepare` for a new one.";
+    PlanStale = "plan-stale", "Terraform state has been written since the plan was made.", "Run `prepare` for a new plan.";
+    PlanLost = "plan-lost", "The saved plan is no longer in the broker's bucket.", "Run `prepare` for a new plan.";
+    PlanTampered = "plan-tampered", "The saved plan does not have the digest that the attempt binds.",
+        "Find out who can write to the broker's bucket. Then run `prepare` for a new plan.";
+
+    // Terraform.
+    PlanRejected = "plan-rejected", "The plan does more than take this group from 1 to 0.",
+        "Undo the change that the checks name, in the console or in a reviewed commit, or apply it through your ordinary pipeline. Then run this mode again.";
+    PlanEmpty = "plan-empty", "Terraform would not change the group's size, so it does not own it.",
+        "Remove `ignore_changes = [target_size]` and derive the size from the fence set in a reviewed commit, then run this mode again.";
+    TerraformFailed = "terraform-failed", "Terraform did not finish.", "Correct what the message names, then run the next mode.";
+    StateLocked = "state-locked", "Somebody else holds the state lock, and cellfence never breaks another's lock.",
+        "Wait for the holder, or have them run `terraform force-unlock`. Then run the next mode.";
+    LeaseBusy = "lease-busy", "Another run holds the broker's lease.", "Wait for it to end, then run the next mode.";
+
+    // Started, and not proved yet.
+    ResizeFailed = "resize-failed", "Compute refused the resize, or its operation failed.",
+        "Correct what Compute's message names, then run `resume`.";
+    ResizeRunning = "resize-running", "Compute has not finished the resize.",
+        "Check the zone's health, then run `resume`.";
+    StateNotZero = "state-not-zero", "Terraform state does not show the group at 0.", "Run `resume`.";
+    GroupNotEmpty = "group-not-empty", "The group still has a machine: running, being deleted, stopped or suspended.",
+        "Wait for it to go, or delete a stopped or suspended machine. Then run `resume`.";
+    MachineAlive = "machine-alive", "A machine that ran this cell still exists, perhaps outside the group.",
+        "Delete the machine that the checks name, then run `resume`.";
+    HeartbeatFresh = "heartbeat-fresh", "Something still calls the director as this cell.",
+        "If it does not go quiet, find the caller by the machine that the checks name and stop it. Then run `resume`.";
+    FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
+        "Run `prepare` to fence it again.";
+
+    // Outages.
+    DirectorUnavailable = "director-unavailable", "The director gave no usable answer.",
+        "Check the director and its database, then run the next mode.";
+    ComputeUnavailable = "compute-unavailable", "Compute gave no usable answer.",
+        "Check the zone and the broker's permissions, then run the next mode. If Google stays down, two operators can run `cellfence-ctl release-unproven`.";
+    StorageUnavailable = "storage-unavailable", "The state bucket or the broker's bucket gave no usable answer.",
+        "Check the bucket and the broker's permissions, then run the next mode.";
+    KeepsChanging = "keeps-changing", "The cell, its group or its attempt changed at every look.",
+        "Stop whatever else is working on this cell, then run the next mode.";
+
+    // The director's own refusals.
+    Forbidden = "forbidden", "The caller's role may not use this route.", "Call it as an identity that has the role.";
+    NotFound = "not-found", "The director has no such record.", "Check the id.";
+    Conflict = "conflict", "The record changed, or is not in a state that allows this.", "Read it again and decide anew.";
+    EvidenceMismatch = "evidence-mismatch", "The evidence is not that of this attempt.", "Run `resume` to observe again.";
+    CellClosed = "cell-closed", "The cell is being fenced, is fenced, or had its work released.",
+        "Stop serving. An operator can `reopen` the cell once no attempt is open.";
+    IncarnationFenced = "incarnation-fenced", "This incarnation was fenced and is refused for ever.",
+        "Stop serving, and restart the process so that it picks a new incarnation.";
+    NoRoom = "no-room", "No healthy, admitting cell has room for the work.",
+        "Switch admission on for a healthy cell, or raise its capacity.";
+}
+
+impl From<String> for Reason {
+    fn from(code: String) -> Self {
+        Self::ALL.iter().find(|reason| reason.code() == code).cloned().unwrap_or(Self::Other(code))
+    }
+}
+
+impl From<Reason> for String {
+    fn from(reason: Reason) -> String {
+        reason.code().to_owned()
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.code())
+    }
+}
+
+impl PartialSchema for Reason {
+    fn schema() -> RefOr<Schema> {
+        String::schema()
+    }
+}
+
+impl ToSchema for Reason {}
