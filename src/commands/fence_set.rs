@@ -1,0 +1,32 @@
+//! `cellfence fence-set`
+
+use std::io::Read;
+
+use anyhow::Context;
+use cellfence::log;
+use cellfence_formats::tfvars;
+
+use super::{Answer, Input, complain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The variable that holds the fence set
+    #[arg(long, value_name = "NAME", default_value = tfvars::DEFAULT_VARIABLE)]
+    variable: String,
+    /// A .tfvars or .tfvars.json file, or - for standard input
+    file: Input,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+    let name = args.file.name();
+    let mut bytes = Vec::new();
+    args.file.open()?.take(tfvars::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| name.clone())?;
+    let Some(cells) = tfvars::fence_set(&name, &bytes, &args.variable).with_context(|| name.clone())? else {
+        complain(&format!("{name} does not set `{}`; name another variable with --variable", args.variable));
+        return Ok(Answer::No);
+    };
+    for cell in &cells {
+        log::line(cell);
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,90 @@
+//! The commands that work on files. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
+
+mod fence_set;
+mod plan_check;
+mod plan_guard;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use cellfence::log;
+use cellfence_core::plan::Plan;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Judge the output of `terraform show -json PLANFILE`
+    #[command(subcommand)]
+    Plan(PlanCommand),
+    /// Print the fence set in a .tfvars or .tfvars.json file, sorted, one id a line
+    FenceSet(fence_set::Args),
+}
+
+#[derive(Subcommand)]
+pub enum PlanCommand {
+    /// Is this plan exactly a fence of one group?
+    Check(plan_check::Args),
+    /// For ordinary pipelines: fail if a group goes to or from size zero
+    Guard(plan_guard::Args),
+}
+
+enum Answer {
+    Yes,
+    No,
+}
+
+impl Command {
+    pub fn run(self) -> ExitCode {
+        let answer = match self {
+            Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
+            Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
+            Self::FenceSet(args) => fence_set::run(&args),
+        };
+        match answer {
+            Ok(Answer::Yes) => ExitCode::SUCCESS,
+            Ok(Answer::No) => ExitCode::from(1),
+            Err(error) => {
+                complain(&format!("error: {error:#}"));
+                ExitCode::from(2)
+            }
+        }
+    }
+}
+
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", log::inert(message));
+}
+
+/// A file named on the command line; `-` is standard input.
+#[derive(Clone)]
+struct Input(PathBuf);
+
+impl From<std::ffi::OsString> for Input {
+    fn from(path: std::ffi::OsString) -> Self {
+        Self(path.into())
+    }
+}
+
+impl Input {
+    fn is_stdin(&self) -> bool {
+        self.0 == Path::new("-")
+    }
+
+    fn name(&self) -> String {
+        if self.is_stdin() { "standard input".to_owned() } else { self.0.display().to_string() }
+    }
+
+    fn open(&self) -> anyhow::Result<Box<dyn Read>> {
+        if self.is_stdin() {
+            return Ok(Box::new(io::stdin().lock()));
+        }
+        Ok(Box::new(File::open(&self.0).with_context(|| format!("cannot open {}", self.name()))?))
+    }
+
+    fn read_plan(&self) -> anyhow::Result<Plan> {
+        cellfence_formats::plan::read(self.open()?, None).with_context(|| self.name())
+    }
+}

@@ -1,0 +1,30 @@
+//! `cellfence plan check`
+
+use cellfence::log;
+use cellfence_core::plan;
+
+use super::{Answer, Input};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The group's address, such as 'google_compute_instance_group_manager.cell["cell-1"]'
+    #[arg(long)]
+    address: String,
+    /// The plan as JSON, or - for standard input
+    #[arg(value_name = "PLAN.json")]
+    plan: Input,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+    let address = args.address.trim();
+    let violations = plan::check(&args.plan.read_plan()?, address);
+    if violations.is_empty() {
+        log::line(&format!("accepted: the plan takes {address} from size 1 to 0 and does nothing else"));
+        return Ok(Answer::Yes);
+    }
+    log::line(&format!("rejected: the plan is not exactly a fence of {address}"));
+    for violation in &violations {
+        log::line(&format!("  {violation}"));
+    }
+    Ok(Answer::No)
+}

@@ -1,0 +1,39 @@
+//! Writes to the job log, where the runner obeys any line that looks like a workflow command.
+
+use std::io::{self, Write};
+
+/// Prints `text` as one line that the runner takes for no command.
+pub fn line(text: &str) {
+    print(&inert(text));
+}
+
+/// Prints an annotation, which GitHub shows at the top of the run's page.
+pub(crate) fn error(title: &str, text: &str) {
+    let escape = |text| inert(text).replace('%', "%25");
+    print(&format!("::error title={}::{}", escape(title).replace(':', "%3A").replace(',', "%2C"), escape(text)));
+}
+
+/// Makes line breaks and terminal escapes visible, and breaks up both of the runner's command markers: `::` counts at
+/// the start of a line, `##[` anywhere in it.
+pub fn inert(text: &str) -> String {
+    let text = one_line(text).replace("##[", "##\\[");
+    if text.trim_start().starts_with("::") { text.replacen("::", "\\::", 1) } else { text }
+}
+
+/// Spells out the characters that would end a line, drive a terminal or reorder what is shown.
+pub(crate) fn one_line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}
+
+/// A closed log must not stop the outputs from being written, so a failure here is dropped.
+fn print(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
