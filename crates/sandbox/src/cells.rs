@@ -1,0 +1,164 @@
+//! The cells' processes and the operator who set the scene. Both use the director's real API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::faults::Fault;
+use crate::http::items;
+use crate::names::{Cell, Identity, random_id};
+use crate::world::World;
+
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
+const TOKEN_RENEWAL: Duration = Duration::from_secs(1800);
+const CAPACITY: u32 = 100;
+const WORK_PER_CELL: u32 = 4;
+const LINGERING_CONNECTIONS: u32 = 3;
+
+/// The service's process on one cell.
+#[derive(Default)]
+pub struct Process {
+    /// The machine on which it last ran.
+    machine: Option<u64>,
+    incarnation: String,
+    /// It died, and only a new machine brings it back.
+    dead: bool,
+    work: u32,
+    token: Option<(String, Instant)>,
+}
+
+impl Process {
+    fn token(&mut self, world: &World, cell: Cell) -> Result<String> {
+        let current = self.token.take().filter(|(_, issued)| issued.elapsed() < TOKEN_RENEWAL);
+        let token = match current {
+            Some(token) => token,
+            None => (id_token(world, Identity::Cell(cell))?, Instant::now()),
+        };
+        Ok(self.token.insert(token).0.clone())
+    }
+}
+
+pub fn id_token(world: &World, identity: Identity) -> Result<String> {
+    world.credentials.id_token(identity.into(), &world.urls.director, true)
+}
+
+pub async fn call_director(
+    world: &World,
+    token: &str,
+    method: Method,
+    url: &str,
+    body: Option<Value>,
+) -> Result<Value> {
+    let mut request = world.http.request(method, url).timeout(CALL_DEADLINE).bearer_auth(token);
+    request = request.header("x-serverless-authorization", format!("Bearer {token}"));
+    if let Some(body) = body {
+        request = request.json(&body);
+    }
+    let response = request.send().await.context("the director did not answer")?;
+    let (status, answer) = (response.status(), response.text().await?);
+    ensure!(status.is_success(), "the director answered {status} to {url}: {answer}");
+    Ok(serde_json::from_str(&answer)?)
+}
+
+async fn operate(world: &World, method: Method, path: &str, body: Value) -> Result<()> {
+    let url = format!("{}/v1/{path}", world.urls.director);
+    call_director(world, &id_token(world, Identity::Operator)?, method, &url, Some(body)).await.map(drop)
+}
+
+pub async fn set_admission(world: &World, cell: Cell, admitting: bool) -> Result<()> {
+    operate(world, Method::PUT, &format!("cells/{cell}/admission"), json!({"admitting": admitting})).await
+}
+
+/// Whether the scene has the cell admitting work.
+pub fn admits(world: &World, cell: Cell) -> bool {
+    world.settings.busy || ![Cell::SOURCE, Cell::FAILED_TARGET].contains(&cell)
+}
+
+async fn process(world: &World, cell: Cell) -> Result<tokio::sync::MutexGuard<'_, Process>> {
+    Ok(world.cells.get(&cell).with_context(|| format!("there is no {cell}"))?.lock().await)
+}
+
+/// Gives every cell work, stages the incident, and keeps the cells beating.
+pub async fn start(world: &Arc<World>) -> Result<()> {
+    for &cell in world.cells.keys() {
+        beat(world, cell).await?;
+        tokio::spawn(keep_beating(world.clone(), cell));
+        set_admission(world, cell, true).await?;
+        for number in 1..=WORK_PER_CELL {
+            let assignment = json!({"key": format!("{cell}-tenant-{number}"), "cell": cell.to_string()});
+            operate(world, Method::POST, "assignments", assignment).await?;
+        }
+        process(world, cell).await?.work = WORK_PER_CELL;
+        beat(world, cell).await?;
+    }
+    if world.settings.busy {
+        return Ok(());
+    }
+    process(world, Cell::FAILED_TARGET).await?.dead = true;
+    for cell in [Cell::SOURCE, Cell::FAILED_TARGET] {
+        set_admission(world, cell, false).await?;
+        let migration = json!({"to": Cell::REPLACEMENT.to_string()});
+        operate(world, Method::POST, &format!("cells/{cell}/migrations"), migration).await?;
+    }
+    // The first beat releases the work, and the second reports that none is left.
+    beat(world, Cell::SOURCE).await?;
+    beat(world, Cell::SOURCE).await
+}
+
+async fn keep_beating(world: Arc<World>, cell: Cell) {
+    let interval = Duration::from_millis(if world.settings.fast { 600 } else { 5000 });
+    loop {
+        tokio::time::sleep(interval).await;
+        // The director refuses a fenced cell, and a real one would carry on trying too.
+        beat(&world, cell).await.ok();
+    }
+}
+
+/// Sends one heartbeat if the cell's process is running.
+pub async fn beat(world: &World, cell: Cell) -> Result<()> {
+    step(world, cell, false).await
+}
+
+/// The process starts again under a new incarnation. A dead one gets as far as its first heartbeat.
+pub async fn restart(world: &World, cell: Cell) -> Result<()> {
+    step(world, cell, true).await
+}
+
+async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
+    let mut process = process(world, cell).await?;
+    let running = {
+        let mut compute = world.compute.lock();
+        compute.advance();
+        compute.running(cell)
+    };
+    let has = |fault| world.faults.lock().has(fault, cell);
+    if running.is_some() && running != process.machine {
+        *process = Process { machine: running, incarnation: random_id(), ..Process::default() };
+    }
+    let restarts = running.is_some() && (restarts || has(Fault::CrashLoop));
+    if restarts {
+        process.incarnation = random_id();
+    }
+    let works = running.is_some() && !process.dead && !restarts;
+    let Some(machine) = process.machine.filter(|_| works || restarts || has(Fault::HeartbeatContinues)) else {
+        return Ok(());
+    };
+    let heartbeat = json!({
+        "incarnation": process.incarnation, "instance_id": machine.to_string(), "capacity": CAPACITY,
+        "origin": format!("https://{}", cell.host()), "leases": process.work,
+        "connections": process.work + if has(Fault::ConnectionsOpen) { LINGERING_CONNECTIONS } else { 0 },
+    });
+    let (token, base) = (process.token(world, cell)?, format!("{}/v1/cells/{cell}", world.urls.director));
+    let answer = call_director(world, &token, Method::POST, &format!("{base}/heartbeat"), Some(heartbeat)).await?;
+    let keys = items(&answer["release"]);
+    if works && !keys.is_empty() {
+        let release = json!({"incarnation": process.incarnation, "keys": keys});
+        call_director(world, &token, Method::POST, &format!("{base}/releases"), Some(release)).await?;
+        process.work = process.work.saturating_sub(keys.len().try_into()?);
+    }
+    Ok(())
+}

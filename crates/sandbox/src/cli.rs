@@ -1,0 +1,174 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
+
+use crate::faults::Fault;
+use crate::names::{Cell, Identity};
+use crate::traffic::Effect;
+
+/// Rehearse fences on this machine. The action, broker, director, Terraform and its provider are real; Google Cloud
+/// and GitHub are stand-ins on loopback.
+#[derive(Parser)]
+#[command(name = "cellfence-sandbox", version)]
+pub enum Cli {
+    /// Start a sandbox in a new or empty directory, and return when it is ready
+    Up {
+        dir: PathBuf,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Run the action as a runner would, and exit with its code
+    Run {
+        dir: PathBuf,
+        mode: String,
+        cell: String,
+        /// Override an input
+        #[arg(long = "input", value_name = "NAME=VALUE", value_parser = input)]
+        inputs: Vec<(String, String)>,
+        /// Where outputs.json, summary.md and log go [default: DIR/last]
+        #[arg(long, value_name = "DIR2")]
+        out: Option<PathBuf>,
+    },
+    /// Cause a fault. Faults can be combined
+    Fault {
+        #[arg(required_unless_present = "list")]
+        dir: Option<PathBuf>,
+        #[arg(required_unless_present_any = ["list", "clear"])]
+        name: Option<Fault>,
+        #[arg(default_value = "cell-1")]
+        cell: Cell,
+        /// Name the faults
+        #[arg(long, conflicts_with_all = ["name", "clear"])]
+        list: bool,
+        /// End every lasting fault, and remove faults and traps that have not fired
+        #[arg(long, conflicts_with = "name")]
+        clear: bool,
+    },
+    /// Print the truth as the stand-ins and the director hold it, as JSON
+    Inspect { dir: PathBuf },
+    /// Stop the sandbox and every process that it started. Its files stay
+    Down { dir: PathBuf },
+    /// Print, as JSON numbered from 1, the brokers' requests that change the director, a bucket or Compute
+    ///
+    /// Lease renewals and throttled writes are left out, so that the numbers are the same in every run.
+    Requests {
+        dir: PathBuf,
+        /// Then start the numbering again
+        #[arg(long)]
+        reset: bool,
+    },
+    /// Make something go wrong at one request by a broker
+    Trap {
+        dir: PathBuf,
+        /// The request's number, as `requests` gives it
+        #[arg(long, value_name = "N", required_unless_present = "matching", value_parser = value_parser!(u32).range(1..))]
+        request: Option<u32>,
+        /// Text in "METHOD path?query body" of any request, read or write, as sent or percent-decoded
+        #[arg(long, value_name = "TEXT", conflicts_with = "request")]
+        matching: Option<String>,
+        effect: Effect,
+    },
+    /// Continue every broker that a freeze-before trap stopped, and deliver its held request
+    Thaw { dir: PathBuf },
+    /// Print an access token, or with --audience an ID token
+    Token {
+        dir: PathBuf,
+        /// admin, requester, monitor, broker, director, operator, operator-2, cell-N, or github for the workflow's
+        /// OIDC token
+        identity: String,
+        #[arg(long, value_name = "URL", required_if_eq("identity", "github"))]
+        audience: Option<String>,
+    },
+    /// Print the sandbox's addresses, names and process ids, as JSON
+    Urls { dir: PathBuf },
+    /// Print the permissions that each identity used, left unused and was denied, as JSON
+    Access { dir: PathBuf },
+    /// Print the variables with which an identity's program runs, as JSON
+    Env {
+        dir: PathBuf,
+        /// action, operator, operator-2, monitor or cell-N
+        #[arg(value_parser = program)]
+        program: Program,
+    },
+    /// Run Terraform in DIR/repo/infra as an ordinary pipeline would: as admin, and not through the broker
+    Terraform {
+        dir: PathBuf,
+        /// Such as: apply -auto-approve -var-file=production.tfvars
+        #[arg(last = true, required = true)]
+        args: Vec<OsString>,
+    },
+    /// Merge DIR/repo's working changes as an approved, squashed pull request, redeploy the brokers, print the commit
+    Commit {
+        dir: PathBuf,
+        /// Leave the brokers at their commit
+        #[arg(long)]
+        no_deploy: bool,
+    },
+    /// Restart the brokers at the newest merged commit, and print it
+    Deploy { dir: PathBuf },
+    #[command(hide = true)]
+    Supervise { dir: PathBuf },
+}
+
+#[derive(Args, Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// How many cells. Those after the third are healthy
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(3..=1000))]
+    pub cells: u16,
+    /// The program, found on PATH, that plans and applies
+    #[arg(long, default_value = "terraform")]
+    pub engine: Engine,
+    /// A Postgres database for this sandbox alone, created if it is missing [default: SQLite in DIR]
+    #[arg(long, value_name = "URL")]
+    pub database: Option<String>,
+    /// The management policy in cellfence.toml
+    #[arg(long, value_name = "P", default_value = "apply")]
+    pub policy: String,
+    /// How many broker instances
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
+    pub brokers: u8,
+    /// How many director instances
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=16))]
+    pub directors: u8,
+    /// No incident: every cell is healthy and working, and the fence set is empty
+    #[arg(long)]
+    pub busy: bool,
+    /// Shrink the waits: staleness to 3 s, the lease's term to 4 s, operations to under a second
+    #[arg(long)]
+    pub fast: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+pub enum Engine {
+    Terraform,
+    Tofu,
+}
+
+impl Engine {
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Terraform => "terraform",
+            Self::Tofu => "tofu",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Program {
+    Action,
+    Pipeline,
+    RunAs(Identity),
+}
+
+fn program(text: &str) -> Result<Program, String> {
+    if text == "action" { Ok(Program::Action) } else { text.parse().map(Program::RunAs) }
+}
+
+fn input(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, such as timeout=5m")?;
+    Ok((name.into(), value.into()))
+}

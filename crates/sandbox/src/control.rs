@@ -1,0 +1,86 @@
+//! The commands that the supervisor takes.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::cli::Program;
+use crate::faults::{self, Fault};
+use crate::http::{Port, Reply};
+use crate::names::{Cell, Identity, random_id};
+use crate::traffic::Trap;
+use crate::world::World;
+use crate::{environment, github, inspect, services};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub url: String,
+    /// Keeps the machine's other users from driving the sandbox.
+    pub secret: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    Access,
+    Clear,
+    Commit { deploy: bool },
+    Deploy,
+    Down,
+    Env(Program),
+    Fault(Fault, Cell),
+    Inspect,
+    Requests { reset: bool },
+    Thaw,
+    Token { identity: Identity, audience: Option<String> },
+    Trap(Trap),
+    Urls,
+    WorkflowToken { audience: String },
+}
+
+pub async fn serve(world: &Arc<World>, down: Arc<Notify>) -> Result<Address> {
+    let port = Port::bind().await?;
+    let address = Address { url: port.url.clone(), secret: random_id() };
+    let secret = address.secret.clone();
+    world.serve(port, move |world, call| {
+        let (authorised, down) = (call.bearer("authorization") == Some(&secret), down.clone());
+        async move {
+            if !authorised {
+                return Reply::json(401, &json!("wrong secret"));
+            }
+            let answer = async { perform(&world, serde_json::from_slice(&call.body)?, &down).await }.await;
+            answer.map_or_else(|error| Reply::json(400, &json!(format!("{error:#}"))), |answer| Reply::ok(&answer))
+        }
+    });
+    Ok(address)
+}
+
+async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<Value> {
+    Ok(match command {
+        Command::Access => world.iam.report(),
+        Command::Clear => faults::clear(world).await?.into(),
+        Command::Commit { deploy } => {
+            let commit = world.github.repo.merge("Change the cells").await?;
+            if deploy {
+                services::deploy(world).await?;
+            }
+            commit.into()
+        }
+        Command::Deploy => services::deploy(world).await?.into(),
+        Command::Down => down.notify_one().into(),
+        Command::Env(program) => json!(environment::of(world, program).await?),
+        Command::Fault(fault, cell) => faults::cause(world, fault, cell).await?.into(),
+        Command::Inspect => inspect::truth(world).await?,
+        Command::Requests { reset } => world.traffic.requests(reset),
+        Command::Thaw => world.brokers.thaw()?.into(),
+        Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),
+        Command::Token { identity, audience: Some(audience) } => {
+            world.credentials.id_token(identity.into(), &audience, true)?.into()
+        }
+        Command::Trap(trap) => world.traffic.set(trap).into(),
+        Command::Urls => inspect::urls(world),
+        Command::WorkflowToken { audience } => github::oidc_token(world, &audience)?.into(),
+    })
+}

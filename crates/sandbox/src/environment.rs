@@ -1,0 +1,97 @@
+//! The variables with which programs run against the sandbox. Each starts from an empty environment.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::cli::Program;
+use crate::github::{self, OIDC_PATH};
+use crate::http::authority;
+use crate::names::{AUTHOR, IDENTITY_PROVIDER, Identity, OWNER, REPOSITORY, REPOSITORY_ID};
+use crate::world::World;
+
+pub type Variables = BTreeMap<String, String>;
+
+fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+pub fn basics(home: &Path) -> Variables {
+    variables([("PATH", &std::env::var("PATH").unwrap_or_default()), ("HOME", &home.to_string_lossy())])
+}
+
+pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
+    let mut all = basics(world.layout.top());
+    all.extend(match program {
+        Program::Action => action(world)?,
+        Program::Pipeline => backend(world).into_iter().chain(provider(world)).collect(),
+        Program::RunAs(identity) => machine(world, identity).await?,
+    });
+    Ok(all)
+}
+
+/// What a runner sets, with the inputs that are the same in every run.
+fn action(world: &World) -> Result<Variables> {
+    let (urls, commit) = (&world.urls, world.github.repo.newest()?.merge_commit);
+    Ok(variables([
+        ("CI", "true"),
+        ("GITHUB_ACTIONS", "true"),
+        ("GITHUB_ACTOR", AUTHOR),
+        ("GITHUB_API_URL", &urls.github),
+        ("GITHUB_SERVER_URL", &urls.github),
+        ("GITHUB_EVENT_NAME", "workflow_dispatch"),
+        ("GITHUB_REF", "refs/heads/main"),
+        ("GITHUB_REF_NAME", "main"),
+        ("GITHUB_REPOSITORY", REPOSITORY),
+        ("GITHUB_REPOSITORY_ID", &REPOSITORY_ID.to_string()),
+        ("GITHUB_REPOSITORY_OWNER", OWNER),
+        ("GITHUB_RUN_ATTEMPT", "1"),
+        ("GITHUB_RUN_ID", "1"),
+        ("GITHUB_SHA", &commit),
+        ("GITHUB_WORKFLOW_REF", github::workflow_ref(world)),
+        ("GITHUB_WORKSPACE", &world.layout.repo().to_string_lossy()),
+        ("ACTIONS_ID_TOKEN_REQUEST_URL", &format!("{}{OIDC_PATH}?api-version=2.0", urls.github)),
+        ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", &world.github.oidc_request_token),
+        ("CELLFENCE_STS_URL", &urls.accounts),
+        ("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts),
+        ("INPUT_FENCE_COMMIT", &commit),
+        ("INPUT_BROKER_URL", &urls.broker),
+        ("INPUT_WORKLOAD_IDENTITY_PROVIDER", IDENTITY_PROVIDER),
+        ("INPUT_SERVICE_ACCOUNT", &Identity::Requester.email()),
+        ("INPUT_GITHUB_TOKEN", &world.github.api_token),
+    ]))
+}
+
+async fn machine(world: &Arc<World>, identity: Identity) -> Result<Variables> {
+    let metadata = world.metadata_server(identity.into()).await?;
+    let mut all = variables([("GCE_METADATA_HOST", &metadata), ("CELLFENCE_DIRECTOR_URL", &world.urls.director)]);
+    if let Identity::Cell(cell) = identity {
+        world.require_cell(cell)?;
+        let origin = format!("https://{}", cell.host());
+        all.extend(variables([("CELLFENCE_CELL", &cell.to_string()), ("CELLFENCE_ORIGIN", &origin)]));
+    }
+    Ok(all)
+}
+
+/// Points Terraform's backend at the stand-ins, as admin.
+pub fn backend(world: &World) -> Variables {
+    variables([
+        ("CHECKPOINT_DISABLE", "1"),
+        ("TF_IN_AUTOMATION", "1"),
+        ("TF_INPUT", "0"),
+        ("TF_DATA_DIR", &world.layout.pipeline().to_string_lossy()),
+        ("GOOGLE_OAUTH_ACCESS_TOKEN", &world.credentials.access_token(Identity::Admin.into())),
+        ("GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", &format!("{}/storage/v1/", world.urls.storage)),
+        ("GCE_METADATA_HOST", authority(&world.urls.nowhere)),
+    ])
+}
+
+fn provider(world: &World) -> Variables {
+    variables([
+        ("TF_CLI_CONFIG_FILE", &world.layout.cli_config().to_string_lossy()),
+        ("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", &format!("{}/compute/v1/", world.urls.compute)),
+        ("HTTPS_PROXY", &world.urls.nowhere),
+    ])
+}

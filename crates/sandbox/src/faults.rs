@@ -1,0 +1,223 @@
+//! What can be made to go wrong.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::google::door::Flakiness;
+use crate::names::{BROKER_BUCKET, Cell, LOCK_OBJECT, PLAN_PREFIX, STATE_BUCKET, STATE_OBJECT};
+use crate::traffic::{Effect, Trap, Trigger};
+use crate::world::World;
+use crate::{cells, database};
+
+const STRANGER: &str = "sandbox-stranger@workstation";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub enum Fault {
+    /// At once: the group is deleted and made again under the same name
+    GroupRecreated,
+    /// At once: an ordinary apply gives the group a new instance template
+    TemplateChanged,
+    /// At once: the cell's process starts again as a new incarnation
+    CellRestarts,
+    /// At once: the cell's saved plan is altered in the bucket
+    PlanTampered,
+    /// At once: the cell's saved plan is deleted from the bucket
+    PlanLost,
+    /// At once: Terraform state gets a higher serial
+    StateAdvanced,
+    /// At once: somebody resizes the group to 0
+    ResizedByHand,
+    /// At once: somebody resizes the group to 1
+    RestoredByHand,
+    /// At once: the cell's open attempt expires
+    AttemptExpired,
+    /// At once: a console edit changes the group's version[0].name
+    VersionNameEdited,
+    /// At once: every access token issued so far stops working
+    AccessTokensExpire,
+    /// Fires once: the resize happens and its answer is lost
+    ResizeResponseLost,
+    /// Fires once: the resize is accepted and its operation fails
+    ResizeOperationFails,
+    /// Fires once: SIGKILL when the resize arrives, which is discarded
+    KillBrokerBeforeResize,
+    /// Fires once: SIGKILL when the resize has been accepted
+    KillBrokerAfterResize,
+    /// Fires once: the broker's door answers 429, then passes a request on and answers 503
+    BrokerDoorFlaky,
+    /// Until --clear: the cell admits work
+    AdmissionOn,
+    /// Until --clear: the cell reports open connections
+    ConnectionsOpen,
+    /// Until --clear: the URL map has no rule for the cell's host
+    RouteRemoved,
+    /// Until --clear: no pull request has an approval
+    UnreviewedCommit,
+    /// Until --clear: the action runs in another workflow
+    WrongWorkflow,
+    /// Until --clear: a machine that is being deleted does not go
+    InstanceLingers,
+    /// Until --clear: a machine that should be deleted leaves the group and runs on in silence
+    InstanceAbandoned,
+    /// Until --clear: the machine is stopped, and outlasts a resize
+    InstanceStopped,
+    /// Until --clear: the machine is suspended, and outlasts a resize
+    InstanceSuspended,
+    /// Until --clear: heartbeats arrive even when the machine is gone
+    HeartbeatContinues,
+    /// Until --clear: every heartbeat comes from a new incarnation
+    CrashLoop,
+    /// Until --clear: the group loses its machine and cannot create one
+    NoInstance,
+    /// Until --clear: Compute answers 503 for the cell's zone
+    ZoneApiDown,
+    /// Until --clear: the group's resize operations do not finish
+    ResizeHangs,
+    /// Until --clear: an autoscaler owns the group's size
+    Autoscaler,
+    /// Until --clear: a stranger holds Terraform's state lock
+    ForeignLock,
+    /// Until --clear: the broker's door answers 503
+    BrokerDoorDown,
+    /// Until --clear: the director's door answers 503
+    DirectorDown,
+}
+
+impl Fault {
+    /// The names, one a line. `fault --help` describes them.
+    pub fn catalogue() -> String {
+        let values = Self::value_variants().iter().filter_map(Self::to_possible_value);
+        values.map(|value| value.get_name().to_owned()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The faults that `--clear` has to undo.
+#[derive(Default)]
+pub struct Lasting(BTreeSet<(Fault, Cell)>);
+
+impl Lasting {
+    pub fn has(&self, fault: Fault, cell: Cell) -> bool {
+        self.0.contains(&(fault, cell))
+    }
+
+    pub fn anywhere(&self, fault: Fault) -> bool {
+        self.0.iter().any(|(active, _)| *active == fault)
+    }
+}
+
+pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
+    world.require_cell(cell)?;
+    let trap_resize = |effect| {
+        world.traffic.set(Trap { trigger: Trigger::Text(format!("/{}/resize", cell.group())), effect });
+    };
+    match fault {
+        Fault::GroupRecreated => world.compute.lock().recreate(cell)?,
+        Fault::TemplateChanged => change_template(world, cell)?,
+        Fault::CellRestarts => drop(cells::restart(world, cell).await),
+        Fault::PlanTampered | Fault::PlanLost => spoil_plans(world, cell, fault)?,
+        Fault::StateAdvanced => advance_state(world, &[])?,
+        Fault::ResizedByHand => world.compute.lock().resize_by_hand(cell, 0)?,
+        Fault::RestoredByHand => world.compute.lock().resize_by_hand(cell, 1)?,
+        Fault::AttemptExpired => database::expire_attempt(world, cell).await?,
+        Fault::VersionNameEdited => world.compute.lock().rename_version(cell)?,
+        Fault::AccessTokensExpire => world.credentials.expire_access_tokens(),
+        Fault::ResizeResponseLost => trap_resize(Effect::DropResponse),
+        Fault::KillBrokerBeforeResize => trap_resize(Effect::KillBefore),
+        Fault::KillBrokerAfterResize => trap_resize(Effect::KillAfter),
+        Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness::RejectsNext,
+        lasting => {
+            switch(world, lasting, cell, true).await?;
+            world.faults.lock().0.insert((lasting, cell));
+        }
+    }
+    tell_director(world, cell).await;
+    Ok(())
+}
+
+pub async fn clear(world: &World) -> Result<()> {
+    world.traffic.clear_traps();
+    *world.flakiness.lock() = Flakiness::Steady;
+    let lasting = std::mem::take(&mut world.faults.lock().0);
+    for (fault, cell) in lasting {
+        switch(world, fault, cell, false).await?;
+        tell_director(world, cell).await;
+    }
+    Ok(())
+}
+
+/// An early heartbeat, so that the director has seen the change when the command returns. It may be refused.
+async fn tell_director(world: &World, cell: Cell) {
+    cells::beat(world, cell).await.ok();
+}
+
+async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()> {
+    match fault {
+        Fault::AdmissionOn if on || !cells::admits(world, cell) => cells::set_admission(world, cell, on).await?,
+        Fault::RouteRemoved => world.compute.lock().route(cell, !on)?,
+        Fault::ZoneApiDown => world.compute.lock().take_zone_down(cell, on),
+        Fault::ForeignLock => foreign_lock(world, on)?,
+        Fault::Autoscaler
+        | Fault::InstanceAbandoned
+        | Fault::InstanceLingers
+        | Fault::InstanceStopped
+        | Fault::InstanceSuspended
+        | Fault::NoInstance
+        | Fault::ResizeHangs
+        | Fault::ResizeOperationFails => world.compute.lock().trouble(cell, fault, on)?,
+        // The part that acts out any other fault looks it up in `Lasting`.
+        _ => {}
+    }
+    Ok(())
+}
+
+fn change_template(world: &World, cell: Cell) -> Result<()> {
+    let renames = world.compute.lock().replace_template(cell)?;
+    advance_state(world, &renames)
+}
+
+fn advance_state(world: &World, renames: &[(String, String)]) -> Result<()> {
+    let mut storage = world.storage.lock();
+    let text = storage.get(STATE_BUCKET, STATE_OBJECT).context("there is no Terraform state")?.json().to_string();
+    let mut state: Value = serde_json::from_str(&renames.iter().fold(text, |text, (old, new)| text.replace(old, new)))?;
+    state["serial"] = (state["serial"].as_u64().context("Terraform state has no serial")? + 1).into();
+    storage.put(STATE_BUCKET, STATE_OBJECT, serde_json::to_vec_pretty(&state)?.into());
+    Ok(())
+}
+
+fn spoil_plans(world: &World, cell: Cell, fault: Fault) -> Result<()> {
+    let mut storage = world.storage.lock();
+    let names = storage.names(BROKER_BUCKET, &format!("{PLAN_PREFIX}{cell}/"));
+    ensure!(!names.is_empty(), "{cell} has no saved plan; run prepare first");
+    for name in names {
+        match storage.get(BROKER_BUCKET, &name).filter(|_| fault == Fault::PlanTampered) {
+            // A zip archive with bytes after its end still opens, so only the digest can catch this.
+            Some(plan) => {
+                let content = [&plan.content[..], b"tampered"].concat();
+                storage.put(BROKER_BUCKET, &name, content.into());
+            }
+            None => storage.remove(BROKER_BUCKET, &name),
+        }
+    }
+    Ok(())
+}
+
+fn foreign_lock(world: &World, held: bool) -> Result<()> {
+    let mut storage = world.storage.lock();
+    match (held, storage.get(STATE_BUCKET, LOCK_OBJECT).map(|lock| lock.json()["Who"] == STRANGER)) {
+        (true, None) => {
+            let lock = json!({
+                "ID": uuid::Uuid::new_v4().to_string(), "Operation": "OperationTypeApply", "Info": "", "Who": STRANGER,
+                "Version": "1.15.0", "Created": jiff::Timestamp::now(), "Path": format!("gs://{STATE_BUCKET}/{LOCK_OBJECT}"),
+            });
+            storage.put(STATE_BUCKET, LOCK_OBJECT, lock.to_string().into());
+        }
+        (true, Some(by_stranger)) => ensure!(by_stranger, "the state is locked already; wait until it is free"),
+        (false, Some(true)) => storage.remove(STATE_BUCKET, LOCK_OBJECT),
+        (false, _) => {}
+    }
+    Ok(())
+}

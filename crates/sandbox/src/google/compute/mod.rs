@@ -1,0 +1,289 @@
+//! Compute Engine: routing, permissions, and the resources that are only documents.
+
+mod console;
+mod group;
+mod operations;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::{Offset, offset};
+use serde_json::{Value, json};
+
+pub use self::group::Group;
+use self::operations::{Change, Operations};
+use super::iam::{Iam, Scope};
+use super::{Answer, ApiError};
+use crate::faults::Fault;
+use crate::http::{Call, Reply, borrowed, items, text};
+use crate::names::{Cell, Identity, PROJECT, random_id};
+
+const GROUPS: &str = "instanceGroupManagers";
+const GLOBAL_KINDS: [&str; 4] = ["backendServices", "healthChecks", "instanceTemplates", "urlMaps"];
+/// POST methods that only read.
+const READING_VERBS: [&str; 3] = ["getHealth", "listManagedInstances", "wait"];
+/// Compute writes its timestamps in Pacific time.
+const PACIFIC: Offset = offset(-8);
+
+/// How long things take. Everything is instant while the sandbox is being set up.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub operation: Duration,
+    pub deletion: Duration,
+}
+
+#[derive(Default)]
+pub struct Compute {
+    pub pace: Pace,
+    /// By path under the project, such as `global/urlMaps/relay-cells`.
+    documents: BTreeMap<String, Value>,
+    /// By path under the project.
+    groups: BTreeMap<String, Group>,
+    operations: Operations,
+    down_zones: BTreeSet<String>,
+    /// Requests by the broker for any write but a resize to zero, allowed or not.
+    pub other_broker_writes: u32,
+}
+
+fn link(path: &str) -> String {
+    format!("https://www.googleapis.com/compute/v1/projects/{PROJECT}/{path}")
+}
+
+fn path_of(link: &str) -> &str {
+    let path = link.split_once(&format!("projects/{PROJECT}/")).map_or(link, |(_, path)| path);
+    path.split_once('?').map_or(path, |(path, _)| path)
+}
+
+fn group_path(cell: Cell) -> String {
+    format!("zones/{}/{GROUPS}/{}", cell.zone(), cell.group())
+}
+
+fn missing(path: &str) -> ApiError {
+    ApiError::not_found(&format!("projects/{PROJECT}/{path}"))
+}
+
+/// Ids are 64-bit numbers, too large for a JSON reader that uses floats.
+fn new_id() -> u64 {
+    fastrand::u64(1 << 60..1 << 63)
+}
+
+fn timestamp() -> String {
+    format!("{:.3}", Timestamp::now().display_with_offset(PACIFIC))
+}
+
+pub fn is_write(call: &Call) -> bool {
+    !call.method.is_safe() && !call.path().rsplit('/').next().is_some_and(|verb| READING_VERBS.contains(&verb))
+}
+
+/// Stores a document as Google does: links are absolute, and empty values are left out.
+fn normalise(value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            let relative = text.split_once("/compute/v1/").map_or(text.as_str(), |(_, relative)| relative);
+            if relative.starts_with("projects/") {
+                *text = format!("https://www.googleapis.com/compute/v1/{relative}");
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Object(fields) => {
+            fields.iter_mut().filter(|(name, _)| *name != "metadata").for_each(|(_, field)| normalise(field));
+            fields.retain(|_, field| !field.is_null() && *field != json!([]));
+        }
+        _ => {}
+    }
+}
+
+fn new_document(path: &str, kind: &str, mut document: Value) -> Value {
+    normalise(&mut document);
+    document["kind"] = format!("compute#{}", kind.trim_end_matches('s')).into();
+    document["id"] = new_id().to_string().into();
+    document["selfLink"] = link(path).into();
+    document["creationTimestamp"] = timestamp().into();
+    document["fingerprint"] = random_id()[..12].into();
+    document
+}
+
+fn permission(method: &str, segments: &[&str]) -> Option<String> {
+    let (global, kind, rest) = match segments {
+        ["global", kind, rest @ ..] => (true, *kind, rest),
+        ["zones", _, kind, rest @ ..] => (false, *kind, rest),
+        _ => return None,
+    };
+    let kind = match (kind, global) {
+        ("operations", true) => "globalOperations",
+        ("operations", false) => "zoneOperations",
+        _ => kind,
+    };
+    let verb = match (method, rest) {
+        ("GET", []) => "list",
+        ("GET", _) => "get",
+        ("POST", []) => "create",
+        ("POST", [_, verb]) if READING_VERBS.contains(verb) => "get",
+        ("DELETE", _) => "delete",
+        _ => "update",
+    };
+    Some(format!("compute.{kind}.{verb}"))
+}
+
+impl Compute {
+    pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> Answer {
+        self.advance();
+        let segments = call.segments();
+        let segments = borrowed(&segments);
+        let ["compute", "v1", "projects", PROJECT, rest @ ..] = segments.as_slice() else {
+            return Err(ApiError::not_found(call.path()));
+        };
+        let fences = matches!(rest, [.., GROUPS, _, "resize"]) && call.query("size").as_deref() == Some("0");
+        if who == Identity::Broker && is_write(call) && !fences {
+            self.other_broker_writes += 1;
+        }
+        if matches!(rest, ["zones", zone, ..] if self.down_zones.contains(*zone)) {
+            return Err(ApiError::unavailable());
+        }
+        let needed = permission(call.method.as_str(), rest).ok_or_else(|| ApiError::unsupported(call))?;
+        iam.require(who, Scope::Project, &needed)?;
+        let body = if is_write(call) { self.write(who, call, rest) } else { self.read(call, rest) };
+        body.map(|body| Reply::ok(&body))
+    }
+
+    /// Brings about whatever has become due.
+    pub fn advance(&mut self) {
+        self.operations.finish_due(&mut self.groups, self.pace);
+        self.groups.values_mut().for_each(|group| group.converge(self.pace));
+    }
+
+    fn read(&self, call: &Call, segments: &[&str]) -> Answer<Value> {
+        let path = segments.join("/");
+        let found = match segments {
+            [scope @ .., "operations"] => return self.operations.list(&scope.join("/"), call),
+            [scope @ .., "operations", name] | [scope @ .., "operations", name, "wait"] => {
+                self.operations.get(&scope.join("/"), name)
+            }
+            ["zones", _, GROUPS, _] => self.groups.get(&path).map(Group::describe),
+            ["zones", _, GROUPS, _, "listManagedInstances"] if call.method == "POST" => {
+                self.groups.get(&segments[..4].join("/")).map(Group::managed_instances)
+            }
+            ["zones", zone, "instances", name] => self.groups.values().find_map(|group| group.instance(zone, name)),
+            ["global", kind, name] => self.document(kind, name).cloned(),
+            _ => return Err(ApiError::unsupported(call)),
+        };
+        found.ok_or_else(|| missing(&path))
+    }
+
+    /// A global resource by name or numeric id.
+    fn document(&self, kind: &str, name: &str) -> Option<&Value> {
+        let prefix = format!("global/{kind}/");
+        let by_id = || self.documents.iter().find(|(path, found)| path.starts_with(&prefix) && found["id"] == name);
+        self.documents.get(&format!("{prefix}{name}")).or_else(|| by_id().map(|(_, found)| found))
+    }
+
+    fn write(&mut self, who: Identity, call: &Call, segments: &[&str]) -> Answer<Value> {
+        let request_id = operations::request_id(call)?;
+        if let Some(earlier) = request_id.as_deref().and_then(|id| self.operations.by_request_id(id)) {
+            return Ok(earlier);
+        }
+        let path = segments.join("/");
+        let change = match (call.method.as_str(), segments) {
+            ("POST", ["zones", _, GROUPS, _, "resize"]) => {
+                let size = call.query("size").and_then(|size| size.parse::<u8>().ok());
+                self.resize(
+                    &segments[..4].join("/"),
+                    size.ok_or_else(|| ApiError::invalid("Invalid value for 'size'"))?,
+                )?
+            }
+            ("POST", ["zones", _, kind @ GROUPS]) => self.insert(&path, kind, call.json())?,
+            ("POST", ["global", kind]) if GLOBAL_KINDS.contains(kind) => self.insert(&path, kind, call.json())?,
+            ("POST", ["global", "backendServices", _, "setSecurityPolicy" | "setEdgeSecurityPolicy"]) => {
+                self.update(&segments[..3].join("/"), json!({}), false)?
+            }
+            (method @ ("PATCH" | "PUT"), _) => self.update(&path, call.json(), method == "PUT")?,
+            ("DELETE", _) => self.delete(&path)?,
+            _ => return Err(ApiError::unsupported(call)),
+        };
+        let operation = self.operations.start(change, who, request_id, self.pace);
+        self.advance();
+        Ok(self.operations.describe(operation))
+    }
+
+    fn resize(&mut self, path: &str, size: u8) -> Answer<Change> {
+        let group = self.groups.get_mut(path).ok_or_else(|| missing(path))?;
+        if group.troubles.contains(&Fault::Autoscaler) {
+            return Err(ApiError::new(
+                412,
+                "conditionNotMet",
+                "Resizing of autoscaled instance groups is not allowed.",
+            ));
+        }
+        let change = Change::new("compute.instanceGroupManagers.resize", &group.document);
+        Ok(if group.troubles.remove(&Fault::ResizeOperationFails) { change.failing() } else { change.resizing(size) })
+    }
+
+    fn insert(&mut self, collection: &str, kind: &str, body: Value) -> Answer<Change> {
+        let name = body["name"].as_str().ok_or_else(|| ApiError::invalid("Invalid value for field 'resource.name'"))?;
+        let path = format!("{collection}/{name}");
+        if self.documents.contains_key(&path) || self.groups.contains_key(&path) {
+            return Err(ApiError::new(409, "alreadyExists", format!("The resource '{path}' already exists")));
+        }
+        let document = new_document(&path, kind, body);
+        let change = Change::new("insert", &document);
+        if kind == GROUPS {
+            self.groups.insert(path, Group::new(document));
+        } else {
+            self.documents.insert(path, document);
+        }
+        Ok(change)
+    }
+
+    fn update(&mut self, path: &str, mut body: Value, replace: bool) -> Answer<Change> {
+        const OWN_FIELDS: [&str; 5] = ["creationTimestamp", "id", "kind", "name", "selfLink"];
+        let group = self.groups.get_mut(path).map(|group| &mut group.document);
+        let document = group.or(self.documents.get_mut(path)).ok_or_else(|| missing(path))?;
+        if !text(&body["fingerprint"]).is_empty() && body["fingerprint"] != document["fingerprint"] {
+            return Err(ApiError::new(412, "conditionNotMet", "Invalid fingerprint."));
+        }
+        normalise(&mut body);
+        let size = body["targetSize"].as_u64().and_then(|size| u8::try_from(size).ok());
+        let (Some(fields), Value::Object(changed)) = (document.as_object_mut(), body) else {
+            return Err(ApiError::invalid("The body must be a JSON object."));
+        };
+        fields.retain(|name, _| !replace || OWN_FIELDS.contains(&name.as_str()));
+        fields.extend(changed.into_iter().filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str())));
+        document["fingerprint"] = random_id()[..12].into();
+        let change = Change::new(if replace { "update" } else { "patch" }, document);
+        Ok(match size {
+            Some(size) => change.resizing(size),
+            None => change,
+        })
+    }
+
+    fn delete(&mut self, path: &str) -> Answer<Change> {
+        let group = self.groups.remove(path).map(|group| group.document);
+        let document = group.or_else(|| self.documents.remove(path)).ok_or_else(|| missing(path))?;
+        Ok(Change::new("delete", &document))
+    }
+
+    pub fn group(&self, cell: Cell) -> Option<&Group> {
+        self.groups.get(&group_path(cell))
+    }
+
+    /// The id of the machine on which the cell's process can run.
+    pub fn running(&self, cell: Cell) -> Option<u64> {
+        self.group(cell)?.running()
+    }
+
+    /// Whether the cell's host leads through a backend service to its group.
+    pub fn is_routed(&self, cell: Cell) -> bool {
+        let leads_to_group = || {
+            let map = self.document("urlMaps", crate::names::URL_MAP)?;
+            let rule = items(&map["hostRules"]).iter().find(|rule| console::has_host(rule, cell))?;
+            let matcher = items(&map["pathMatchers"]).iter().find(|matcher| matcher["name"] == rule["pathMatcher"])?;
+            let service = self.documents.get(path_of(text(&matcher["defaultService"])))?;
+            let group = self.group(cell)?.instance_group();
+            Some(items(&service["backends"]).iter().any(|backend| backend["group"] == group))
+        };
+        leads_to_group().unwrap_or(false)
+    }
+}

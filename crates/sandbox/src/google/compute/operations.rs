@@ -1,0 +1,148 @@
+//! Operations: a write is accepted at once, and a resize takes effect when its operation finishes.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{Group, Pace, link, new_id, path_of, timestamp};
+use crate::faults::Fault;
+use crate::google::{Answer, ApiError};
+use crate::http::{Call, text};
+use crate::names::{Identity, random_id};
+
+#[derive(Clone, Copy)]
+enum Effect {
+    /// The change was made when the request arrived.
+    None,
+    Resize(u8),
+    Fail,
+}
+
+pub struct Change {
+    kind: &'static str,
+    target_link: String,
+    target_id: String,
+    effect: Effect,
+}
+
+impl Change {
+    pub fn new(kind: &'static str, target: &Value) -> Self {
+        let (target_link, target_id) = (text(&target["selfLink"]).into(), text(&target["id"]).into());
+        Self { kind, target_link, target_id, effect: Effect::None }
+    }
+
+    pub fn resizing(self, size: u8) -> Self {
+        Self { effect: Effect::Resize(size), ..self }
+    }
+
+    pub fn failing(self) -> Self {
+        Self { effect: Effect::Fail, ..self }
+    }
+}
+
+struct Operation {
+    /// `global` or `zones/ZONE`.
+    scope: String,
+    document: Value,
+    change: Change,
+    /// None once the operation is done.
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Operations(Vec<Operation>);
+
+pub fn request_id(call: &Call) -> Answer<Option<String>> {
+    match call.query("requestId") {
+        Some(id) if !(id.len() == 36 && uuid::Uuid::parse_str(&id).is_ok_and(|id| !id.is_nil())) => {
+            Err(ApiError::invalid("Invalid value for field 'requestId'. It must be a UUID other than zero."))
+        }
+        id => Ok(id),
+    }
+}
+
+impl Operations {
+    /// Returns the new operation's position, for `describe`.
+    pub fn start(&mut self, change: Change, who: Identity, request_id: Option<String>, pace: Pace) -> usize {
+        let zone = path_of(&change.target_link).strip_prefix("zones/").and_then(|rest| rest.split('/').next());
+        let scope = zone.map_or("global".into(), |zone| format!("zones/{zone}"));
+        let name = format!("operation-{}-{}", jiff::Timestamp::now().as_millisecond(), &random_id()[..13]);
+        let mut document = json!({
+            "kind": "compute#operation", "id": new_id().to_string(), "name": name, "operationType": change.kind,
+            "targetLink": change.target_link, "targetId": change.target_id, "status": "RUNNING", "progress": 0,
+            "user": who.email(), "insertTime": timestamp(), "startTime": timestamp(),
+            "selfLink": link(&format!("{scope}/operations/{name}")),
+        });
+        if zone.is_some() {
+            document["zone"] = link(&scope).into();
+        }
+        if let Some(id) = request_id {
+            document["clientOperationId"] = id.into();
+        }
+        self.0.push(Operation { scope, document, change, due: Some(Instant::now() + pace.operation) });
+        self.0.len() - 1
+    }
+
+    pub fn finish_due(&mut self, groups: &mut BTreeMap<String, Group>, pace: Pace) {
+        let now = Instant::now();
+        for operation in self.0.iter_mut().filter(|operation| operation.due.is_some_and(|due| due <= now)) {
+            let Operation { change, document, .. } = operation;
+            let group = groups.get_mut(path_of(&change.target_link));
+            match (change.effect, group.filter(|group| group.document["id"] == change.target_id)) {
+                (Effect::None, _) => {}
+                (Effect::Resize(_), Some(group)) if group.troubles.contains(&Fault::ResizeHangs) => continue,
+                (Effect::Resize(size), Some(group)) => group.resize(size, pace),
+                (Effect::Resize(_), None) => fail(document, 404, "RESOURCE_NOT_FOUND", "The resource was not found"),
+                (Effect::Fail, _) => fail(document, 503, "INTERNAL_ERROR", "Internal error. Please try again."),
+            }
+            document["status"] = "DONE".into();
+            document["progress"] = 100.into();
+            document["endTime"] = timestamp().into();
+            operation.due = None;
+        }
+    }
+
+    pub fn describe(&self, position: usize) -> Value {
+        self.0.get(position).map(|operation| operation.document.clone()).unwrap_or_default()
+    }
+
+    pub fn by_request_id(&self, id: &str) -> Option<Value> {
+        self.0.iter().map(|operation| &operation.document).find(|found| found["clientOperationId"] == id).cloned()
+    }
+
+    fn within<'a>(&'a self, scope: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.0.iter().filter(move |operation| operation.scope == scope).map(|operation| &operation.document)
+    }
+
+    pub fn get(&self, scope: &str, name: &str) -> Option<Value> {
+        self.within(scope).find(|found| found["name"] == name || found["id"] == name).cloned()
+    }
+
+    /// Understands one comparison, `field = "value"`.
+    pub fn list(&self, scope: &str, call: &Call) -> Answer<Value> {
+        let filter = call.query("filter");
+        if filter.is_some() && call.query("orderBy").is_some() {
+            return Err(ApiError::invalid("Specifying both a list filter and sort order is not currently supported."));
+        }
+        let comparison = filter.as_deref().map(|filter| {
+            let parts = filter.trim_matches(['(', ')', ' ']).split_once('=');
+            parts.ok_or_else(|| ApiError::invalid("Invalid list filter expression."))
+        });
+        let comparison = comparison.transpose()?;
+        let matches = |found: &&Value| {
+            comparison.is_none_or(|(field, value)| found[field.trim()] == value.trim().trim_matches('"'))
+        };
+        let items: Vec<_> = self.within(scope).filter(matches).cloned().collect();
+        let mut page = json!({"kind": "compute#operationList", "selfLink": link(&format!("{scope}/operations"))});
+        if !items.is_empty() {
+            page["items"] = items.into();
+        }
+        Ok(page)
+    }
+}
+
+fn fail(document: &mut Value, status: u16, code: &str, message: &str) {
+    document["error"] = json!({"errors": [{"code": code, "message": message}]});
+    document["httpErrorStatusCode"] = status.into();
+}

@@ -1,0 +1,205 @@
+//! Google's tokens and the services that issue them: the metadata server, STS and IAM credentials.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Answer, ApiError, Caller};
+use crate::http::{Call, Reply, borrowed, form_value, text};
+use crate::keys::SigningKey;
+use crate::names::{IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, random_id};
+use crate::world::{Shared, World};
+
+const LIFETIME_SECONDS: i64 = 3600;
+const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
+pub const JWKS_PATH: &str = "/oauth2/v3/certs";
+
+#[derive(Clone, Copy)]
+enum Holder {
+    Account(Caller),
+    /// A workflow that passed the attribute condition. It can only ask for the requester's ID token.
+    Federated,
+}
+
+pub struct Credentials {
+    key: SigningKey,
+    /// Each access token's holder and the second at which it expires.
+    access_tokens: Shared<HashMap<String, (Holder, i64)>>,
+    /// By their `jti` claim.
+    id_tokens: Shared<HashMap<String, Caller>>,
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
+impl Credentials {
+    pub fn new(key: SigningKey) -> Self {
+        Self { key, access_tokens: Shared::default(), id_tokens: Shared::default() }
+    }
+
+    fn issue(&self, holder: Holder, expires: i64) -> String {
+        let token = format!("ya29.{}", random_id());
+        self.access_tokens.lock().insert(token.clone(), (holder, expires));
+        token
+    }
+
+    fn holder(&self, call: &Call) -> Option<Holder> {
+        let (holder, expires) = *self.access_tokens.lock().get(call.bearer("authorization")?)?;
+        (now() < expires).then_some(holder)
+    }
+
+    pub fn access_token(&self, caller: Caller) -> String {
+        self.issue(Holder::Account(caller), now() + LIFETIME_SECONDS)
+    }
+
+    pub fn expire_access_tokens(&self) {
+        self.access_tokens.lock().clear();
+    }
+
+    pub fn authenticate(&self, call: &Call) -> Answer<Caller> {
+        match self.holder(call) {
+            Some(Holder::Account(caller)) => Ok(caller),
+            Some(Holder::Federated) => Err(ApiError::new(403, "forbidden", "The federated principal has no role here")),
+            None => Err(ApiError::new(401, "authError", "Invalid Credentials")),
+        }
+    }
+
+    pub fn id_token(&self, caller: Caller, audience: &str, with_email: bool) -> Result<String> {
+        let (id, email, issued) = (random_id(), caller.identity.email(), now());
+        let subject = email.bytes().fold(7_u64, |hash, byte| hash.wrapping_mul(131).wrapping_add(byte.into()));
+        let mut claims = json!({
+            "iss": "https://accounts.google.com", "aud": audience, "sub": subject.to_string(),
+            "azp": subject.to_string(), "iat": issued, "exp": issued + LIFETIME_SECONDS, "jti": id,
+        });
+        if with_email {
+            claims["email"] = email.into();
+            claims["email_verified"] = true.into();
+        }
+        self.id_tokens.lock().insert(id, caller);
+        self.key.sign(&claims)
+    }
+
+    pub fn verify_id_token(&self, token: &str, service_url: &str) -> Option<Caller> {
+        let claims = self.key.verify(token, &[service_url, &format!("{service_url}/")])?;
+        self.id_tokens.lock().get(text(&claims["jti"])).copied()
+    }
+}
+
+/// STS, IAM credentials and Google's public keys, on one port.
+pub fn serve_accounts(world: &World, call: &Call) -> Reply {
+    match (call.method.as_str(), borrowed(&call.segments()).as_slice()) {
+        ("GET", _) if call.path() == JWKS_PATH => {
+            Reply::ok(&world.credentials.key.jwks).header("cache-control", "public, max-age=3600")
+        }
+        ("POST", ["v1", "token"]) => exchange(world, call).unwrap_or_else(|(error, description)| {
+            Reply::json(400, &json!({"error": error, "error_description": description}))
+        }),
+        ("POST", ["v1", "projects", "-", "serviceAccounts", method]) => impersonate(world, call, method),
+        _ => Reply::html(404, "Not Found"),
+    }
+}
+
+fn exchange(world: &World, call: &Call) -> Result<Reply, (&'static str, &'static str)> {
+    let body = call.json();
+    let field = |camel: &str, snake: &str| {
+        let in_json = body[camel].as_str().or(body[snake].as_str()).map(str::to_owned);
+        in_json.or_else(|| form_value(&call.body, snake)).unwrap_or_default()
+    };
+    if call.header("authorization").is_some() {
+        return Err(("invalid_request", "The request must not have an Authorization header."));
+    }
+    if field("grantType", "grant_type") != "urn:ietf:params:oauth:grant-type:token-exchange" {
+        return Err(("unsupported_grant_type", "Invalid value for \"grant_type\"."));
+    }
+    let subject_type = field("subjectTokenType", "subject_token_type");
+    if field("requestedTokenType", "requested_token_type") != ACCESS_TOKEN_TYPE
+        || !matches!(subject_type.strip_prefix("urn:ietf:params:oauth:token-type:"), Some("jwt" | "id_token"))
+        || field("scope", "scope").is_empty()
+    {
+        return Err(("invalid_request", "A token type or the scope is missing or invalid."));
+    }
+    let provider = format!("//iam.googleapis.com/{IDENTITY_PROVIDER}");
+    if field("audience", "audience") != provider {
+        return Err(("invalid_target", "The pool or provider named by \"audience\" does not exist."));
+    }
+    let audiences = [provider.as_str(), &format!("https:{provider}")];
+    let claims = world.github.key.verify(&field("subjectToken", "subject_token"), &audiences);
+    let claims =
+        claims.ok_or(("invalid_grant", "The ID token is stale, not signed by the issuer, or for another audience."))?;
+    if !meets_attribute_condition(&claims) {
+        return Err(("unauthorized_client", "The given credential is rejected by the attribute condition."));
+    }
+    let expires = claims["exp"].as_i64().unwrap_or_default();
+    Ok(Reply::ok(&json!({
+        "access_token": world.credentials.issue(Holder::Federated, expires),
+        "issued_token_type": ACCESS_TOKEN_TYPE, "token_type": "Bearer", "expires_in": expires - now(),
+    })))
+}
+
+fn meets_attribute_condition(claims: &Value) -> bool {
+    text(&claims["repository_id"]) == REPOSITORY_ID.to_string()
+        && claims["workflow_ref"] == WORKFLOW_REF
+        && claims["ref"] == "refs/heads/main"
+}
+
+fn impersonate(world: &World, call: &Call, method: &str) -> Reply {
+    let error = |code, status: &str, message: &str| {
+        Reply::json(code, &json!({"error": {"code": code, "message": message, "status": status}}))
+    };
+    let Some(holder) = world.credentials.holder(call) else {
+        return error(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.");
+    };
+    let (account, verb) = method.split_once(':').unwrap_or((method, ""));
+    if !matches!(holder, Holder::Federated) || account != Identity::Requester.email() {
+        let message = "Permission 'iam.serviceAccounts.getOpenIdToken' denied on resource (or it may not exist).";
+        return error(403, "PERMISSION_DENIED", message);
+    }
+    let (body, caller) = (call.json(), Identity::Requester.into());
+    match (verb, body["audience"].as_str()) {
+        ("generateIdToken", Some(audience)) => {
+            match world.credentials.id_token(caller, audience, body["includeEmail"] == true) {
+                Ok(token) => Reply::ok(&json!({"token": token})),
+                Err(cause) => error(500, "INTERNAL", &cause.to_string()),
+            }
+        }
+        ("generateAccessToken", _) => {
+            let expires = Timestamp::from_second(now() + LIFETIME_SECONDS).unwrap_or_default();
+            Reply::ok(&json!({"accessToken": world.credentials.access_token(caller), "expireTime": expires}))
+        }
+        _ => error(400, "INVALID_ARGUMENT", "Request contains an invalid argument."),
+    }
+}
+
+/// The metadata server of a machine or Cloud Run instance that runs as `caller`.
+pub fn serve_metadata(world: &World, caller: Caller, call: &Call) -> Reply {
+    if call.header("metadata-flavor") != Some("Google") {
+        return Reply::html(403, "Missing Metadata-Flavor:Google header.");
+    }
+    let plain = |value: Option<String>| match value {
+        Some(value) => Reply::bytes(200, "application/text", value),
+        None => Reply::html(404, "Not Found"),
+    };
+    let reply = match (call.path().trim_start_matches("/computeMetadata/v1/"), caller.identity) {
+        ("instance/service-accounts/default/token", _) => Reply::ok(&json!({
+            "access_token": world.credentials.access_token(caller),
+            "expires_in": LIFETIME_SECONDS - 1, "token_type": "Bearer",
+        })),
+        ("instance/service-accounts/default/identity", _) => match call.query("audience") {
+            Some(audience) => {
+                let with_email = call.query("format").as_deref() == Some("full");
+                plain(world.credentials.id_token(caller, &audience, with_email).ok())
+            }
+            None => Reply::html(400, "non-empty audience parameter required"),
+        },
+        ("instance/service-accounts/default/email", identity) => plain(Some(identity.email())),
+        ("project/project-id", _) => plain(Some(PROJECT.into())),
+        ("instance/id", Identity::Cell(cell)) => plain(world.compute.lock().running(cell).map(|id| id.to_string())),
+        ("instance/attributes/cell-id", Identity::Cell(cell)) => plain(Some(cell.to_string())),
+        ("instance/attributes/cell-origin", Identity::Cell(cell)) => plain(Some(format!("https://{}", cell.host()))),
+        _ => plain(None),
+    };
+    reply.header("metadata-flavor", "Google")
+}

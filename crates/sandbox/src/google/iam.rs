@@ -1,0 +1,105 @@
+//! Enforces `terraform/access.json`, and records what each identity used and was denied.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Answer, ApiError};
+use crate::names::Identity;
+use crate::world::Shared;
+
+const TABLE: &str = include_str!("../../../../terraform/access.json");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Project,
+    StateBucket,
+    BrokerBucket,
+    BrokerService,
+    DirectorService,
+}
+
+type Permissions = BTreeMap<Scope, BTreeSet<String>>;
+
+#[derive(Deserialize)]
+struct Table {
+    version: u32,
+    identities: BTreeMap<String, Role>,
+}
+
+#[derive(Deserialize)]
+struct Role {
+    permissions: Permissions,
+    #[serde(skip)]
+    used: Permissions,
+    #[serde(skip)]
+    denied: Permissions,
+}
+
+impl Role {
+    fn unused(&self) -> Permissions {
+        let none = BTreeSet::new();
+        let left = self.permissions.iter().map(|(scope, all)| (*scope, all - self.used.get(scope).unwrap_or(&none)));
+        left.filter(|(_, left)| !left.is_empty()).collect()
+    }
+}
+
+pub struct Iam(Shared<BTreeMap<String, Role>>);
+
+impl Iam {
+    pub fn load() -> Result<Self> {
+        let table: Table = serde_json::from_str(TABLE).context("terraform/access.json is malformed")?;
+        ensure!(table.version == 1, "terraform/access.json has version {}, but the sandbox reads 1", table.version);
+        Ok(Self(Shared::new(table.identities)))
+    }
+
+    pub fn require(&self, identity: Identity, scope: Scope, permission: &str) -> Answer<()> {
+        if identity == Identity::Admin {
+            return Ok(());
+        }
+        let granted = self.0.lock().get_mut(identity.role()).is_some_and(|role| {
+            let granted = role.permissions.get(&scope).is_some_and(|all| all.contains(permission));
+            let record = if granted { &mut role.used } else { &mut role.denied };
+            record.entry(scope).or_default().insert(permission.to_owned());
+            granted
+        });
+        if granted {
+            return Ok(());
+        }
+        Err(ApiError::new(403, "forbidden", format!("Required '{permission}' permission for {}", identity.email())))
+    }
+
+    pub fn report(&self) -> Value {
+        let describe = |role: &Role| json!({"used": role.used, "unused": role.unused(), "denied": role.denied});
+        self.0.lock().iter().map(|(name, role)| (name.clone(), describe(role))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_permission_holds_only_for_its_identity_and_scope() {
+        let iam = Iam::load().unwrap();
+        assert!(iam.require(Identity::Broker, Scope::StateBucket, "storage.objects.get").is_ok());
+        assert!(iam.require(Identity::Broker, Scope::Project, "storage.objects.get").is_err());
+        assert!(iam.require(Identity::Monitor, Scope::StateBucket, "storage.objects.get").is_err());
+    }
+
+    #[test]
+    fn the_report_tells_used_from_unused_and_denied() {
+        let iam = Iam::load().unwrap();
+        iam.require(Identity::Requester, Scope::BrokerService, "run.routes.invoke").unwrap();
+        iam.require(Identity::Requester, Scope::Project, "compute.instances.get").unwrap_err();
+        let expected = json!({
+            "used": {"broker_service": ["run.routes.invoke"]},
+            "unused": {"director_service": ["run.routes.invoke"]},
+            "denied": {"project": ["compute.instances.get"]},
+        });
+        assert_eq!(iam.report()["requester"], expected);
+    }
+}

@@ -1,0 +1,92 @@
+//! Stand-ins for Google's services. They follow Google's documentation and share no code with cellfence's clients.
+
+pub mod compute;
+pub mod credentials;
+pub mod door;
+pub mod iam;
+pub mod storage;
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::http::{Call, Reply};
+use crate::names::Identity;
+use crate::traffic::{self, Service};
+use crate::world::World;
+
+/// A refusal in the form that Google's JSON APIs share.
+#[derive(Debug)]
+pub struct ApiError {
+    pub code: u16,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub type Answer<T = Reply> = Result<T, ApiError>;
+
+impl ApiError {
+    pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { code, reason, message: message.into() }
+    }
+
+    pub fn not_found(what: &str) -> Self {
+        Self::new(404, "notFound", format!("The resource '{what}' was not found"))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(400, "invalid", message)
+    }
+
+    pub fn unavailable() -> Self {
+        Self::new(503, "backendError", "The service is currently unavailable.")
+    }
+
+    pub fn unsupported(call: &Call) -> Self {
+        Self::invalid(format!("the sandbox has no stand-in for {} {}", call.method, call.path()))
+    }
+
+    pub fn reply(&self) -> Reply {
+        let Self { code, reason, message } = self;
+        let errors = [json!({"domain": "global", "reason": reason, "message": message})];
+        Reply::json(*code, &json!({"error": {"code": code, "message": message, "errors": errors}}))
+    }
+}
+
+/// Who holds a token.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub identity: Identity,
+    /// The broker instance whose metadata server issued the token.
+    pub broker: Option<usize>,
+}
+
+impl From<Identity> for Caller {
+    fn from(identity: Identity) -> Self {
+        Self { identity, broker: None }
+    }
+}
+
+pub async fn serve_compute(world: Arc<World>, call: Call) -> Reply {
+    let caller = match world.credentials.authenticate(&call) {
+        Ok(caller) => caller,
+        Err(error) => return error.reply(),
+    };
+    let perform = async {
+        let answer = world.compute.lock().handle(&world.iam, caller.identity, &call);
+        answer.unwrap_or_else(|error| error.reply())
+    };
+    traffic::intercept(&world, Service::Compute, caller, &call, perform).await
+}
+
+pub async fn serve_storage(world: Arc<World>, call: Call) -> Reply {
+    let caller = match world.credentials.authenticate(&call) {
+        Ok(caller) => caller,
+        Err(error) => return error.reply(),
+    };
+    let perform = async {
+        let answer = world.storage.lock().handle(&world.iam, caller.identity, &call);
+        answer.unwrap_or_else(|error| error.reply())
+    };
+    traffic::intercept(&world, Service::Storage, caller, &call, perform).await
+}

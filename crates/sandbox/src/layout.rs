@@ -1,0 +1,80 @@
+//! Where things are in a sandbox's directory.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone, Debug)]
+pub struct Layout(PathBuf);
+
+impl Layout {
+    pub fn new(directory: &Path) -> Result<Self> {
+        std::path::absolute(directory)
+            .map(Self)
+            .with_context(|| format!("{} is not a usable path", directory.display()))
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn settings(&self) -> PathBuf {
+        self.0.join("settings.json")
+    }
+
+    /// The supervisor's address and secret.
+    pub fn control(&self) -> PathBuf {
+        self.0.join("control.json")
+    }
+
+    /// Locked for as long as the supervisor lives.
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("supervisor.lock")
+    }
+
+    pub fn repo(&self) -> PathBuf {
+        self.0.join("repo")
+    }
+
+    pub fn terraform_root(&self) -> PathBuf {
+        self.repo().join("infra")
+    }
+
+    /// The ordinary pipeline's `.terraform`, kept out of the checkout.
+    pub fn pipeline(&self) -> PathBuf {
+        self.0.join("pipeline")
+    }
+
+    /// The CLI configuration that gives brokers the providers which the pipeline installed.
+    pub fn cli_config(&self) -> PathBuf {
+        self.0.join("terraformrc")
+    }
+
+    pub fn image(&self, commit: &str) -> PathBuf {
+        self.0.join("images").join(commit)
+    }
+
+    /// An instance's scratch disk, emptied at each start.
+    pub fn disk(&self, instance: &str) -> PathBuf {
+        self.0.join("disks").join(instance)
+    }
+
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.0.join("logs").join(format!("{name}.log"))
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("director.db")
+    }
+
+    pub fn last(&self) -> PathBuf {
+        self.0.join("last")
+    }
+}
+
+/// One of cellfence's binaries, which are installed side by side.
+pub fn sibling(name: &str) -> Result<PathBuf> {
+    let path = std::env::current_exe().context("cannot find the sandbox's own binary")?.with_file_name(name);
+    ensure!(path.is_file(), "{} is missing; build or install {name} beside cellfence-sandbox", path.display());
+    Ok(path)
+}

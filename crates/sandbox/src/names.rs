@@ -1,0 +1,141 @@
+//! The names of everything in the rehearsed world.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub const ENVIRONMENT: &str = "production";
+pub const PROJECT: &str = "cellfence-sandbox";
+pub const STATE_BUCKET: &str = "cellfence-sandbox-state";
+pub const STATE_OBJECT: &str = "cells/default.tfstate";
+pub const LOCK_OBJECT: &str = "cells/default.tflock";
+pub const BROKER_BUCKET: &str = "cellfence-sandbox-broker";
+pub const LEASE_OBJECT: &str = "lease.json";
+pub const PLAN_PREFIX: &str = "plans/";
+pub const URL_MAP: &str = "relay-cells";
+pub const CANARY: &str = "sandbox-canary-secret";
+pub const IDENTITY_PROVIDER: &str =
+    "projects/100200300400/locations/global/workloadIdentityPools/github/providers/fence";
+
+pub const OWNER: &str = "sandbox-org";
+pub const REPOSITORY: &str = "sandbox-org/relay";
+pub const REPOSITORY_ID: u64 = 424_242;
+pub const WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/fence.yml@refs/heads/main";
+pub const OTHER_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/other.yml@refs/heads/main";
+pub const AUTHOR: &str = "sandbox-author";
+pub const REVIEWER: &str = "sandbox-reviewer";
+
+const ZONES: [&str; 4] = ["us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f"];
+
+/// One of the sandbox's cells, numbered from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cell(u16);
+
+impl Cell {
+    pub const SOURCE: Self = Self(1);
+    pub const FAILED_TARGET: Self = Self(2);
+    pub const REPLACEMENT: Self = Self(3);
+
+    pub fn first(count: u16) -> impl Iterator<Item = Self> {
+        (1..=count).map(Self)
+    }
+
+    pub fn zone(self) -> &'static str {
+        ZONES[usize::from(self.0 - 1) % ZONES.len()]
+    }
+
+    pub fn group(self) -> String {
+        format!("relay-{self}")
+    }
+
+    pub fn host(self) -> String {
+        format!("{self}.relay.example.com")
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cell-{}", self.0)
+    }
+}
+
+impl FromStr for Cell {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.strip_prefix("cell-").and_then(|number| number.parse().ok()).filter(|number| *number > 0);
+        number.map(Self).ok_or_else(|| format!("{text:?} is not a cell; cells are called cell-1, cell-2 and so on"))
+    }
+}
+
+/// A Google identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Identity {
+    /// The project's owner and its ordinary pipeline. The access table does not limit it.
+    Admin,
+    Requester,
+    Monitor,
+    Broker,
+    Director,
+    Operator,
+    SecondOperator,
+    Cell(Cell),
+}
+
+impl Identity {
+    const NAMED: [Self; 7] = [
+        Self::Admin,
+        Self::Requester,
+        Self::Monitor,
+        Self::Broker,
+        Self::Director,
+        Self::Operator,
+        Self::SecondOperator,
+    ];
+
+    /// Its entry in the access table.
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Requester => "requester",
+            Self::Monitor => "monitor",
+            Self::Broker => "broker",
+            Self::Director => "director",
+            Self::Operator | Self::SecondOperator => "operator",
+            Self::Cell(_) => "cell",
+        }
+    }
+
+    pub fn email(self) -> String {
+        let prefix = if matches!(self, Self::Cell(_)) { "relay" } else { "fence" };
+        format!("{prefix}-{self}@{PROJECT}.iam.gserviceaccount.com")
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cell(cell) => cell.fmt(f),
+            Self::SecondOperator => f.write_str("operator-2"),
+            other => f.write_str(other.role()),
+        }
+    }
+}
+
+impl FromStr for Identity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let named = Self::NAMED.into_iter().find(|identity| identity.to_string() == text);
+        named.or_else(|| text.parse().ok().map(Self::Cell)).ok_or_else(|| {
+            let names = Self::NAMED.map(|identity| identity.to_string()).join(", ");
+            format!("{text:?} is not an identity; use one of {names}, or a cell such as cell-1")
+        })
+    }
+}
+
+/// An unguessable string for tokens and ids.
+pub fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

@@ -1,0 +1,105 @@
+//! How the real director and broker are configured and deployed.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::environment::basics;
+use crate::google::Caller;
+use crate::google::credentials::JWKS_PATH;
+use crate::layout::sibling;
+use crate::names::{BROKER_BUCKET, ENVIRONMENT, Identity, PROJECT, REPOSITORY_ID, REVIEWER, WORKFLOW_REF};
+use crate::world::World;
+
+const FAST_BROKER: [(&str, &str); 5] = [
+    ("CELLFENCE_LEASE_TERM", "4s"),
+    ("CELLFENCE_CALL_DEADLINE", "4s"),
+    ("CELLFENCE_RESIZE_DEADLINE", "5s"),
+    ("CELLFENCE_OUTAGE_PATIENCE", "5s"),
+    ("CELLFENCE_SETTLE_PATIENCE", "12s"),
+];
+
+fn service(binary: &Path, disk: &Path) -> Command {
+    let mut command = Command::new(binary);
+    command.env_clear().envs(basics(disk)).env("TMPDIR", disk).env("CELLFENCE_LISTEN", "127.0.0.1:0");
+    command
+}
+
+pub fn start_directors(world: &Arc<World>) -> Result<()> {
+    for index in 0..world.directors.instances.len() {
+        let (binary, owner) = (sibling("cellfence-director")?, world.clone());
+        world.directors.keep(index, world.layout.clone(), move |disk| director(&owner, service(&binary, disk)));
+    }
+    Ok(())
+}
+
+fn director(world: &World, mut command: Command) -> Command {
+    command
+        .env("CELLFENCE_DATABASE_URL", world.database_url())
+        .env("CELLFENCE_ENVIRONMENT", ENVIRONMENT)
+        .env("CELLFENCE_AUDIENCE", &world.urls.director)
+        .env("CELLFENCE_GOOGLE_JWKS_URL", format!("{}{JWKS_PATH}", world.urls.accounts))
+        .env("CELLFENCE_ROLE_MONITOR", Identity::Monitor.email())
+        .env("CELLFENCE_ROLE_REQUESTER", Identity::Requester.email())
+        .env("CELLFENCE_ROLE_OPERATOR", [Identity::Operator.email(), Identity::SecondOperator.email()].join(","))
+        .env("CELLFENCE_ROLE_BROKER", Identity::Broker.email())
+        .env("CELLFENCE_ROLE_CELL", format!("relay-{{cell}}@{PROJECT}.iam.gserviceaccount.com"))
+        .envs(world.settings.fast.then_some(("CELLFENCE_STALE_AFTER", "3s")));
+    command
+}
+
+pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
+    bake(world).await?;
+    for index in 0..world.brokers.instances.len() {
+        let metadata = world.metadata_server(Caller { identity: Identity::Broker, broker: Some(index) }).await?;
+        let (binary, owner) = (sibling("cellfence-broker")?, world.clone());
+        world.brokers.keep(index, world.layout.clone(), move |disk| {
+            let mut command = broker(&owner, service(&binary, disk));
+            command.env("GCE_METADATA_HOST", &metadata).env("CELLFENCE_WORK_DIR", disk);
+            command
+        });
+    }
+    Ok(())
+}
+
+fn broker(world: &World, mut command: Command) -> Command {
+    command
+        .env("CELLFENCE_IMAGE_DIR", world.layout.image(&world.deployed.lock()))
+        .env("CELLFENCE_ENGINE", world.settings.engine.program())
+        .env("TF_CLI_CONFIG_FILE", world.layout.cli_config())
+        .env("CELLFENCE_DIRECTOR_URL", &world.urls.director)
+        .env("CELLFENCE_BUCKET", BROKER_BUCKET)
+        .env("CELLFENCE_GITHUB_ISSUER", &world.urls.github)
+        .env("CELLFENCE_GITHUB_REPOSITORY_ID", REPOSITORY_ID.to_string())
+        .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
+        .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
+        .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)
+        .env("CELLFENCE_STORAGE_URL", &world.urls.storage)
+        .envs(FAST_BROKER.into_iter().filter(|_| world.settings.fast));
+    command
+}
+
+/// Makes the newest merged commit the image that brokers start from, and returns the commit.
+async fn bake(world: &World) -> Result<String> {
+    let pull = world.github.repo.newest()?;
+    let image = world.layout.image(&pull.merge_commit);
+    if !image.join("bake.json").exists() {
+        world.github.repo.export(&pull.merge_commit, &image.join("checkout")).await?;
+        let record =
+            json!({"version": 1, "commit": pull.merge_commit, "pull_request": pull.number, "approvers": [REVIEWER]});
+        fs::write(image.join("bake.json"), record.to_string())?;
+    }
+    world.deployed.lock().clone_from(&pull.merge_commit);
+    Ok(pull.merge_commit)
+}
+
+pub async fn deploy(world: &World) -> Result<String> {
+    let commit = bake(world).await?;
+    world.brokers.restart().await;
+    world.brokers.ready(world).await?;
+    Ok(commit)
+}

@@ -1,0 +1,87 @@
+//! The detached process behind a sandbox: sets the world up, waits, and ends what it started.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+
+use crate::google::compute::Pace;
+use crate::layout::Layout;
+use crate::world::World;
+use crate::{cells, client, control, database, pipeline, process_tree, scaffold, services};
+
+const FAST: Pace = Pace { operation: Duration::from_millis(200), deletion: Duration::from_millis(500) };
+const LIFELIKE: Pace = Pace { operation: Duration::from_secs(2), deletion: Duration::from_secs(4) };
+
+pub async fn run(layout: Layout) -> Result<()> {
+    rustix::process::setsid().context("cannot leave the terminal's session")?;
+    let lock = File::create(layout.lock())?;
+    lock.try_lock().context("another supervisor is running in this directory")?;
+    let settings = client::settings(&layout)?;
+    let world = World::start(layout, settings).await?;
+    let down = Arc::new(Notify::new());
+    let address = control::serve(&world, down.clone()).await?;
+    write_private(&world.layout.control(), &serde_json::to_vec(&address)?)?;
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let outcome = tokio::select! {
+        failure = live(&world) => failure,
+        () = down.notified() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        () = directory_gone(&world.layout, &lock) => Ok(()),
+    };
+    world.brokers.close().await;
+    world.directors.close().await;
+    process_tree::end(process_tree::descendants(std::process::id())).await;
+    if let Err(error) = outcome {
+        report(&Err(format!("{error:#}")))?;
+        bail!(error);
+    }
+    // The lock goes with the process, so that `down` does not return before it has ended.
+    std::mem::forget(lock);
+    Ok(())
+}
+
+/// Returns only if the set-up fails, or if `up` is no longer there to hear that it succeeded.
+async fn live(world: &Arc<World>) -> Result<()> {
+    set_up(world).await?;
+    report(&Ok(()))?;
+    std::future::pending().await
+}
+
+fn report(outcome: &Result<(), String>) -> Result<()> {
+    writeln!(std::io::stdout(), "{}", serde_json::to_string(outcome)?).context("`up` was interrupted")
+}
+
+async fn set_up(world: &Arc<World>) -> Result<()> {
+    database::create(world).await?;
+    services::start_directors(world)?;
+    scaffold::write_root(world)?;
+    pipeline::init(world).await?;
+    scaffold::write_history(world).await?;
+    services::start_brokers(world).await?;
+    tokio::try_join!(pipeline::create_cells(world), world.directors.ready(world), world.brokers.ready(world))?;
+    cells::start(world).await?;
+    world.compute.lock().pace = if world.settings.fast { FAST } else { LIFELIKE };
+    world.storage.lock().throttles = true;
+    world.traffic.requests(true);
+    Ok(())
+}
+
+async fn directory_gone(layout: &Layout, lock: &File) {
+    let is_ours = || Some(fs::metadata(layout.lock()).ok()?.ino() == lock.metadata().ok()?.ino());
+    while is_ours() == Some(true) {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(content)).with_context(|| format!("cannot write {}", path.display()))
+}

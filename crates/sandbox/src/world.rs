@@ -1,0 +1,149 @@
+//! Everything that the supervisor holds.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::cells::Process;
+use crate::cli::Settings;
+use crate::faults::Lasting;
+use crate::fleet::Fleet;
+use crate::github::{self, GitHub};
+use crate::google::compute::Compute;
+use crate::google::credentials::{self, Credentials};
+use crate::google::door::{self, Flakiness};
+use crate::google::iam::Iam;
+use crate::google::storage::Storage;
+use crate::google::{self, Caller};
+use crate::http::{self, Call, Port, Reply};
+use crate::keys::SigningKey;
+use crate::layout::Layout;
+use crate::names::Cell;
+use crate::traffic::Traffic;
+
+/// Cloud Run's default limit on a request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// A mutex that survives a panic in one request, so that `down` still works.
+#[derive(Default)]
+pub struct Shared<T>(Mutex<T>);
+
+impl<T> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Urls {
+    pub compute: String,
+    pub storage: String,
+    /// STS, IAM credentials and Google's keys.
+    pub accounts: String,
+    pub github: String,
+    pub broker: String,
+    pub director: String,
+    /// Answers 404 to everything. As Terraform's proxy and metadata server it keeps the provider on loopback.
+    pub nowhere: String,
+}
+
+pub struct World {
+    pub layout: Layout,
+    pub settings: Settings,
+    pub urls: Urls,
+    pub http: reqwest::Client,
+    pub iam: Iam,
+    pub credentials: Credentials,
+    pub compute: Shared<Compute>,
+    pub storage: Shared<Storage>,
+    pub github: GitHub,
+    pub brokers: Fleet,
+    pub directors: Fleet,
+    /// The commit whose image brokers start from.
+    pub deployed: Shared<String>,
+    pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
+    pub faults: Shared<Lasting>,
+    pub flakiness: Shared<Flakiness>,
+    pub traffic: Traffic,
+}
+
+impl World {
+    /// Starts every stand-in, with an empty project and no services behind the doors.
+    pub async fn start(layout: Layout, settings: Settings) -> Result<Arc<Self>> {
+        let generate = || tokio::task::spawn_blocking(SigningKey::generate);
+        let (google_key, github_key) = tokio::try_join!(generate(), generate())?;
+        let bind = Port::bind;
+        let (compute, storage, accounts, github, broker, director, nowhere) =
+            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
+        let urls = Urls {
+            compute: compute.url.clone(),
+            storage: storage.url.clone(),
+            accounts: accounts.url.clone(),
+            github: github.url.clone(),
+            broker: broker.url.clone(),
+            director: director.url.clone(),
+            nowhere: nowhere.url.clone(),
+        };
+        let world = Arc::new(Self {
+            urls,
+            http: http::client(REQUEST_TIMEOUT)?,
+            iam: Iam::load()?,
+            credentials: Credentials::new(google_key?),
+            compute: Shared::default(),
+            storage: Shared::default(),
+            github: GitHub::new(github_key?, layout.repo()),
+            brokers: Fleet::new("broker", settings.brokers),
+            directors: Fleet::new("director", settings.directors),
+            deployed: Shared::default(),
+            cells: Cell::first(settings.cells).map(|cell| (cell, Process::default().into())).collect(),
+            faults: Shared::default(),
+            flakiness: Shared::default(),
+            traffic: Traffic::default(),
+            layout,
+            settings,
+        });
+        world.serve(compute, google::serve_compute);
+        world.serve(storage, google::serve_storage);
+        world.serve(accounts, |world, call| async move { credentials::serve_accounts(&world, &call) });
+        world.serve(github, github::serve);
+        world.serve(broker, door::serve_broker);
+        world.serve(director, door::serve_director);
+        nowhere.serve(|_| async { Reply::html(404, "Not Found") });
+        Ok(world)
+    }
+
+    pub fn serve<H, F>(self: &Arc<Self>, port: Port, handler: H)
+    where
+        H: Fn(Arc<Self>, Call) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Reply> + Send + 'static,
+    {
+        let world = self.clone();
+        port.serve(move |call| handler(world.clone(), call));
+    }
+
+    /// Starts a metadata server for `caller` and returns its `host:port`.
+    pub async fn metadata_server(self: &Arc<Self>, caller: Caller) -> Result<String> {
+        let port = Port::bind().await?;
+        let host = http::authority(&port.url).to_owned();
+        self.serve(port, move |world, call| async move { credentials::serve_metadata(&world, caller, &call) });
+        Ok(host)
+    }
+
+    pub fn require_cell(&self, cell: Cell) -> Result<()> {
+        ensure!(
+            self.cells.contains_key(&cell),
+            "there is no {cell}; this sandbox has cell-1 to cell-{}",
+            self.cells.len()
+        );
+        Ok(())
+    }
+
+    pub fn database_url(&self) -> String {
+        self.settings.database.clone().unwrap_or_else(|| format!("sqlite://{}", self.layout.database().display()))
+    }
+}
