@@ -90,7 +90,7 @@ fn normalise(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(normalise),
         Value::Object(fields) => {
             fields.iter_mut().filter(|(name, _)| *name != "metadata").for_each(|(_, field)| normalise(field));
-            fields.retain(|_, field| !field.is_null() && *field != json!([]));
+            fields.retain(|_, field| !field.is_null() && *field != json!([]) && *field != json!({}));
         }
         _ => {}
     }
@@ -203,7 +203,9 @@ impl Compute {
             ("DELETE", _) => self.delete(&path)?,
             _ => return Err(ApiError::unsupported(call)),
         };
-        let operation = self.operations.start(change, who, request_id, self.pace);
+        // The provider polls only every ten seconds, so the ordinary pipeline's operations finish at once.
+        let pace = if who == Identity::Admin { Pace::default() } else { self.pace };
+        let operation = self.operations.start(change, who, request_id, pace);
         self.advance();
         Ok(self.operations.describe(operation))
     }
