@@ -69,7 +69,10 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             commit.into()
         }
         Command::Deploy => services::deploy(world).await?.into(),
-        Command::Down => down.notify_one().into(),
+        Command::Down => {
+            down.notify_one();
+            Value::Null
+        }
         Command::Env(program) => json!(environment::of(world, program).await?),
         Command::Fault(fault, cell) => faults::cause(world, fault, cell).await?.into(),
         Command::Inspect => inspect::truth(world).await?,
@@ -79,7 +82,10 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         Command::Token { identity, audience: Some(audience) } => {
             world.credentials.id_token(identity.into(), &audience, true)?.into()
         }
-        Command::Trap(trap) => world.traffic.set(trap).into(),
+        Command::Trap(trap) => {
+            world.traffic.set(trap);
+            Value::Null
+        }
         Command::Urls => inspect::urls(world),
         Command::WorkflowToken { audience } => github::oidc_token(world, &audience)?.into(),
     })

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::fleet::wait_for;
 
@@ -42,8 +42,18 @@ pub fn descendants(ancestor: u32) -> Vec<Process> {
     found
 }
 
+/// Makes orphans children of this process, so that they stay among its descendants.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).ok();
+}
+
+fn pid(id: u32) -> Option<Pid> {
+    i32::try_from(id).ok().and_then(Pid::from_raw)
+}
+
 pub fn send(id: u32, signal: Signal) {
-    if let Some(pid) = i32::try_from(id).ok().and_then(Pid::from_raw) {
+    if let Some(pid) = pid(id) {
         // It fails only if the process has ended already.
         kill_process(pid, signal).ok();
     }
@@ -58,4 +68,7 @@ pub async fn end(mut processes: Vec<Process>) {
     }
     processes.iter().filter(|process| process.lives()).for_each(|process| send(process.id, Signal::KILL));
     wait_for(Duration::from_secs(10), || (!processes.iter().any(Process::lives)).then_some(())).await;
+    for adopted in processes.iter().filter_map(|process| pid(process.id)) {
+        waitpid(Some(adopted), WaitOptions::NOHANG).ok();
+    }
 }

@@ -21,6 +21,7 @@ const LIFELIKE: Pace = Pace { operation: Duration::from_secs(2), deletion: Durat
 
 pub async fn run(layout: Layout) -> Result<()> {
     rustix::process::setsid().context("cannot leave the terminal's session")?;
+    process_tree::adopt_orphans();
     let lock = File::create(layout.lock())?;
     lock.try_lock().context("another supervisor is running in this directory")?;
     let settings = client::settings(&layout)?;
