@@ -1,3 +1,10 @@
 //! The GitHub action, and its checks of a checkout and of a commit's review.
+//!
+//! Nothing here can write to the cloud or to the director: the only request that changes anything goes to the broker.
 
+pub mod action;
+pub mod checkout;
+pub mod github;
+pub mod http;
 pub mod log;
+pub mod review;

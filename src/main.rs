@@ -15,6 +15,6 @@ struct Cli {
 fn main() -> ExitCode {
     match Cli::parse().command {
         Some(command) => command.run(),
-        None => ExitCode::from(2),
+        None => cellfence::action::main(),
     }
 }

@@ -59,6 +59,34 @@ reasons! {
     // Action.
     InvalidInput = "invalid-input", "An input is missing or malformed. Nothing was sent.",
         "Correct the input and run the workflow again.";
+    RunnerUnusable = "runner-unusable", "The runner lacks something that the action needs. Nothing was sent.",
+        "Correct what is named above on the runner, or use another runner. Then run this mode again.";
+    NoCheckout = "no-checkout", "There is no readable git checkout at `path`.",
+        "Put `actions/checkout` with `ref` set to the fence commit before this step, then run this mode again.";
+    CheckoutElsewhere = "checkout-elsewhere", "The checkout is at another commit than `fence_commit`.",
+        "Check the SHA, and that `actions/checkout` has `ref` set to it. Then run this mode again.";
+    DirtyCheckout = "dirty-checkout", "The checkout has changed or untracked files.",
+        "Move the step that writes them after this one, or check out into a `path` of its own. Then run this mode again.";
+    UnreviewedCommit = "unreviewed-commit", "The commit did not reach the default branch by an approved pull request.",
+        "Merge a pull request that somebody else with write permission has approved, then run `prepare` with the commit that the merge makes.";
+    GithubDenied = "github-denied", "GitHub would not show the commit's pull request and reviews.",
+        "Give the job `contents: read` and `pull-requests: read`, then run this mode again.";
+    GithubUnavailable = "github-unavailable", "GitHub's API gave no usable answer. Nothing was sent to the broker.",
+        "Run this mode again. If the rate limit is used up, pass another `github_token`.";
+    OidcNotPermitted = "oidc-not-permitted", "The job may not ask GitHub for an OIDC token.",
+        "Give the job `id-token: write` under `permissions`, then run this mode again.";
+    IdentityDenied = "identity-denied", "Google would not exchange the job's token for one of the service account.",
+        "Check `workload_identity_provider`, `service_account`, and the account's `roles/iam.workloadIdentityUser` binding. Then run this mode again.";
+    IdentityUnavailable = "identity-unavailable", "GitHub's token service, Google STS or Google IAM gave no usable answer.",
+        "Run this mode again. It is safe to repeat.";
+    BrokerDenied = "broker-denied", "Cloud Run does not let the service account call the broker.",
+        "Check `broker_url`, and that `service_account` has `roles/run.invoker` on the broker. Then run this mode again.";
+    BrokerUnavailable = "broker-unavailable", "The broker gave no usable answer, so it may or may not have acted.",
+        "Check `broker_url` and the broker's logs, then run this mode again. It is safe to repeat.";
+    TimedOut = "timed-out", "The action's `timeout` passed before the run ended.",
+        "Run this mode again to learn how it ends. It is safe to repeat.";
+    Cancelled = "cancelled", "The job was cancelled. Work that the broker had begun goes on.",
+        "Run this mode again to learn how it ends. It is safe to repeat.";
 
     // The broker's door.
     BrokerMisconfigured = "broker-misconfigured", "The broker's configuration is incomplete, so it refuses every mode.",

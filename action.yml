@@ -1,0 +1,74 @@
+name: cellfence
+description: Fence a GCE cell through Terraform, and prove that it is off, with no mutation credentials in the workflow.
+branding:
+  icon: shield
+  color: red
+
+inputs:
+  mode:
+    description: One of `prepare`, `apply`, `resume` and `abort`.
+    required: true
+  cell:
+    description: The id of the cell, such as `cell-1`.
+    required: true
+  fence_commit:
+    description: The full SHA of the reviewed commit that puts the cell in the fence set.
+    required: true
+  confirm:
+    description: The words `fence CELL`, or `abort CELL` to abort.
+    required: true
+  broker_url:
+    description: The https URL of the broker.
+    required: true
+  workload_identity_provider:
+    description: The provider's full name, `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID`.
+    required: true
+  service_account:
+    description: The email of the service account that may invoke the broker.
+    required: true
+  attempt_id:
+    description: If set, the run is refused unless this is the cell's current attempt.
+    required: false
+  github_token:
+    description: Reads the commit's pull request and its reviews.
+    required: false
+    default: ${{ github.token }}
+  path:
+    description: Where `fence_commit` is checked out, relative to the workspace. `resume` and `abort` need no checkout.
+    required: false
+    default: "."
+  required_approvals:
+    description: How many people with write permission must have approved the pull request, from 1 to 10.
+    required: false
+    default: "1"
+  timeout:
+    description: How long to wait in all, such as `90s` or `15m`. The broker's work goes on afterwards.
+    required: false
+    default: 15m
+
+outputs:
+  result:
+    description: >-
+      `prepared`, `fenced`, `aborted` or `observed` (exit 0), `refused` (1), `invalid` (2) or `unfinished` (3).
+  reason:
+    description: A stable kebab-case code for why the run ended as it did.
+  next:
+    description: The mode to run next, or empty.
+  attempt_id:
+    description: The id of the cell's attempt.
+  attempt_status:
+    description: One of `pending`, `started`, `completed`, `aborted` and `superseded`.
+  incarnation:
+    description: The life of the cell's process that the attempt is bound to.
+  plan_digest:
+    description: The SHA-256 of the saved plan.
+  operation:
+    description: The name of Compute's resize operation, once there is one.
+  expires_at:
+    description: When the attempt expires, in RFC 3339.
+  evidence:
+    description: The record of a completed or aborted attempt, as JSON.
+
+runs:
+  using: docker
+  image: Dockerfile

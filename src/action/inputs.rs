@@ -1,0 +1,274 @@
+//! The action's inputs and the runner's variables, all checked before anything is sent.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cellfence_core::api::broker::{Mode, Request};
+use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
+use jiff::SignedDuration;
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::identity::{self, Federation, TokenService};
+use super::next_step::Workflow;
+use crate::github::{self, RepositoryName};
+use crate::http::private_url;
+
+const DEFAULT_PATH: &str = ".";
+const DEFAULT_APPROVALS: &str = "1";
+const DEFAULT_TIMEOUT: &str = "15m";
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const MAX_VALUE_BYTES: usize = 16 << 10;
+const PROVIDER_EXAMPLE: &str = "projects/123456789/locations/global/workloadIdentityPools/github/providers/fence";
+
+pub(super) struct Settings {
+    pub request: Request,
+    pub broker: Url,
+    pub federation: Federation,
+    pub checkout: PathBuf,
+    pub required_approvals: usize,
+    pub timeout: Duration,
+    pub github_api: Url,
+    pub github_token: Option<String>,
+    pub workflow: Workflow,
+}
+
+/// Every field is text, so that one bad value cannot hide the next.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
+struct Inputs {
+    mode: Option<String>,
+    cell: Option<String>,
+    fence_commit: Option<String>,
+    confirm: Option<String>,
+    broker_url: Option<String>,
+    workload_identity_provider: Option<String>,
+    service_account: Option<String>,
+    attempt_id: Option<String>,
+    github_token: Option<String>,
+    path: Option<String>,
+    required_approvals: Option<String>,
+    timeout: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Runner {
+    github_api_url: Option<String>,
+    github_server_url: Option<String>,
+    github_repository: Option<String>,
+    github_workflow_ref: Option<String>,
+    github_workspace: Option<String>,
+    actions_id_token_request_url: Option<String>,
+    actions_id_token_request_token: Option<String>,
+    cellfence_sts_url: Option<String>,
+    cellfence_iam_credentials_url: Option<String>,
+}
+
+/// The environment without its empty values: the runner passes an omitted input as an empty string.
+fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().trim().to_owned()))
+        .filter(|(name, value)| !value.is_empty() && !name.contains(char::is_lowercase))
+}
+
+impl Settings {
+    /// Fails with one check for each bad value.
+    pub fn from_env() -> Result<Self, Vec<Check>> {
+        let inputs: Inputs = envy::prefixed("INPUT_").from_iter(variables()).unwrap_or_default();
+        let runner: Runner = envy::from_iter(variables()).unwrap_or_default();
+        let mut faults = Faults::default();
+        Self::parse(&inputs, &runner, &mut faults).filter(|_| faults.0.is_empty()).ok_or(faults.0)
+    }
+
+    fn parse(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Self> {
+        let request = request(inputs, faults);
+        let broker =
+            faults.required("broker_url", &inputs.broker_url, "https://cellfence-broker-abc123.a.run.app", service_url);
+        let federation = federation(inputs, runner, faults);
+        let required_approvals =
+            faults.defaulted("required_approvals", &inputs.required_approvals, DEFAULT_APPROVALS, approvals);
+        let timeout = faults.defaulted("timeout", &inputs.timeout, DEFAULT_TIMEOUT, timeout);
+        let path = faults.defaulted("path", &inputs.path, DEFAULT_PATH, PathBuf::from_str);
+        let github_token = faults.optional("github_token", &inputs.github_token, "${{ github.token }}", token);
+        let github_api =
+            faults.defaulted("GITHUB_API_URL", &runner.github_api_url, "https://api.github.com", service_url);
+        let repository =
+            faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
+        Some(Self {
+            request: request?,
+            broker: broker?,
+            federation: federation?,
+            checkout: PathBuf::from(runner.github_workspace.as_deref().unwrap_or(DEFAULT_PATH))
+                .join(path?)
+                .components()
+                .collect(),
+            required_approvals: required_approvals?,
+            timeout: timeout?,
+            github_api: github_api?,
+            github_token,
+            workflow: Workflow::new(
+                repository?,
+                runner.github_server_url.as_deref(),
+                runner.github_workflow_ref.as_deref(),
+            ),
+        })
+    }
+}
+
+fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
+    let mode = faults.required("mode", &inputs.mode, Mode::Prepare.as_str(), |text| {
+        let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
+        mode.ok_or("not one of prepare, apply, resume and abort")
+    });
+    let cell = faults.required("cell", &inputs.cell, CellId::EXAMPLE, id::<CellId>);
+    let fence_commit =
+        faults.required("fence_commit", &inputs.fence_commit, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
+
+    let example_cell = cell.clone().or_else(|| CellId::EXAMPLE.parse().ok())?;
+    let wanted = mode.unwrap_or(Mode::Prepare).confirmation(&example_cell);
+    let confirm = faults.required("confirm", &inputs.confirm, &wanted, |text| {
+        // With a bad mode or cell there is nothing to compare it with.
+        let is_wrong = mode.is_some() && cell.is_some() && text != wanted;
+        if is_wrong { Err("not the words for this mode and cell") } else { Ok(text.to_owned()) }
+    });
+    let attempt_id = faults.optional("attempt_id", &inputs.attempt_id, AttemptId::EXAMPLE, id);
+    Some(Request { mode: mode?, cell: cell?, fence_commit: fence_commit?, confirm: confirm?, attempt_id })
+}
+
+fn federation(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Federation> {
+    let provider =
+        faults.required("workload_identity_provider", &inputs.workload_identity_provider, PROVIDER_EXAMPLE, provider);
+    let service_account =
+        faults.required("service_account", &inputs.service_account, "fence@acme.iam.gserviceaccount.com", email);
+    let sts = faults.defaulted("CELLFENCE_STS_URL", &runner.cellfence_sts_url, identity::STS, service_url);
+    let iam = faults.defaulted(
+        "CELLFENCE_IAM_CREDENTIALS_URL",
+        &runner.cellfence_iam_credentials_url,
+        identity::IAM,
+        service_url,
+    );
+    let from_runner = "the one that the runner sets";
+    let url =
+        faults.optional("ACTIONS_ID_TOKEN_REQUEST_URL", &runner.actions_id_token_request_url, from_runner, private_url);
+    let bearer =
+        faults.optional("ACTIONS_ID_TOKEN_REQUEST_TOKEN", &runner.actions_id_token_request_token, from_runner, token);
+    let token_service = url.zip(bearer).map(|(url, bearer)| TokenService { url, bearer });
+    Some(Federation { token_service, provider: provider?, service_account: service_account?, sts: sts?, iam: iam? })
+}
+
+/// The bad values so far. None is repeated back: a secret pasted into the wrong input must not reach the log.
+#[derive(Default)]
+struct Faults(Vec<Check>);
+
+type Parser<T, E> = fn(&str) -> Result<T, E>;
+
+impl Faults {
+    fn required<T, E: Display>(
+        &mut self,
+        name: &str,
+        value: &Option<String>,
+        example: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        let fault = match value {
+            None => "missing".to_owned(),
+            Some(text) if text.len() > MAX_VALUE_BYTES => format!("longer than {MAX_VALUE_BYTES} bytes"),
+            Some(text) => match parse(text) {
+                Ok(parsed) => return Some(parsed),
+                Err(why) => why.to_string(),
+            },
+        };
+        self.0.push(Check::new(name, Reason::InvalidInput, format!("a value such as: {example}"), fault, false));
+        None
+    }
+
+    fn optional<T, E: Display>(
+        &mut self,
+        name: &str,
+        value: &Option<String>,
+        example: &str,
+        parse: Parser<T, E>,
+    ) -> Option<T> {
+        value.as_ref().and_then(|_| self.required(name, value, example, parse))
+    }
+
+    fn defaulted<T, E: Display>(
+        &mut self,
+        name: &str,
+        value: &Option<String>,
+        default: &str,
+        parse: Parser<T, E>,
+    ) -> Option<T> {
+        self.required(name, &value.clone().or_else(|| Some(default.to_owned())), default, parse)
+    }
+}
+
+fn id<T: FromStr<Err = InvalidId>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: InvalidId| format!("not {} ({})", error.what, error.shape))
+}
+
+fn service_url(text: &str) -> Result<Url, &'static str> {
+    let url = private_url(text)?;
+    if url.query().is_some() || url.fragment().is_some() { Err("has a query or a fragment") } else { Ok(url) }
+}
+
+fn provider(text: &str) -> Result<String, &'static str> {
+    let name = text.trim_start_matches("https:").trim_start_matches("//iam.googleapis.com/");
+    let is_id = |part: &str| !part.is_empty() && part.chars().all(|it| it.is_ascii_alphanumeric() || it == '-');
+    match name.split('/').collect::<Vec<_>>()[..] {
+        ["projects", project, "locations", "global", "workloadIdentityPools", pool, "providers", provider]
+            if is_id(pool) && is_id(provider) =>
+        {
+            let has_number = is_id(project) && project.chars().all(|it| it.is_ascii_digit());
+            has_number.then(|| name.to_owned()).ok_or("names the project by its id and not by its number")
+        }
+        _ => Err("not the full name of a provider"),
+    }
+}
+
+fn email(text: &str) -> Result<String, &'static str> {
+    let is_part =
+        |part: &str| !part.is_empty() && part.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let is_valid = text.split_once('@').is_some_and(|(name, domain)| is_part(name) && is_part(domain));
+    is_valid.then(|| text.to_owned()).ok_or("not an email address")
+}
+
+fn token(text: &str) -> Result<String, &'static str> {
+    github::check_token(text).map(|()| text.to_owned())
+}
+
+fn approvals(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|count| (1..=10).contains(count)).ok_or("not a whole number from 1 to 10")
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    duration.filter(|it| !it.is_zero() && *it <= MAX_TIMEOUT).ok_or("not a time with its unit (s, m or h), up to 24h")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn action_yml_declares_these_inputs_and_defaults() {
+        let manifest: Value = serde_saphyr::from_str(include_str!("../../action.yml")).unwrap();
+        let declared = manifest["inputs"].as_object().unwrap();
+        let read = serde_json::to_value(Inputs::default()).unwrap();
+        assert!(declared.keys().eq(read.as_object().unwrap().keys()));
+
+        let defaults: Value =
+            declared.iter().filter_map(|(name, it)| Some((name, it.get("default")?.clone()))).collect();
+        let expected = json!({
+            "github_token": "${{ github.token }}",
+            "path": DEFAULT_PATH,
+            "required_approvals": DEFAULT_APPROVALS,
+            "timeout": DEFAULT_TIMEOUT,
+        });
+        assert_eq!(defaults, expected);
+    }
+}

@@ -1,0 +1,243 @@
+//! One run of the action: the early checks, then following the broker to its report.
+//!
+//! The run can be dropped at any `await`, by a signal or by the timeout. So whatever the last report needs is kept in
+//! [`Run`] and not on the stack.
+
+use std::time::Duration;
+
+use backon::BackoffBuilder;
+use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, Report};
+use cellfence_core::{Check, Commit, Reason, blocking};
+use reqwest::Client;
+use tokio::time::sleep;
+
+use super::Stop;
+use super::broker::{Broker, Reply};
+use super::identity::Identity;
+use super::inputs::Settings;
+use crate::checkout::Checkout;
+use crate::github::GitHub;
+use crate::http::{self, Failure};
+use crate::{log, review};
+
+/// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
+const IDLE_PAUSE: Duration = Duration::from_millis(200);
+const DEPLOY_PAUSE: Duration = Duration::from_secs(2);
+/// A longer `Retry-After` is not worth obeying in an incident.
+const MAX_BROKER_PAUSE: Duration = Duration::from_secs(30);
+
+pub(super) struct Run<'a> {
+    settings: &'a Settings,
+    /// The action's own checks so far.
+    checks: Vec<Check>,
+    attempt: Option<AttemptSummary>,
+    /// Once true, nothing but the broker's own report can say that nothing changed.
+    maybe_delivered: bool,
+    /// What to report if time runs out now.
+    waiting_for: Stop,
+    /// The broker's commit, once GitHub has said that `fence_commit` descends from it.
+    known_ancestor: Option<Commit>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        let waiting_for = Stop::unknown(Reason::TimedOut, "The checkout was still being inspected.");
+        Self { settings, checks: Vec::new(), attempt: None, maybe_delivered: false, waiting_for, known_ancestor: None }
+    }
+
+    pub async fn perform(&mut self) -> Report {
+        match self.check_and_follow().await {
+            Ok(report) => self.complete(report),
+            Err(stop) => self.stopped(stop),
+        }
+    }
+
+    pub fn cancelled(&self) -> Report {
+        let message = if self.maybe_delivered {
+            "The job was cancelled. That does not stop the broker, which goes on with the request."
+        } else {
+            "The job was cancelled before the broker had the request."
+        };
+        self.stopped(Stop::unknown(Reason::Cancelled, message))
+    }
+
+    pub fn timed_out(&self) -> Report {
+        let waited = jiff::SignedDuration::try_from(self.settings.timeout).unwrap_or_default();
+        let message = format!("Stopped waiting after {waited:#}. {}", self.waiting_for.message);
+        self.stopped(Stop { message, ..self.waiting_for.clone() })
+    }
+
+    fn stopped(&self, stop: Stop) -> Report {
+        let result = if stop.is_definite && !self.maybe_delivered { Outcome::Refused } else { Outcome::Unfinished };
+        // No mode can succeed at a commit that was not reviewed.
+        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.request.mode);
+        self.complete(Report { next, ..Report::new(result, stop.reason, stop.message) })
+    }
+
+    fn complete(&self, mut report: Report) -> Report {
+        report.checks.extend(self.checks.iter().cloned());
+        report.attempt = report.attempt.or_else(|| self.attempt.clone());
+        report
+    }
+
+    async fn check_and_follow(&mut self) -> Result<Report, Stop> {
+        let Settings { request, github_api, github_token, workflow, .. } = self.settings;
+        log::line(&format!(
+            "cellfence {}: {} {} at {}",
+            env!("CARGO_PKG_VERSION"),
+            request.mode,
+            request.cell,
+            request.fence_commit
+        ));
+        let client = http::client().map_err(|error| {
+            let message = format!("HTTPS cannot be set up: {:#}.", anyhow::Error::from(error));
+            Stop::definite(Reason::RunnerUnusable, message)
+        })?;
+        let github = GitHub::new(client.clone(), github_api, workflow.repository.clone(), github_token.as_deref())
+            .map_err(github_stop)?;
+        // `resume` and `abort` finish what an earlier run began, so neither a checkout nor GitHub's API may block them.
+        if matches!(request.mode, Mode::Prepare | Mode::Apply) {
+            self.check_checkout().await?;
+            self.check_review(&github).await?;
+        }
+        self.follow(&client, &github).await
+    }
+
+    async fn check_checkout(&mut self) -> Result<(), Stop> {
+        let path = &self.settings.checkout;
+        let checkout = Checkout::inspect(path).await.map_err(|error| {
+            Stop::definite(Reason::NoCheckout, format!("Cannot read a checkout at {}: {error:#}", path.display()))
+        })?;
+        self.require(checkout.checks(&self.settings.request.fence_commit))
+    }
+
+    async fn check_review(&mut self, github: &GitHub) -> Result<(), Stop> {
+        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
+        let commit = &self.settings.request.fence_commit;
+        let facts = github.review_facts(commit).await.map_err(github_stop)?;
+        let verdict = review::judge(commit, &facts, self.settings.required_approvals);
+        if let Some(approval) = &verdict.approval {
+            let approvers = approval.approvers.join(", ");
+            log::line(&format!(
+                "the checkout is clean, and pull request #{} was approved by {approvers}",
+                approval.pull_request
+            ));
+        }
+        self.require(verdict.checks)
+    }
+
+    fn require(&mut self, checks: Vec<Check>) -> Result<(), Stop> {
+        self.checks.extend(checks);
+        blocking(&self.checks).map_or(Ok(()), |check| Err(Stop::definite(check.reason.clone(), check.reason.meaning())))
+    }
+
+    async fn follow(&mut self, client: &Client, github: &GitHub) -> Result<Report, Stop> {
+        let settings = self.settings;
+        let mut broker = Broker::new(client, &settings.broker, &settings.request);
+        let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
+        self.waiting_for =
+            Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
+        identity.tokens().await?;
+        self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
+
+        let mut pauses = None;
+        loop {
+            let tokens = identity.tokens().await?;
+            // A signal may arrive while the call is in flight.
+            let was_delivered = std::mem::replace(&mut self.maybe_delivered, true);
+            let reply = broker.poll(&tokens).await;
+            self.maybe_delivered = was_delivered || matches!(reply, Reply::Progress(_) | Reply::Unknown(_));
+            let failure = match reply {
+                Reply::Progress(progress) => match self.absorb(*progress).await {
+                    Some(report) => return Ok(report),
+                    None => {
+                        pauses = None;
+                        continue;
+                    }
+                },
+                Reply::TurnedAway(report) if report.reason == Reason::TokenRejected && was_delivered => {
+                    identity.forget();
+                    Failure::unknown(format!("it rejected a token ({})", report.message))
+                }
+                Reply::TurnedAway(report) if self.awaits_deploy(github, &report).await => {
+                    sleep(DEPLOY_PAUSE).await;
+                    broker.start_over();
+                    continue;
+                }
+                Reply::TurnedAway(report) => return Ok(self.turned_away(*report)),
+                Reply::Barred { status } if was_delivered => {
+                    identity.forget();
+                    Failure::unknown(format!("HTTP {status} from Cloud Run"))
+                }
+                Reply::Barred { status } => {
+                    let account = &settings.federation.service_account;
+                    let message =
+                        format!("Cloud Run answered HTTP {status}: it does not let {account} call the broker.");
+                    return Err(Stop::definite(Reason::BrokerDenied, message));
+                }
+                Reply::NotSent(failure) | Reply::Unknown(failure) => failure,
+            };
+            log::line(&format!("broker: {failure}; asking again"));
+            self.waiting_for =
+                Stop::unknown(Reason::BrokerUnavailable, format!("The last call to the broker: {failure}."));
+            let planned = pauses.get_or_insert_with(|| http::backoff().without_max_times().build()).next();
+            sleep(planned.max(failure.pause()).unwrap_or_default().min(MAX_BROKER_PAUSE)).await;
+        }
+    }
+
+    async fn absorb(&mut self, progress: Progress) -> Option<Report> {
+        self.attempt = progress.attempt.or(self.attempt.take());
+        progress.events.iter().for_each(|event| log::line(event));
+        match progress.events.last() {
+            Some(event) => {
+                self.waiting_for = Stop::unknown(Reason::TimedOut, format!("The broker goes on. It last said: {event}"))
+            }
+            None if progress.report.is_some() => {}
+            None => {
+                if self.waiting_for.reason != Reason::TimedOut {
+                    self.waiting_for = Stop::unknown(Reason::TimedOut, "The broker goes on.");
+                }
+                sleep(IDLE_PAUSE).await;
+            }
+        }
+        progress.report
+    }
+
+    /// Whether the broker is merely behind `fence_commit`, so that the deploy which the merge set off will fix it.
+    async fn awaits_deploy(&mut self, github: &GitHub, report: &Report) -> bool {
+        let Some(deployed) = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit) else {
+            return false;
+        };
+        let wanted = &self.settings.request.fence_commit;
+        let message = format!("The broker is still at {deployed}, and {wanted} has not been deployed.");
+        self.waiting_for = Stop::definite(Reason::WrongCommit, message);
+        if self.known_ancestor.as_ref() != Some(deployed) {
+            match github.contains(wanted.as_str(), deployed).await {
+                Ok(true) if deployed != wanted => self.known_ancestor = Some(deployed.clone()),
+                Ok(_) => return false,
+                Err(failure) => {
+                    log::line(&format!("GitHub cannot say whether the broker's commit is the older one: {failure}"));
+                    return false;
+                }
+            }
+        }
+        log::line(&format!("the broker is still at {deployed}; waiting"));
+        true
+    }
+
+    fn turned_away(&self, mut report: Report) -> Report {
+        if self.maybe_delivered {
+            report.result = Outcome::Unfinished;
+            report.next = Some(self.settings.request.mode);
+            report.message.push_str("\nAn earlier call of this run may have been carried out.");
+        }
+        report
+    }
+}
+
+fn github_stop(failure: Failure) -> Stop {
+    match failure {
+        Failure::Denied(why) => Stop::definite(Reason::GithubDenied, format!("GitHub refused: {why}.")),
+        unknown => Stop::unknown(Reason::GithubUnavailable, format!("GitHub: {unknown}.")),
+    }
+}

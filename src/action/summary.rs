@@ -1,0 +1,156 @@
+//! How a run ended, for somebody with ten seconds: the verdict, the checks with failures first, the next step.
+
+use cellfence_core::api::broker::{Mode, Outcome, Report, Request};
+use cellfence_core::{Check, CheckStatus, Reason};
+
+use super::markdown::{clip, prose, text};
+use super::next_step::Workflow;
+use crate::log;
+
+/// With these two bounds only the table of checks can outgrow a summary.
+const MAX_PARAGRAPH_BYTES: usize = 8 << 10;
+const MAX_CELL_BYTES: usize = 2 << 10;
+const CUT_NOTICE: &str = "\nMore checks are left out, because GitHub limits a summary to 1 MiB.\n";
+
+pub(super) struct Summary<'a> {
+    report: &'a Report,
+    verdict: String,
+    message: String,
+    advice: String,
+    checks: Vec<&'a Check>,
+    /// What each command is for, and the command.
+    commands: Vec<(String, String)>,
+}
+
+impl<'a> Summary<'a> {
+    /// `origin` is absent when the inputs could not be read.
+    pub fn new(report: &'a Report, origin: Option<(&Request, &Workflow)>) -> Self {
+        let mut checks: Vec<_> = report.checks.iter().collect();
+        checks.sort_by_key(|check| (check.passed(), !check.failed()));
+        let mut commands = Vec::new();
+        if let Some((request, workflow)) = origin {
+            commands
+                .extend(report.next.map(|mode| (format!("To run {mode}"), workflow.command(mode, request, report))));
+            if report.result == Outcome::Prepared {
+                commands.push(("To call it off instead".to_owned(), workflow.command(Mode::Abort, request, report)));
+            }
+        }
+        let mut message = clip(&report.message, MAX_PARAGRAPH_BYTES);
+        if let Some(commit) = &report.broker_commit
+            && report.reason == Reason::WrongCommit
+            && !message.contains(commit.as_str())
+        {
+            message.push_str(&format!("\nThe broker is at {commit}."));
+        }
+        let verdict = verdict(report.result, origin.map(|(request, _)| request));
+        Self { report, verdict, message, advice: clip(&report.advice, MAX_PARAGRAPH_BYTES), checks, commands }
+    }
+
+    /// The job summary, in at most `max_bytes`. The verdict and the next step are the last to be cut.
+    pub fn markdown(&self, max_bytes: usize) -> String {
+        let head = format!("## {} {}\n\n{}\n", icon(self.report.result), text(&self.verdict), prose(&self.message));
+        let mut tail = format!("\n### Next step\n\n{}\n", prose(&self.advice));
+        for (purpose, command) in &self.commands {
+            tail.push_str(&format!("\n{purpose}:\n\n```sh\n{command}\n```\n"));
+        }
+        tail.push_str("\n### Record\n\n");
+        tail.extend(self.record().iter().map(|(name, value)| format!("- {name}: {}\n", text(value))));
+        let table = self.table(max_bytes.saturating_sub(head.len() + tail.len()));
+        clip(&[head, table, tail].concat(), max_bytes)
+    }
+
+    /// The same for the job log, without the checks that passed.
+    pub fn print(&self) {
+        log::line("");
+        log::line(&self.verdict);
+        self.message.lines().for_each(|line| log::line(&format!("  {line}")));
+        for check in self.checks.iter().filter(|check| !check.passed()) {
+            log::line(&clip(&format!("  - {check}"), MAX_CELL_BYTES));
+        }
+        log::line(&format!("Next: {}", self.advice));
+        for (purpose, command) in &self.commands {
+            log::line(&format!("  {purpose}: {command}"));
+        }
+        if self.report.result.exit_code() != 0 {
+            let title = format!(
+                "cellfence {} ({})",
+                self.report.result.as_str(),
+                clip(self.report.reason.code(), MAX_CELL_BYTES)
+            );
+            log::error(&title, &format!("{} {}", self.message.lines().next().unwrap_or_default(), self.advice));
+        }
+    }
+
+    fn table(&self, max_bytes: usize) -> String {
+        if self.checks.is_empty() {
+            return String::new();
+        }
+        let mut table =
+            format!("\n### Checks: {}\n\n| | Check | Expected | Observed |\n|---|---|---|---|\n", self.tally());
+        for check in &self.checks {
+            let mark = match check.status {
+                CheckStatus::Failed => "❌ failed",
+                CheckStatus::Unknown => "❓ unknown",
+                CheckStatus::Passed => "✅",
+            };
+            let [name, expected, observed] =
+                [&check.name, &check.expected, &check.observed].map(|it| text(&clip(it, MAX_CELL_BYTES)));
+            let row = format!("| {mark} | {name} | {expected} | {observed} |\n");
+            if table.len() + row.len() + CUT_NOTICE.len() > max_bytes {
+                return table + CUT_NOTICE;
+            }
+            table.push_str(&row);
+        }
+        table
+    }
+
+    fn tally(&self) -> String {
+        let kinds =
+            [(CheckStatus::Failed, "failed"), (CheckStatus::Unknown, "unknown"), (CheckStatus::Passed, "passed")];
+        let counts =
+            kinds.map(|(status, word)| (self.checks.iter().filter(|check| check.status == status).count(), word));
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, word)| format!("{count} {word}"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    fn record(&self) -> Vec<(&'static str, String)> {
+        let mut record = vec![("Reason", clip(self.report.reason.code(), MAX_CELL_BYTES))];
+        if let Some(attempt) = &self.report.attempt {
+            let expiry =
+                if attempt.status.is_open() { format!(", expires {}", attempt.expires_at) } else { String::new() };
+            record.push(("Attempt", format!("{} ({}{expiry})", attempt.id, attempt.status)));
+            record.push(("Incarnation", attempt.incarnation.to_string()));
+            record.push(("Fence commit", attempt.fence_commit.to_string()));
+            record.push(("Plan SHA-256", attempt.plan_digest.to_string()));
+            record.extend(attempt.operation.as_ref().map(|operation| ("Operation", operation.to_string())));
+        }
+        record
+    }
+}
+
+fn verdict(result: Outcome, request: Option<&Request>) -> String {
+    let (mode, cell) = request.map_or(("run", "the cell"), |request| (request.mode.as_str(), request.cell.as_str()));
+    match result {
+        Outcome::Prepared => format!("Prepared: {cell} is ready to fence, and is not fenced yet"),
+        Outcome::Fenced => format!("Fenced: {cell} is off"),
+        Outcome::Aborted => format!("Aborted: the fence of {cell} was called off"),
+        Outcome::Observed => format!("Observed: {cell} is not fenced"),
+        Outcome::Refused => format!("Refused: this {mode} of {cell} changed nothing"),
+        Outcome::Invalid => "Invalid: nothing was sent".to_owned(),
+        Outcome::Unfinished => format!("Unfinished: do not treat {cell} as fenced yet"),
+    }
+}
+
+fn icon(result: Outcome) -> &'static str {
+    match result {
+        Outcome::Fenced => "✅",
+        Outcome::Prepared | Outcome::Observed => "📋",
+        Outcome::Aborted => "↩️",
+        Outcome::Refused | Outcome::Invalid => "⛔",
+        Outcome::Unfinished => "⏳",
+    }
+}
