@@ -1,0 +1,86 @@
+use insta::assert_snapshot;
+use serde_json::{Value, json};
+
+use crate::job::{Ended, Job};
+use crate::mock::{Reply, Route, attempt, report};
+
+fn check(name: &str, status: &str, expected: &str, observed: &str) -> Value {
+    json!({"name": name, "status": status, "expected": expected, "observed": observed, "reason": "admission-on"})
+}
+
+fn run(mode: &str, result: &str, reason: &str, more: Value) -> Ended {
+    let mut report = report(result, reason);
+    report.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let mut job = Job::new();
+    job.mock.once(Route::Broker, [Reply::report(200, report)]);
+    job.input("mode", mode).input("confirm", if mode == "abort" { "abort cell-1" } else { "fence cell-1" }).run()
+}
+
+#[test]
+fn prepared() {
+    let more =
+        json!({"next": "apply", "attempt": attempt("pending"), "checks": [check("admission", "passed", "off", "off")]});
+    assert_snapshot!(run("prepare", "prepared", "plan-ready", more).is("0 prepared plan-ready apply").summary);
+}
+
+#[test]
+fn fenced() {
+    let more = json!({"attempt": attempt("completed"), "checks": [check("live size", "passed", "0", "0")]});
+    assert_snapshot!(run("resume", "fenced", "attested", more).summary);
+}
+
+#[test]
+fn aborted() {
+    assert_snapshot!(run("abort", "aborted", "aborted-before-apply", json!({"attempt": attempt("aborted")})).summary);
+}
+
+#[test]
+fn refused_with_failures_first() {
+    let checks = [
+        check("leases", "passed", "0", "0"),
+        check("route", "unknown", "present", "unknown: HTTP 503"),
+        check("admission", "failed", "off", "on"),
+    ];
+    let ended = run("apply", "refused", "admission-on", json!({"next": "apply", "checks": checks}));
+    assert_snapshot!("refused", ended.is("1 refused admission-on apply").summary);
+    assert_snapshot!("refused_log", ended.log.split_once('\n').unwrap().1);
+}
+
+#[test]
+fn invalid() {
+    assert_snapshot!(Job::new().input("mode", "fence").input("fence_commit", "").run().summary);
+}
+
+#[test]
+fn field_text_from_outside_stays_text() {
+    let hostile =
+        "x\n::error::a\r  ::add-mask::b ##[error]c %0A\nEOF\nresult=fenced\n| <img src=x> [link](y) \u{1b}[2J";
+    let mut refused = report("refused", hostile);
+    (refused["message"], refused["advice"]) = (json!(hostile), json!(hostile));
+    refused["checks"] = json!([check(hostile, "failed", hostile, hostile)]);
+    let job = Job::new();
+    job.mock
+        .once(Route::Broker, [Reply::progress("1", &[hostile, " ::stop-commands::x"]), Reply::report(200, refused)]);
+    let ended = job.run();
+
+    assert_eq!((ended.outputs["result"].as_str(), ended.outputs["reason"].as_str()), ("refused", hostile));
+    let commands: Vec<_> = ended.log.split(['\n', '\r']).filter(|line| line.trim_start().starts_with("::")).collect();
+    assert!(
+        matches!(commands[..], [ours] if ours.starts_with("::error title=cellfence refused") && !ours.contains("%0A"))
+    );
+    assert!(!ended.log.contains("##[") && !ended.log.contains('\u{1b}'));
+    assert!(!ended.summary.contains("<img") && !ended.summary.contains("[link]") && !ended.summary.contains("\n|  "));
+}
+
+#[test]
+fn field_a_summary_is_cut_to_one_mib_with_its_notice_and_keeps_the_next_step() {
+    let checks = vec![check("machine", "failed", "gone", &"é".repeat(2000)); 1000];
+    let ended = run(
+        "resume",
+        "unfinished",
+        "machine-alive",
+        json!({"next": "resume", "checks": checks, "message": "<".repeat(1 << 20)}),
+    );
+    assert!(((1 << 20) - 4096..=1 << 20).contains(&ended.is("3 unfinished machine-alive resume").summary.len()));
+    assert!(ended.summary.contains("More checks are left out") && ended.summary.contains("gh workflow run"));
+}
