@@ -100,13 +100,13 @@ pub fn judge(commit: &Commit, facts: &Facts, required: usize) -> Verdict {
     let on_branch = format!("{} {branch}", if facts.on_default_branch { "on" } else { "not on" });
     let mut checks = vec![check("fence commit", format!("on {branch}"), on_branch, facts.on_default_branch)];
 
-    let merged = format!("merged into {branch} as this commit");
+    let merged = "merged as this commit".to_owned();
     let Some(pull) = landed_by(commit, &facts.repository, &facts.pulls) else {
         let misses: Vec<_> = facts.pulls.iter().map(|pull| why_not_landed(pull, &facts.repository)).collect();
         checks.push(check("pull request", merged, list_or_none(&misses), false));
         return Verdict { checks, approval: None };
     };
-    checks.push(check("pull request", merged, format!("#{}", pull.number), true));
+    checks.push(check("pull request", merged, format!("merged as this commit (#{})", pull.number), true));
 
     let (mut approvers, mut discounted) = (Vec::new(), Vec::new());
     for (login, standing) in standings(pull, facts) {

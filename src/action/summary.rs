@@ -43,7 +43,10 @@ impl<'a> Summary<'a> {
             message.push_str(&format!("\nThe broker is at {commit}."));
         }
         let verdict = verdict(report.result, origin.map(|(request, _)| request));
-        Self { report, verdict, message, advice: clip(&report.advice, MAX_PARAGRAPH_BYTES), checks, commands }
+        // Advice names its commands with a placeholder; filled in, they can be pasted.
+        let cell = origin.map_or("CELL", |(request, _)| request.cell.as_str());
+        let advice = clip(&report.advice.replace(" CELL", &format!(" {cell}")), MAX_PARAGRAPH_BYTES);
+        Self { report, verdict, message, advice, checks, commands }
     }
 
     /// The job summary, in at most `max_bytes`. The verdict and the next step are the last to be cut.

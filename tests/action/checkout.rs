@@ -30,7 +30,8 @@ fn script(job: &Job, name: &str, body: &str) -> String {
 
 #[test]
 fn a_modified_staged_deleted_or_untracked_file_is_dirty() {
-    let changes: [(&str, fn(&Job)); 6] = [
+    type Change = fn(&Job);
+    let changes: [(&str, Change); 6] = [
         ("infra/production.tfvars", |job| job.write(TFVARS, "changed")),
         ("infra/production.tfvars", |job| fs::remove_file(job.path(TFVARS)).unwrap()),
         (".gitignore", |job| _ = git(&job.path("repo"), &["mv", ".gitignore", "moved"])),

@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 use crate::text;
 
 pub const DEFAULT_VARIABLE: &str = "relay_gce_fenced_cells";
-pub const MAX_BYTES: usize = 4 << 20;
+/// The HCL parser can take a hundred times the size of its input.
+pub const MAX_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -22,11 +23,15 @@ pub enum Error {
     Text(#[from] text::Error),
     #[error(
         "not valid HCL at line {line}, column {column}; look for a missing comma, quote or bracket, a variable that \
-         is set twice, or nesting more than 64 deep"
+         is set twice, a space after `<<EOT`, or nesting more than 64 deep"
     )]
     Hcl { line: usize, column: usize },
     #[error("not valid HCL; `terraform fmt` shows where")]
     HclSomewhere,
+    #[error("lines end in a bare carriage return, which Terraform cannot read; save the file with LF or CRLF")]
+    CarriageReturns,
+    #[error("the file is empty, which is not JSON; write {{}} to set nothing")]
+    EmptyJson,
     #[error("not a JSON object at {0}; JSON allows no comments and no trailing commas")]
     Json(String),
     #[error("the file has a block, so it is no variables file; give the .tfvars file that has `name = value` lines")]
@@ -58,8 +63,10 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str) -> Result<Option
 type Setting = Option<BTreeSet<String>>;
 
 fn settings_in_hcl(text: &str, variable: &str) -> Result<Vec<Setting>, Error> {
-    // The parser ends a heredoc only at a bare line feed. An id holds no line break, so this changes no answer.
-    let body: Body = hcl::parse(&text.replace("\r\n", "\n")).map_err(|error| match error {
+    // An id holds no line break, so one kind of line ending changes no answer.
+    let text = text.replace("\r\n", "\n");
+    let body: Body = hcl::parse(&text).map_err(|error| match error {
+        _ if text.contains('\r') && !text.contains('\n') => Error::CarriageReturns,
         hcl::Error::Parse(error) => Error::Hcl { line: error.location().line(), column: error.location().column() },
         _ => Error::HclSomewhere,
     })?;
@@ -103,6 +110,9 @@ fn is_one_line(id: &str) -> bool {
 }
 
 fn settings_in_json(text: &str, variable: &str) -> Result<Vec<Setting>, Error> {
+    if text.trim().is_empty() {
+        return Err(Error::EmptyJson);
+    }
     let mut json = serde_json::Deserializer::from_str(text);
     json.deserialize_map(SettingsOf(variable))
         .and_then(|settings| json.end().map(|()| settings))

@@ -135,6 +135,12 @@ fn the_address_must_be_one_live_zonal_group() {
 }
 
 #[test]
+fn a_size_may_be_spelt_with_a_point() {
+    assert_eq!(rules(&with_change(|it| it["after"]["target_size"] = json!(0.0))), []);
+    assert_eq!(rules(&with_change(|it| it["after"]["target_size"] = json!(0.5))), [Rule::NotOneToZero]);
+}
+
+#[test]
 fn guard_does_not_take_an_unknown_size_on_trust() {
     assert_eq!(guard_rules(&with_change(|it| it["after_unknown"] = json!({"target_size": true}))), [Rule::UnknownSize]);
 }

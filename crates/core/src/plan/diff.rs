@@ -26,10 +26,15 @@ impl GroupDiff {
         changed_in_block("", before, after, &mut changed);
         changed.retain(|path| path != SIZE && !unknown.contains(path));
 
-        let size = |block: &Block| block.get(SIZE).and_then(Value::as_u64);
+        let size = |block: &Block| block.get(SIZE).and_then(whole_number);
         let size_after = size(after).filter(|_| !unknown.iter().any(|path| path == SIZE));
         Self { size_before: size(before), size_after, changed, unknown }
     }
+}
+
+/// A tool that rewrites the JSON may spell 1 as 1.0.
+fn whole_number(value: &Value) -> Option<u64> {
+    value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }
 
 fn changed_in_block(prefix: &str, before: &Block, after: &Block, paths: &mut Vec<String>) {
