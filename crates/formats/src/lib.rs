@@ -3,6 +3,10 @@
 //! The files read here hold secrets, and parsers like to quote their input. So no error of this crate carries a
 //! value from a plan, a state or a variables file: it gives a position and a cause.
 
+pub mod bake;
+pub mod config;
 pub mod plan;
+pub mod root;
+pub mod state;
 pub mod text;
 pub mod tfvars;

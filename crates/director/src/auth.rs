@@ -1,0 +1,116 @@
+//! Who is calling, and in which roles.
+
+use cellfence_core::{CellId, Reason};
+use cellfence_google::token::{self, Verifier};
+use cellfence_service::settings::{Settings, list};
+use serde::Deserialize;
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Monitor,
+    Requester,
+    Workspaces,
+    Operator,
+    Broker,
+}
+
+const ROLE_VARIABLES: [(Role, &str); 5] = [
+    (Role::Monitor, "CELLFENCE_ROLE_MONITOR"),
+    (Role::Requester, "CELLFENCE_ROLE_REQUESTER"),
+    (Role::Workspaces, "CELLFENCE_ROLE_WORKSPACES"),
+    (Role::Operator, "CELLFENCE_ROLE_OPERATOR"),
+    (Role::Broker, "CELLFENCE_ROLE_BROKER"),
+];
+
+#[derive(Clone, Debug)]
+enum CellAccount {
+    /// The cell's id stands between these two.
+    Pattern {
+        before: String,
+        after: String,
+    },
+    Named {
+        email: String,
+        cell: CellId,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Roles {
+    members: Vec<(String, Role)>,
+    cells: Vec<CellAccount>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub email: String,
+    roles: Vec<Role>,
+    cell: Option<CellId>,
+}
+
+impl Roles {
+    pub(crate) fn from_environment(read: &mut Settings) -> Option<Self> {
+        let members = |(role, name)| list(name).into_iter().map(move |email| (email.to_ascii_lowercase(), role));
+        let account = |entry: &String| match entry.split_once("{cell}") {
+            Some((before, after)) => Some(CellAccount::Pattern { before: before.into(), after: after.into() })
+                .filter(|_| after.contains('@')),
+            None => {
+                let (email, cell) = entry.split_once('=')?;
+                Some(CellAccount::Named { email: email.to_ascii_lowercase(), cell: cell.parse().ok()? })
+            }
+        };
+        let cells = list("CELLFENCE_ROLE_CELL").iter().map(account).collect::<Option<_>>().or_else(|| {
+            read.problem("each entry of CELLFENCE_ROLE_CELL is either relay-{cell}@DOMAIN or EMAIL=CELL".into())
+        })?;
+        Some(Self { members: ROLE_VARIABLES.into_iter().flat_map(members).collect(), cells })
+    }
+
+    fn caller(&self, email: String) -> Caller {
+        let roles: Vec<Role> = self.members.iter().filter(|(it, _)| *it == email).map(|(_, role)| *role).collect();
+        let cell = self.cells.iter().find_map(|account| match account {
+            CellAccount::Named { email: named, cell } => (*named == email).then(|| cell.clone()),
+            // An account with another role must not pass for a cell because its name happens to fit.
+            CellAccount::Pattern { .. } if !roles.is_empty() => None,
+            CellAccount::Pattern { before, after } => email.strip_prefix(before)?.strip_suffix(after)?.parse().ok(),
+        });
+        Caller { email, roles, cell }
+    }
+}
+
+impl Caller {
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub(crate) fn is_cell(&self, cell: &str) -> bool {
+        self.cell.as_ref().is_some_and(|own| own.as_str() == cell)
+    }
+
+    pub(crate) fn forbidden(&self) -> Error {
+        Error::refused(Reason::Forbidden, format!("{} may not do this", self.email))
+    }
+}
+
+pub(crate) struct Door {
+    pub verifier: Verifier,
+    pub audiences: Vec<String>,
+    pub roles: Roles,
+}
+
+impl Door {
+    pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Error> {
+        #[derive(Deserialize)]
+        struct Claims {
+            email: String,
+            email_verified: bool,
+        }
+        match self.verifier.verify::<Claims>(token, &self.audiences).await {
+            Ok(claims) if claims.email_verified => Ok(self.roles.caller(claims.email.to_ascii_lowercase())),
+            Ok(_) => Err(Error::refused(Reason::TokenRejected, "the token's email is not verified")),
+            Err(error @ token::Error::Rejected(_)) => Err(Error::refused(Reason::TokenRejected, error.to_string())),
+            Err(error @ token::Error::KeysUnavailable(_)) => Err(Error::Unavailable(error.to_string())),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Why a request to the director failed.
+
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use cellfence_core::{Reason, api::director::Refusal};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("database: {0}")]
+    Database(#[from] sqlx::Error),
+    /// Such as a record that a newer release wrote, or keys that cannot be fetched.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub(crate) fn refused(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Refused(Refusal::new(reason, message))
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let Self::Refused(refusal) = self else {
+            tracing::error!(error = %self, "request failed");
+            let refusal = Refusal::new(Reason::DirectorUnavailable, "the director's log has the cause");
+            return (StatusCode::SERVICE_UNAVAILABLE, Json(refusal)).into_response();
+        };
+        let status = match refusal.reason {
+            Reason::BadRequest => StatusCode::BAD_REQUEST,
+            Reason::TokenRejected => StatusCode::UNAUTHORIZED,
+            Reason::Forbidden => StatusCode::FORBIDDEN,
+            Reason::NotFound | Reason::CellUnknown => StatusCode::NOT_FOUND,
+            _ => StatusCode::CONFLICT,
+        };
+        (status, Json(refusal)).into_response()
+    }
+}

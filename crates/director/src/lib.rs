@@ -1,0 +1,9 @@
+//! The director knows the cells and keeps the ledger of attempts and fences.
+
+mod auth;
+mod error;
+pub mod routes;
+pub mod settings;
+pub mod store;
+
+pub use error::Error;

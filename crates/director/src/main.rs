@@ -1,0 +1,56 @@
+//! `cellfence-director`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use cellfence_director::{routes, settings::DirectorSettings, store::Store};
+use cellfence_service::serve;
+use clap::{Parser, Subcommand};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+/// Knows the cells and keeps the ledger of attempts and fences. Settings come from CELLFENCE_* variables.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the OpenAPI description of the routes.
+    Openapi,
+}
+
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    let ended = match Arguments::parse().command {
+        Some(Command::Openapi) => serve::print_openapi(&routes::openapi()),
+        None => run().await,
+    };
+    serve::exit_code(ended)
+}
+
+async fn run() -> anyhow::Result<()> {
+    serve::log_as_json();
+    let stop = serve::stop_signal()?;
+    let settings = DirectorSettings::from_environment()?;
+    let store = Store::open(&settings.database_url, settings.terms.clone())
+        .await
+        .context("cannot open the database that CELLFENCE_DATABASE_URL names")?;
+    tokio::spawn(prune_regularly(store.clone()));
+    serve::serve(routes::router(store, &settings)?, &stop, async {}).await
+}
+
+async fn prune_regularly(store: Store) {
+    let mut ticks = tokio::time::interval(PRUNE_EVERY);
+    loop {
+        ticks.tick().await;
+        match store.prune().await {
+            Ok(0) => {}
+            Ok(attempts) => tracing::info!(attempts, "pruned ended attempts"),
+            Err(error) => tracing::warn!(%error, "cannot prune ended attempts"),
+        }
+    }
+}

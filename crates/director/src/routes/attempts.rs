@@ -1,0 +1,64 @@
+//! Attempts: their status for anybody who asks for fences, their moves for the broker alone.
+
+use axum::{
+    Json,
+    extract::{Path, Query, State},
+};
+use cellfence_core::{
+    Attempt, AttemptId, CellId,
+    api::broker::AttemptSummary,
+    ledger::{Ledger, Move},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Body, Checked};
+use crate::{Error, store::Store};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct LedgerQuery {
+    /// The cell that would take over the work.
+    #[param(value_type = Option<String>)]
+    replacement: Option<CellId>,
+}
+
+/// The attempts that are pending or started. For requester, workspaces, operator and broker.
+#[utoipa::path(get, path = "/v1/attempts", responses((status = OK, body = Vec<AttemptSummary>)))]
+pub(super) async fn open_attempts(State(store): State<Store>) -> Result<Json<Vec<AttemptSummary>>, Error> {
+    Ok(Json(store.open_attempts().await?.iter().map(Attempt::summary).collect()))
+}
+
+/// One attempt. For requester, workspaces, operator and broker.
+#[utoipa::path(get, path = "/v1/attempts/{id}", params(("id" = String, Path)),
+    responses((status = OK, body = AttemptSummary)))]
+pub(super) async fn attempt(
+    State(store): State<Store>,
+    Checked(Path(id)): Checked<Path<AttemptId>>,
+) -> Result<Json<AttemptSummary>, Error> {
+    Ok(Json(store.attempt(&id).await?.summary()))
+}
+
+/// One consistent reading of all that is known about a cell. For the broker.
+#[utoipa::path(get, path = "/v1/cells/{cell}/ledger", params(("cell" = String, Path), LedgerQuery),
+    responses((status = OK, body = Ledger)))]
+pub(super) async fn ledger(
+    State(store): State<Store>,
+    Checked(Path(cell)): Checked<Path<CellId>>,
+    Checked(Query(query)): Checked<Query<LedgerQuery>>,
+) -> Result<Json<Ledger>, Error> {
+    store.ledger(&cell, query.replacement.as_ref()).await.map(Json)
+}
+
+/// Moves the cell's attempt, in one transaction. For the broker.
+#[utoipa::path(post, path = "/v1/cells/{cell}/moves", params(("cell" = String, Path)), request_body = Move,
+    responses((status = OK, body = Attempt)))]
+pub(super) async fn make_move(
+    State(store): State<Store>,
+    Checked(Path(cell)): Checked<Path<CellId>>,
+    Body(change): Body<Move>,
+) -> Result<Json<Attempt>, Error> {
+    let attempt = store.make_move(&cell, &change).await?;
+    tracing::info!(%cell, attempt = %attempt.id, status = %attempt.status, revision = attempt.revision, "attempt moved");
+    Ok(Json(attempt))
+}

@@ -1,0 +1,121 @@
+//! What cells and operators do.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+};
+use cellfence_core::{
+    CellId, WorkKey,
+    api::director::{
+        Admission, Assign, Assignment, CellStatus, Evacuation, Heartbeat, HeartbeatAnswer, Migrate, Moved, Release,
+        Vote, Votes,
+    },
+};
+
+use super::{Body, Checked};
+use crate::{
+    Error,
+    auth::{Caller, Role},
+    store::Store,
+};
+
+type Cell = Checked<Path<CellId>>;
+
+/// Reports that the cell is alive. A 409 means that it must stop serving. For that cell.
+#[utoipa::path(post, path = "/v1/cells/{cell}/heartbeat", params(("cell" = String, Path)), request_body = Heartbeat,
+    responses((status = OK, body = HeartbeatAnswer)))]
+pub(super) async fn heartbeat(
+    State(store): State<Store>,
+    Checked(Path(cell)): Cell,
+    Body(beat): Body<Heartbeat>,
+) -> Result<Json<HeartbeatAnswer>, Error> {
+    store.heartbeat(&cell, &beat).await.map(Json)
+}
+
+/// Hands back work that the cell has stopped. For that cell.
+#[utoipa::path(post, path = "/v1/cells/{cell}/releases", params(("cell" = String, Path)), request_body = Release,
+    responses((status = OK, body = Moved)))]
+pub(super) async fn release(
+    State(store): State<Store>,
+    Checked(Path(cell)): Cell,
+    Body(release): Body<Release>,
+) -> Result<Json<Moved>, Error> {
+    store.release(&cell, &release).await.map(Json)
+}
+
+/// Switches admission. For operators; the broker may switch it off.
+#[utoipa::path(put, path = "/v1/cells/{cell}/admission", params(("cell" = String, Path)), request_body = Admission,
+    responses((status = OK, body = Admission)))]
+pub(super) async fn admission(
+    State(store): State<Store>,
+    Extension(caller): Extension<Caller>,
+    Checked(Path(cell)): Cell,
+    Body(admission): Body<Admission>,
+) -> Result<Json<Admission>, Error> {
+    if admission.admitting && !caller.has(Role::Operator) {
+        return Err(caller.forbidden());
+    }
+    store.set_admission(&cell, admission.admitting).await?;
+    tracing::info!(%cell, caller = caller.email, admitting = admission.admitting, "admission set");
+    Ok(Json(admission))
+}
+
+/// Starts moving all of the cell's work. For operators; the broker may once admission is off.
+#[utoipa::path(post, path = "/v1/cells/{cell}/migrations", params(("cell" = String, Path)), request_body = Migrate,
+    responses((status = OK, body = Evacuation)))]
+pub(super) async fn migrate(
+    State(store): State<Store>,
+    Extension(caller): Extension<Caller>,
+    Checked(Path(cell)): Cell,
+    Body(migrate): Body<Migrate>,
+) -> Result<Json<Evacuation>, Error> {
+    if !caller.has(Role::Operator) && store.overview_of(&cell).await?.status().admitting {
+        return Err(caller.forbidden());
+    }
+    store.migrate(&cell, &migrate.to).await?;
+    tracing::info!(%cell, caller = caller.email, to = %migrate.to, "migration started");
+    Ok(Json(store.overview_of(&cell).await?.evacuation()))
+}
+
+/// The owner of a key. For operators and the broker.
+#[utoipa::path(get, path = "/v1/assignments/{key}", params(("key" = String, Path)),
+    responses((status = OK, body = Assignment)))]
+pub(super) async fn assignment(
+    State(store): State<Store>,
+    Checked(Path(key)): Checked<Path<WorkKey>>,
+) -> Result<Json<Assignment>, Error> {
+    store.assignment(&key).await.map(Json)
+}
+
+/// The owner of a key, chosen now if it has none or its cell is fenced. For operators.
+#[utoipa::path(post, path = "/v1/assignments", request_body = Assign, responses((status = OK, body = Assignment)))]
+pub(super) async fn assign(State(store): State<Store>, Body(assign): Body<Assign>) -> Result<Json<Assignment>, Error> {
+    store.assign(&assign).await.map(Json)
+}
+
+/// Lets new incarnations of a closed cell beat again, with admission off. For operators.
+#[utoipa::path(post, path = "/v1/cells/{cell}/reopen", params(("cell" = String, Path)),
+    responses((status = OK, body = CellStatus)))]
+pub(super) async fn reopen(
+    State(store): State<Store>,
+    Extension(caller): Extension<Caller>,
+    Checked(Path(cell)): Cell,
+) -> Result<Json<CellStatus>, Error> {
+    store.reopen(&cell, &caller.email).await?;
+    tracing::info!(%cell, caller = caller.email, "cell reopened");
+    Ok(Json(store.overview_of(&cell).await?.status()))
+}
+
+/// Votes to release a silent cell's work without proof. The second operator's vote does it.
+#[utoipa::path(post, path = "/v1/cells/{cell}/unproven-release", params(("cell" = String, Path)), request_body = Vote,
+    responses((status = OK, body = Votes)))]
+pub(super) async fn release_unproven(
+    State(store): State<Store>,
+    Extension(caller): Extension<Caller>,
+    Checked(Path(cell)): Cell,
+    Body(vote): Body<Vote>,
+) -> Result<Json<Votes>, Error> {
+    let votes = store.vote_to_release(&cell, &caller.email, &vote.reason).await?;
+    tracing::warn!(%cell, caller = caller.email, released = votes.released, "vote for an unproven release");
+    Ok(Json(votes))
+}

@@ -1,0 +1,56 @@
+//! The four aggregate routes. They give counts, never a work key.
+
+use axum::{
+    Json,
+    extract::{Query, State},
+};
+use cellfence_core::{
+    CellId,
+    api::director::{CellStatus, Evacuation, Runtime, Selector},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Checked;
+use crate::{
+    Error,
+    store::{Overview, Store},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Filter {
+    /// Only this cell.
+    #[param(value_type = Option<String>)]
+    cell: Option<CellId>,
+}
+
+type Filtered = Checked<Query<Filter>>;
+
+async fn view<T>(store: &Store, filter: &Filter, part: fn(&Overview) -> T) -> Result<Json<Vec<T>>, Error> {
+    Ok(Json(store.overview(filter.cell.as_ref()).await?.iter().map(part).collect()))
+}
+
+/// The cells that new work may go to. For every role but cell.
+#[utoipa::path(get, path = "/v1/status/selector", responses((status = OK, body = Selector)))]
+pub(super) async fn selector(State(store): State<Store>) -> Result<Json<Selector>, Error> {
+    store.selector().await.map(Json)
+}
+
+/// Whether each cell is healthy, admitting or fenced. For every role but cell.
+#[utoipa::path(get, path = "/v1/status/cells", params(Filter), responses((status = OK, body = Vec<CellStatus>)))]
+pub(super) async fn cells(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<CellStatus>>, Error> {
+    view(&store, &filter.0, Overview::status).await
+}
+
+/// How much work each cell holds and is moving. For every role but cell.
+#[utoipa::path(get, path = "/v1/status/evacuation", params(Filter), responses((status = OK, body = Vec<Evacuation>)))]
+pub(super) async fn evacuation(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<Evacuation>>, Error> {
+    view(&store, &filter.0, Overview::evacuation).await
+}
+
+/// What each cell last reported. For every role but cell.
+#[utoipa::path(get, path = "/v1/status/runtime", params(Filter), responses((status = OK, body = Vec<Runtime>)))]
+pub(super) async fn runtime(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<Runtime>>, Error> {
+    view(&store, &filter.0, Overview::runtime).await
+}

@@ -1,0 +1,52 @@
+//! The director's settings.
+
+use cellfence_google::token::GOOGLE_KEYS_URL;
+use cellfence_service::settings::{Endpoint, Problems, Settings, list, variable};
+
+use crate::{auth::Roles, store::Terms};
+
+pub struct DirectorSettings {
+    pub database_url: String,
+    pub terms: Terms,
+    pub(crate) audiences: Vec<String>,
+    pub(crate) keys_url: Endpoint,
+    pub(crate) roles: Roles,
+}
+
+impl DirectorSettings {
+    pub fn from_environment() -> Result<Self, Problems> {
+        Settings::read(|read| {
+            let database_url = database_url(read);
+            let environment = read.required("CELLFENCE_ENVIRONMENT", "production");
+            let audience = read.required::<String>("CELLFENCE_AUDIENCE", "https://director-123.us-east1.run.app");
+            let keys_url = read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL);
+            let stale_after = read.duration("CELLFENCE_STALE_AFTER", "45s");
+            let attempt_lifetime = read.duration("CELLFENCE_ATTEMPT_LIFETIME", "60m");
+            let retention = read.duration("CELLFENCE_RETENTION", "2160h");
+            let roles = Roles::from_environment(read);
+            Some(Self {
+                database_url: database_url?,
+                terms: Terms {
+                    environment: environment?,
+                    stale_after: stale_after?,
+                    attempt_lifetime: attempt_lifetime?,
+                    retention: retention?,
+                },
+                audiences: audience.map(|_| list("CELLFENCE_AUDIENCE"))?,
+                keys_url: keys_url?,
+                roles: roles?,
+            })
+        })
+    }
+}
+
+fn database_url(read: &mut Settings) -> Option<String> {
+    const NAME: &str = "CELLFENCE_DATABASE_URL";
+    let url: String = read.or(NAME, "sqlite:cellfence.db")?;
+    match url.split(':').next() {
+        Some("postgres" | "postgresql") => Some(url),
+        Some("sqlite") if variable("K_SERVICE").is_none() => Some(url),
+        Some("sqlite") => read.problem(format!("Cloud Run has no lasting disk, so set {NAME} to a postgres:// URL")),
+        _ => read.problem(format!("{NAME} must start with postgres:// or sqlite:")),
+    }
+}

@@ -1,0 +1,138 @@
+//! Storing attempts. What may happen to one is decided by [`cellfence_core::ledger`].
+
+use cellfence_core::{
+    Attempt, AttemptId, CellId, Reason, Status, Time,
+    api::director::Standing,
+    ledger::{self, Ledger, Move},
+};
+use serde_json::json;
+use sqlx::{AnyConnection, Row, any::AnyRow};
+
+use super::{Locked, RECORD_FORMAT, Store, closing, millis};
+use crate::Error;
+
+impl Store {
+    pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
+        let mut locked = self.lock(cell).await?;
+        let ledger = self.read_ledger(&mut locked, cell, replacement).await?;
+        locked.commit().await?;
+        Ok(ledger)
+    }
+
+    /// An attestation completes the attempt, writes the fence and moves the work, all or nothing.
+    pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
+        let mut locked = self.lock(cell).await?;
+        let written = ledger::apply(&self.read_ledger(&mut locked, cell, None).await?, change)?;
+        let current = written.current;
+        if current.binding.cell != *cell {
+            return Err(Error::refused(Reason::BadRequest, "the attempt is for another cell than the path names"));
+        }
+        if let Some(superseded) = &written.superseded {
+            save(&mut locked.db, superseded).await?;
+        }
+        save(&mut locked.db, &current).await?;
+        sqlx::query("UPDATE cells SET attempt_id = $2, fencing = $3 WHERE id = $1")
+            .bind(cell.as_str())
+            .bind(current.id.as_str())
+            .bind(i64::from(current.status == Status::Started))
+            .execute(&mut *locked.db)
+            .await?;
+        if let Move::Attest { attestation, .. } = change {
+            let record = json!({ "attempt": current, "attestation": attestation });
+            closing::close(&mut locked, Standing::Fenced, &record).await?;
+            self.hand_over(&mut locked, cell, current.binding.role.replacement()).await?;
+        }
+        locked.commit().await?;
+        Ok(current)
+    }
+
+    pub async fn attempt(&self, id: &AttemptId) -> Result<Attempt, Error> {
+        let attempt = load(&mut *self.pool.acquire().await?, id).await?;
+        attempt.ok_or_else(|| Error::refused(Reason::NotFound, format!("there is no attempt {id}")))
+    }
+
+    pub async fn open_attempts(&self) -> Result<Vec<Attempt>, Error> {
+        let select = sqlx::query("SELECT * FROM attempts WHERE ended_at IS NULL ORDER BY cell");
+        select.fetch_all(&self.pool).await?.iter().map(read).collect()
+    }
+
+    /// Deletes ended attempts that are past retention, except those on which a standing fence rests.
+    pub async fn prune(&self) -> Result<u64, Error> {
+        let delete = sqlx::query(
+            "DELETE FROM attempts WHERE ended_at <= $1
+             AND NOT EXISTS (SELECT 1 FROM cells c WHERE c.attempt_id = attempts.id AND c.closed IS NOT NULL)",
+        );
+        let limit = self.now().await?.minus(self.terms.retention);
+        Ok(delete.bind(limit.millis()).execute(&self.pool).await?.rows_affected())
+    }
+
+    /// With no `replacement` named, it is the one that the attempt binds.
+    pub(super) async fn read_ledger(
+        &self,
+        locked: &mut Locked,
+        cell: &CellId,
+        replacement: Option<&CellId>,
+    ) -> Result<Ledger, Error> {
+        let attempt = match locked.row.as_ref().and_then(|row| row.attempt_id.as_ref()) {
+            Some(id) => load(&mut locked.db, id).await?,
+            None => None,
+        };
+        let replacement = match replacement.or(attempt.as_ref().and_then(|it| it.binding.role.replacement())) {
+            Some(replacement) => self.overview_in(&mut locked.db, replacement, locked.now).await?,
+            None => None,
+        };
+        // Admission is on only while a cell is open.
+        let others =
+            sqlx::query_scalar("SELECT COUNT(*) FROM cells WHERE id <> $1 AND admitting = 1 AND heartbeat_at > $2");
+        let others: i64 =
+            others.bind(cell.as_str()).bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?;
+        Ok(Ledger {
+            now: locked.now,
+            environment: self.terms.environment.clone(),
+            stale_after_ms: millis(self.terms.stale_after),
+            attempt_lifetime_ms: millis(self.terms.attempt_lifetime),
+            cell: locked.row.as_ref().map(|row| row.record.clone()),
+            work: self.work(locked, cell).await?,
+            replacement: replacement.map(|cell| cell.as_replacement()),
+            other_healthy_cells: others.unsigned_abs(),
+            attempt,
+            closed: locked.row.as_ref().is_some_and(|row| row.closed.is_some()),
+        })
+    }
+}
+
+async fn load(db: &mut AnyConnection, id: &AttemptId) -> Result<Option<Attempt>, Error> {
+    let row = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.as_str()).fetch_optional(db).await?;
+    row.as_ref().map(read).transpose()
+}
+
+fn read(row: &AnyRow) -> Result<Attempt, Error> {
+    let format: i64 = row.try_get("format")?;
+    if format != RECORD_FORMAT {
+        return Err(Error::Unavailable(format!("an attempt has format {format}; upgrade this director")));
+    }
+    let attempt: Attempt = serde_json::from_str(&row.try_get::<String, _>("record")?)
+        .map_err(|error| Error::Unavailable(format!("a stored attempt is damaged: {error}")))?;
+    Ok(Attempt { expires_at: Time::from_millis(row.try_get("expires_at")?), ..attempt })
+}
+
+async fn save(db: &mut AnyConnection, attempt: &Attempt) -> Result<(), Error> {
+    let saved = sqlx::query(
+        "INSERT INTO attempts (id, cell, status, expires_at, ended_at, format, record) VALUES ($1, $2, $3, $4, $5, $6, $7)
+         ON CONFLICT (id) DO UPDATE SET status = $3, ended_at = $5, format = $6, record = $7
+         WHERE attempts.ended_at IS NULL AND attempts.cell = $2",
+    )
+    .bind(attempt.id.as_str())
+    .bind(attempt.binding.cell.as_str())
+    .bind(attempt.status.as_str())
+    .bind(attempt.expires_at.millis())
+    .bind(attempt.ended_at.map(Time::millis))
+    .bind(RECORD_FORMAT)
+    .bind(json!(attempt).to_string())
+    .execute(db)
+    .await?;
+    match saved.rows_affected() {
+        0 => Err(Error::refused(Reason::Conflict, format!("the id {} has been used before", attempt.id))),
+        _ => Ok(()),
+    }
+}

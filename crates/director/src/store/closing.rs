@@ -1,0 +1,111 @@
+//! Closing a cell, with proof or without, and opening it again.
+
+use cellfence_core::{
+    CellId, Reason, Status,
+    api::director::{Standing, Votes},
+    spoken,
+};
+use serde_json::json;
+
+use super::{Locked, RECORD_FORMAT, Store};
+use crate::Error;
+
+const OPERATORS_NEEDED: usize = 2;
+const MAX_REASON_BYTES: usize = 1000;
+
+impl Store {
+    /// Every incarnation heard from so far stays refused.
+    pub async fn reopen(&self, cell: &CellId, operator: &str) -> Result<(), Error> {
+        let mut locked = self.lock(cell).await?;
+        let row = locked.known()?;
+        if let Some(status) = self.read_ledger(&mut locked, cell, None).await?.status().filter(|it| it.is_open()) {
+            let way_out = if status == Status::Started { "`resume`" } else { "`apply` or `abort`" };
+            return Err(Error::refused(
+                Reason::Conflict,
+                format!("{cell} has a {status} attempt; run {way_out} first"),
+            ));
+        }
+        if row.closed.is_none() {
+            return Ok(());
+        }
+        for statement in [
+            "UPDATE incarnations SET refused = 1 WHERE cell = $1",
+            "UPDATE assignments SET migrating_to = NULL WHERE cell = $1",
+            "DELETE FROM release_votes WHERE cell = $1",
+            "UPDATE cells SET closed = NULL, attempt_id = NULL WHERE id = $1",
+        ] {
+            sqlx::query(statement).bind(cell.as_str()).execute(&mut *locked.db).await?;
+        }
+        sqlx::query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL")
+            .bind(cell.as_str())
+            .bind(locked.now.millis())
+            .bind(operator)
+            .execute(&mut *locked.db)
+            .await?;
+        locked.commit().await
+    }
+
+    /// A vote lapses with an attempt's lifetime, and as soon as the cell has a heartbeat accepted.
+    pub async fn vote_to_release(&self, cell: &CellId, operator: &str, reason: &str) -> Result<Votes, Error> {
+        if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES || reason.contains('\0') {
+            return Err(Error::refused(Reason::BadRequest, format!("give a reason of 1 to {MAX_REASON_BYTES} bytes")));
+        }
+        let mut locked = self.lock(cell).await?;
+        let row = locked.known()?;
+        let last_accepted = row.record.heartbeat_at;
+        if row.closed == Some(Standing::Fenced) {
+            return Err(Error::refused(Reason::Conflict, format!("{cell} is fenced, so its work can move already")));
+        }
+        if last_accepted > self.stale_at(locked.now) {
+            let age = spoken(locked.now.since(last_accepted));
+            let message = format!("{cell} had a heartbeat accepted {age} ago, so it may still serve; migrate its work");
+            return Err(Error::refused(Reason::Conflict, message));
+        }
+        sqlx::query(
+            "INSERT INTO release_votes (cell, operator, reason, voted_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (cell, operator) DO UPDATE SET reason = $3, voted_at = $4",
+        )
+        .bind(cell.as_str())
+        .bind(operator)
+        .bind(reason)
+        .bind(locked.now.millis())
+        .execute(&mut *locked.db)
+        .await?;
+        let votes: Vec<(String, String)> = sqlx::query_as(
+            "SELECT operator, reason FROM release_votes WHERE cell = $1 AND voted_at > $2 ORDER BY operator",
+        )
+        .bind(cell.as_str())
+        .bind(last_accepted.max(locked.now.minus(self.terms.attempt_lifetime)).millis())
+        .fetch_all(&mut *locked.db)
+        .await?;
+        let agreed = votes.len() >= OPERATORS_NEEDED;
+        if agreed && row.closed.is_none() {
+            let said: Vec<_> = votes.iter().map(|(who, why)| json!({ "operator": who, "reason": why })).collect();
+            close(&mut locked, Standing::Unproven, &json!({ "votes": said })).await?;
+            let attempt = self.read_ledger(&mut locked, cell, None).await?.attempt.filter(|it| it.status.is_open());
+            self.hand_over(&mut locked, cell, attempt.as_ref().and_then(|it| it.binding.role.replacement())).await?;
+        }
+        locked.commit().await?;
+        let operators = votes.into_iter().map(|(operator, _)| operator).collect();
+        Ok(Votes { operators, released: agreed || row.closed.is_some() })
+    }
+}
+
+pub(super) async fn close(locked: &mut Locked, standing: Standing, record: &serde_json::Value) -> Result<(), Error> {
+    let row = locked.known()?;
+    let kind = if standing == Standing::Fenced { "fenced" } else { "unproven" };
+    sqlx::query(
+        "INSERT INTO fences (cell, kind, incarnation, created_at, format, record) VALUES ($1, $2, $3, $4, $5, $6)",
+    )
+    .bind(row.id.as_str())
+    .bind(kind)
+    .bind(row.record.contact.incarnation.as_str())
+    .bind(locked.now.millis())
+    .bind(RECORD_FORMAT)
+    .bind(record.to_string())
+    .execute(&mut *locked.db)
+    .await?;
+    let update = sqlx::query("UPDATE cells SET closed = $2, admitting = 0 WHERE id = $1");
+    update.bind(row.id.as_str()).bind(kind).execute(&mut *locked.db).await?;
+    Ok(())
+}

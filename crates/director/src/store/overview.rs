@@ -1,0 +1,141 @@
+//! Cells with their counts.
+
+use cellfence_core::{
+    AttemptId, CellId, Time,
+    api::director::{Candidate, CellStatus, Evacuation, Runtime, Selector, Standing},
+    ledger::Replacement,
+};
+use sqlx::{AnyConnection, Row, any::AnyRow};
+
+use super::{
+    Store,
+    cell::{self, CellRow},
+};
+use crate::Error;
+
+macro_rules! overview {
+    ($rest:literal) => {
+        concat!(
+            "SELECT c.*,
+                (SELECT COUNT(*) FROM assignments a WHERE a.cell = c.id) AS assigned,
+                (SELECT COUNT(a.migrating_to) FROM assignments a WHERE a.cell = c.id) AS migrating,
+                (SELECT COUNT(*) FROM assignments a WHERE a.migrating_to = c.id) AS incoming,
+                (SELECT t.id FROM attempts t WHERE t.id = c.attempt_id AND t.ended_at IS NULL) AS open_attempt
+            FROM cells c ",
+            $rest
+        )
+    };
+}
+
+#[derive(Clone, Debug)]
+pub struct Overview {
+    row: CellRow,
+    fresh: bool,
+    assigned: u64,
+    migrating: u64,
+    incoming: u64,
+    open_attempt: Option<AttemptId>,
+}
+
+impl Overview {
+    fn read(row: &AnyRow, stale_at: Time) -> Result<Self, Error> {
+        let count = |name| row.try_get(name).map(i64::unsigned_abs);
+        let cell = CellRow::read(row)?;
+        Ok(Self {
+            fresh: cell.record.heartbeat_at > stale_at,
+            row: cell,
+            assigned: count("assigned")?,
+            migrating: count("migrating")?,
+            incoming: count("incoming")?,
+            open_attempt: cell::optional_text(row, "open_attempt")?,
+        })
+    }
+
+    fn healthy(&self) -> bool {
+        self.fresh && self.row.standing() == Standing::Open
+    }
+
+    fn room(&self) -> Option<u64> {
+        let beat = &self.row.record.heartbeat;
+        let held = self.assigned + self.incoming + u64::from(beat.assignments.unwrap_or(0));
+        beat.capacity.map(|capacity| u64::from(capacity).saturating_sub(held))
+    }
+
+    /// Whether this much more work may be sent here.
+    pub(super) fn can_take(&self, assignments: u64) -> bool {
+        self.healthy() && self.row.record.admitting && self.room().is_some_and(|room| room >= assignments)
+    }
+
+    pub(super) fn as_replacement(&self) -> Replacement {
+        Replacement { admitting: self.row.record.admitting, healthy: self.healthy(), room: self.room() }
+    }
+
+    pub fn status(&self) -> CellStatus {
+        CellStatus {
+            cell: self.row.id.clone(),
+            admitting: self.row.record.admitting,
+            healthy: self.healthy(),
+            standing: self.row.standing(),
+            fenced: self.row.standing() == Standing::Fenced,
+            capacity: self.row.record.heartbeat.capacity,
+            assignments: self.assigned,
+            open_attempt: self.open_attempt.clone(),
+        }
+    }
+
+    pub fn evacuation(&self) -> Evacuation {
+        let Self { assigned, migrating, incoming, .. } = *self;
+        Evacuation { cell: self.row.id.clone(), assignments: assigned, migrating, incoming }
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        let record = &self.row.record;
+        Runtime {
+            cell: self.row.id.clone(),
+            incarnation: record.heartbeat.incarnation.clone(),
+            leases: record.heartbeat.leases,
+            connections: record.heartbeat.connections,
+            heartbeat_at: record.heartbeat_at,
+            last_contact_at: record.contact.at,
+            fresh: self.fresh,
+        }
+    }
+}
+
+impl Store {
+    /// Every cell, or just one.
+    pub async fn overview(&self, only: Option<&CellId>) -> Result<Vec<Overview>, Error> {
+        if let Some(cell) = only {
+            return Ok(vec![self.overview_of(cell).await?]);
+        }
+        let stale_at = self.stale_at(self.now().await?);
+        let rows = sqlx::query(overview!("ORDER BY c.id")).fetch_all(&self.pool).await?;
+        rows.iter().map(|row| Overview::read(row, stale_at)).collect()
+    }
+
+    pub async fn overview_of(&self, cell: &CellId) -> Result<Overview, Error> {
+        let now = self.now().await?;
+        self.overview_in(&mut *self.pool.acquire().await?, cell, now).await?.ok_or_else(cell::unknown)
+    }
+
+    pub async fn selector(&self) -> Result<Selector, Error> {
+        let candidate = |cell: &Overview| Candidate {
+            cell: cell.row.id.clone(),
+            origin: cell.row.record.heartbeat.origin.clone(),
+            room: cell.room().unwrap_or(0),
+        };
+        let mut cells: Vec<_> = self.overview(None).await?.iter().filter(|it| it.can_take(1)).map(candidate).collect();
+        cells.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
+        Ok(Selector { cells })
+    }
+
+    pub(super) async fn overview_in(
+        &self,
+        db: &mut AnyConnection,
+        cell: &CellId,
+        now: Time,
+    ) -> Result<Option<Overview>, Error> {
+        let row = sqlx::query(overview!("WHERE c.id = $1")).bind(cell.as_str()).fetch_optional(db).await?;
+        row.map(|row| Overview::read(&row, self.stale_at(now))).transpose()
+    }
+}

@@ -1,0 +1,30 @@
+//! `bake.json`: which commit a broker image holds, and who approved it.
+
+use cellfence_core::Commit;
+use serde::{Deserialize, Serialize};
+
+pub const FILE_NAME: &str = "bake.json";
+/// The directory beside [`FILE_NAME`] that holds the commit's files.
+pub const CHECKOUT_DIR: &str = "checkout";
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bake {
+    pub version: u32,
+    pub commit: Commit,
+    pub pull_request: u64,
+    pub approvers: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{FILE_NAME} is damaged ({0}); bake the image again")]
+    Damaged(serde_json::Error),
+    #[error("{FILE_NAME} has version {0}, and this broker reads version {VERSION}; bake with the broker's own release")]
+    Version(u32),
+}
+
+pub fn read(bytes: &[u8]) -> Result<Bake, Error> {
+    let bake: Bake = serde_json::from_slice(bytes).map_err(Error::Damaged)?;
+    if bake.version == VERSION { Ok(bake) } else { Err(Error::Version(bake.version)) }
+}

@@ -1,0 +1,284 @@
+//! `cellfence.toml`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Component, Path},
+};
+
+use cellfence_core::{CellId, Environment, Link, Role, policy::Policy};
+use serde::Deserialize;
+
+use crate::{text, tfvars};
+
+pub const FILE_NAME: &str = "cellfence.toml";
+pub const MAX_BYTES: usize = 1 << 20;
+const PLACEHOLDER: &str = "{cell}";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{FILE_NAME}: {0}")]
+pub struct Error(String);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub environment: Environment,
+    terraform: RootKeys,
+    /// Keys of `[terraform]` that differ for one cell.
+    #[serde(default)]
+    cells: BTreeMap<CellId, RootKeys>,
+    #[serde(default)]
+    pub incident: Incident,
+    #[serde(default)]
+    pub gate: GateReads,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RootKeys {
+    root: Option<String>,
+    var_files: Option<Vec<String>>,
+    fence_set_variable: Option<String>,
+    group_address: Option<String>,
+    policy: Option<String>,
+    workspace: Option<String>,
+    backend: Option<BTreeMap<String, String>>,
+    secret_variables: Option<BTreeMap<String, String>>,
+    url_map: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Incident {
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub source: BTreeSet<CellId>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub failed_target: BTreeSet<CellId>,
+    pub replacement_target: Option<CellId>,
+}
+
+/// What Terraform may read through the gate, besides Compute and its own state.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GateReads {
+    /// `gs://BUCKET/PREFIX` of each other root whose state is read.
+    #[serde(default)]
+    pub remote_state: Vec<String>,
+    /// Base URLs, by the name that the provider gives the service: `dns` for `dns_custom_endpoint`.
+    #[serde(default)]
+    pub services: BTreeMap<String, String>,
+}
+
+/// One Terraform root, as the broker runs it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Root {
+    /// Relative to the top of the repository.
+    pub dir: String,
+    /// Relative to `dir`.
+    pub var_files: Vec<String>,
+    pub fence_set_variable: String,
+    pub workspace: String,
+    /// Settings for `-backend-config`.
+    pub backend: BTreeMap<String, String>,
+    /// Variable name to Secret Manager version.
+    pub secret_variables: BTreeMap<String, String>,
+}
+
+/// Where one cell's group is declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub root: Root,
+    pub address: String,
+    pub policy: Policy,
+    /// For a URL map that another root owns.
+    pub url_map: Option<Link>,
+}
+
+pub fn read(bytes: &[u8]) -> Result<Config, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error(format!("is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    let text = text::decode(bytes).map_err(|error| Error(error.to_string()))?;
+    let config: Config = toml::from_str(&text).map_err(|error| {
+        let line = error.span().map_or(1, |span| text.bytes().take(span.start).filter(|b| *b == b'\n').count() + 1);
+        Error(format!("line {line}: {}", error.message()))
+    })?;
+    config.incident.validate()?;
+    config.gate.validate()?;
+    if config.terraform.group_address.is_some() || config.cells.is_empty() {
+        config.resolve(&config.terraform, CellId::EXAMPLE)?;
+    }
+    config.named_cells().iter().try_for_each(|cell| config.target(cell).map(drop))?;
+    Ok(config)
+}
+
+impl Config {
+    /// The cells that the file itself names.
+    pub fn named_cells(&self) -> BTreeSet<CellId> {
+        self.incident.to_fence().chain(self.cells.keys()).cloned().collect()
+    }
+
+    pub fn target(&self, cell: &CellId) -> Result<Target, Error> {
+        self.resolve(self.cells.get(cell).unwrap_or(&self.terraform), cell.as_str())
+    }
+
+    fn resolve(&self, own: &RootKeys, cell: &str) -> Result<Target, Error> {
+        let shared = &self.terraform;
+        let fill = |text: &String| text.replace(PLACEHOLDER, cell);
+        let text = |key: fn(&RootKeys) -> &Option<String>| key(own).as_ref().or(key(shared).as_ref()).map(fill);
+        let table = |key: fn(&RootKeys) -> &Option<BTreeMap<String, String>>| {
+            key(shared).iter().chain(key(own)).flatten().map(|(name, value)| (name.clone(), fill(value))).collect()
+        };
+        let missing = |key: &str, example: &str| Error(format!("[terraform] needs {key}, such as {key} = {example}"));
+        let root = Root {
+            dir: text(|keys| &keys.root).ok_or_else(|| missing("root", "\"infra\""))?,
+            var_files: own.var_files.iter().chain(&shared.var_files).take(1).flatten().map(fill).collect(),
+            fence_set_variable: text(|keys| &keys.fence_set_variable).unwrap_or(tfvars::DEFAULT_VARIABLE.to_owned()),
+            workspace: text(|keys| &keys.workspace).unwrap_or("default".to_owned()),
+            backend: table(|keys| &keys.backend),
+            secret_variables: table(|keys| &keys.secret_variables),
+        };
+        root.validate()?;
+        let example = "'google_compute_instance_group_manager.cell[\"{cell}\"]'";
+        let policy = text(|keys| &keys.policy).map(|name| name.parse()).transpose();
+        let url_map = text(|keys| &keys.url_map).map(|url| Link::from_url(&url)).transpose();
+        Ok(Target {
+            root,
+            address: text(|keys| &keys.group_address).ok_or_else(|| missing("group_address", example))?,
+            policy: policy.map_err(|error| Error(format!("policy is {error}")))?.unwrap_or_default(),
+            url_map: url_map.map_err(|error| Error(format!("url_map is {error}")))?,
+        })
+    }
+}
+
+impl Root {
+    fn validate(&self) -> Result<(), Error> {
+        let dir = Path::new(&self.dir);
+        let mut paths = self.var_files.iter().map(|file| dir.join(file)).chain([dir.to_owned()]);
+        if let Some(path) = paths.find(|path| !stays_inside(path)) {
+            return Err(Error(format!("{} is outside the repository; use a relative path within it", path.display())));
+        }
+        let mut names = self.secret_variables.keys().chain([&self.fence_set_variable, &self.workspace]);
+        if let Some(name) = names.find(|name| !is_word(name)) {
+            return Err(Error(format!("{name:?} is no variable or workspace name; use letters, digits, '_' and '-'")));
+        }
+        match self.secret_variables.iter().find(|(_, version)| !is_secret_version(version)) {
+            Some((name, _)) => {
+                Err(Error(format!("secret_variables.{name} must look like projects/P/secrets/S/versions/latest")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Incident {
+    pub fn to_fence(&self) -> impl Iterator<Item = &CellId> {
+        self.source.iter().chain(&self.failed_target)
+    }
+
+    pub fn role(&self, cell: &CellId) -> Option<Role> {
+        if self.source.contains(cell) {
+            return Some(Role::Source);
+        }
+        let replacement = self.replacement_target.clone().filter(|_| self.failed_target.contains(cell))?;
+        Some(Role::FailedTarget { replacement })
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let replaced = self.to_fence().find(|cell| Some(*cell) == self.replacement_target.as_ref());
+        if let Some(cell) = replaced.or(self.source.intersection(&self.failed_target).next()) {
+            return Err(Error(format!("[incident] gives {cell} two roles; keep one")));
+        }
+        if !self.failed_target.is_empty() && self.replacement_target.is_none() {
+            return Err(Error("[incident] has a failed_target, so name a replacement_target to take its work".into()));
+        }
+        Ok(())
+    }
+}
+
+impl GateReads {
+    fn validate(&self) -> Result<(), Error> {
+        if let Some(url) = self.remote_state.iter().find(|url| url.strip_prefix("gs://").is_none_or(str::is_empty)) {
+            return Err(Error(format!("gate.remote_state has {url:?}; write it as gs://BUCKET/PREFIX")));
+        }
+        match self.services.iter().find(|(name, url)| !is_word(name) || !url.ends_with('/')) {
+            Some((name, _)) => Err(Error(format!(
+                "gate.services has {name:?}; write it like dns = \"https://dns.googleapis.com/dns/v1/\""
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|each| each.is_ascii_alphanumeric() || "_-".contains(each))
+}
+
+fn is_secret_version(name: &str) -> bool {
+    let parts: Vec<&str> = name.split('/').collect();
+    matches!(parts[..], ["projects", _, "secrets", _, "versions", _]) && parts.iter().all(|part| is_word(part))
+}
+
+fn stays_inside(path: &Path) -> bool {
+    let descend = |depth: usize, component| match component {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    };
+    path.components().try_fold(0, descend).is_some()
+}
+
+fn one_or_many<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeSet<CellId>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a cell id or a list of them, such as \"cell-1\"")]
+    enum Cells {
+        One(CellId),
+        Many(BTreeSet<CellId>),
+    }
+    Ok(match Cells::deserialize(input)? {
+        Cells::One(cell) => [cell].into(),
+        Cells::Many(cells) => cells,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: &str = "environment = 'production'\n[terraform]\nroot = 'infra'\ngroup_address = 'g.c[\"{cell}\"]'\n";
+
+    fn parse(rest: &str) -> Result<Config, Error> {
+        read(format!("{HEAD}{rest}").as_bytes())
+    }
+
+    #[test]
+    fn a_cell_overrides_only_the_keys_that_it_sets() {
+        let config = parse(
+            "var_files = ['{cell}.tfvars']\nbackend = { bucket = 'b', prefix = 'all' }\n\
+             [cells.b]\nroot = 'legacy'\npolicy = 'apply'\nbackend = { prefix = '{cell}' }\n",
+        )
+        .unwrap();
+        let (a, b) = (config.target(&"a".parse().unwrap()).unwrap(), config.target(&"b".parse().unwrap()).unwrap());
+        assert_eq!((a.root.dir.as_str(), a.address.as_str(), a.policy), ("infra", "g.c[\"a\"]", Policy::Observe));
+        assert_eq!((b.root.dir.as_str(), b.policy), ("legacy", Policy::Apply));
+        assert_eq!(b.root.var_files, ["b.tfvars"]);
+        assert_eq!((b.root.backend["bucket"].as_str(), b.root.backend["prefix"].as_str()), ("b", "b"));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (rest, named) in [
+            ("polcy = 'apply'", "line 5: unknown field `polcy`"),
+            ("policy = 'Apply'", "policy is not a policy"),
+            ("var_files = ['../../x.tfvars']", "outside the repository"),
+            ("secret_variables = { a = 'hunter2' }", "secret_variables.a must look like"),
+            ("[incident]\nsource = ['a', 'b']\nfailed_target = 'b'", "gives b two roles"),
+            ("[incident]\nsource = 'a'\nreplacement_target = 'a'", "gives a two roles"),
+            ("[incident]\nfailed_target = 'a'", "name a replacement_target"),
+            ("[incident]\nsource = 3", "a cell id or a list"),
+        ] {
+            let error = parse(rest).unwrap_err().to_string();
+            assert!(error.contains(named), "{rest}: {error}");
+        }
+    }
+}

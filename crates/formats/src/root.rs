@@ -1,0 +1,123 @@
+//! What the files of a Terraform root say about its fence set and its state.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use crate::{config::Root, text, tfvars};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path} ({cause}); check root and var_files in cellfence.toml")]
+    Read { path: String, cause: io::Error },
+    #[error("{path}: {cause}")]
+    Variables { path: String, cause: tfvars::Error },
+    #[error(
+        "found no gcs backend with a bucket in {0}; set backend = {{ bucket = \"...\", prefix = \"...\" }} under \
+         [terraform] in cellfence.toml"
+    )]
+    NoBackend(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FenceSet {
+    pub cells: BTreeSet<String>,
+    /// The file whose value wins, relative to the repository.
+    pub file: Option<String>,
+}
+
+/// The objects of one workspace in a `gcs` backend.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StateLocation {
+    pub bucket: String,
+    /// Empty, or ending in a slash.
+    pub prefix: String,
+    pub workspace: String,
+}
+
+impl StateLocation {
+    pub fn new(bucket: &str, prefix: &str, workspace: &str) -> Self {
+        let prefix = prefix.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
+        Self { bucket: bucket.to_owned(), prefix, workspace: workspace.to_owned() }
+    }
+
+    pub fn state_object(&self) -> String {
+        format!("{}{}.tfstate", self.prefix, self.workspace)
+    }
+
+    pub fn lock_object(&self) -> String {
+        format!("{}{}.tflock", self.prefix, self.workspace)
+    }
+}
+
+/// The committed fence set, from the last variables file that sets it in Terraform's order.
+pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
+    let names = file_names(checkout, root)?;
+    let standard = names.iter().filter(|name| ["terraform.tfvars", "terraform.tfvars.json"].contains(&name.as_str()));
+    let automatic = names.iter().filter(|name| name.ends_with(".auto.tfvars") || name.ends_with(".auto.tfvars.json"));
+    let mut found = FenceSet { cells: BTreeSet::new(), file: None };
+    for name in standard.chain(automatic).chain(&root.var_files) {
+        let (path, bytes) = read(checkout, root, name)?;
+        match tfvars::fence_set(name, &bytes, &root.fence_set_variable) {
+            Ok(Some(cells)) => found = FenceSet { cells, file: Some(path) },
+            Ok(None) => {}
+            Err(cause) => return Err(Error::Variables { path, cause }),
+        }
+    }
+    Ok(found)
+}
+
+/// The root's backend block, overridden by the configuration.
+pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Error> {
+    let mut settings = BTreeMap::new();
+    let mut names = file_names(checkout, root)?;
+    names.retain(|name| name.ends_with(".tf") || name.ends_with(".tf.json"));
+    names.sort_by_key(|name| name.trim_end_matches(".json").ends_with("override.tf"));
+    for name in names {
+        let (_, bytes) = read(checkout, root, &name)?;
+        settings = text::decode(&bytes).ok().and_then(|text| backend_block(&name, &text)).unwrap_or(settings);
+    }
+    settings.extend(root.backend.clone());
+    let bucket = settings.get("bucket").ok_or_else(|| Error::NoBackend(root.dir.clone()))?;
+    Ok(StateLocation::new(bucket, settings.get("prefix").map_or("", String::as_str), &root.workspace))
+}
+
+fn backend_block(name: &str, text: &str) -> Option<BTreeMap<String, String>> {
+    if !text.contains("\"gcs\"") {
+        return None;
+    }
+    if name.ends_with(".json") {
+        let file: serde_json::Value = serde_json::from_str(text).ok()?;
+        let block = file.pointer("/terraform/backend/gcs")?.as_object()?;
+        return Some(block.iter().filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect());
+    }
+    let file = hcl::parse(text).ok()?;
+    let mut inner = file.blocks().filter(|block| block.identifier() == "terraform").flat_map(|it| it.body.blocks());
+    let block = inner.find(|block| block.identifier() == "backend" && block.labels == ["gcs".into()])?;
+    let literal = |attribute: &hcl::Attribute| match attribute.expr() {
+        hcl::Expression::String(value) => Some((attribute.key().to_owned(), value.clone())),
+        _ => None,
+    };
+    Some(block.body.attributes().filter_map(literal).collect())
+}
+
+fn file_names(checkout: &Path, root: &Root) -> Result<Vec<String>, Error> {
+    let entries = fs::read_dir(checkout.join(&root.dir)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = entries.map_err(|cause| Error::Read { path: root.dir.clone(), cause })?;
+    let mut names: Vec<String> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    Ok(names)
+}
+
+fn read(checkout: &Path, root: &Root, name: &str) -> Result<(String, Vec<u8>), Error> {
+    let path = Path::new(&root.dir).join(name);
+    let mut bytes = Vec::new();
+    let limit = tfvars::MAX_BYTES as u64 + 1;
+    match fs::File::open(checkout.join(&path)).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
+        Ok(_) => Ok((path.display().to_string(), bytes)),
+        Err(cause) => Err(Error::Read { path: path.display().to_string(), cause }),
+    }
+}

@@ -1,0 +1,57 @@
+//! Requests to one Google service under this process's own identity.
+
+use reqwest::{Method, RequestBuilder, StatusCode};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::{
+    credentials::{Kind, Metadata},
+    http::{Answer, DEFAULT_LIMIT, Error, Http},
+};
+
+#[derive(Clone, Debug)]
+pub struct Api {
+    http: Http,
+    metadata: Metadata,
+    base: String,
+}
+
+impl Api {
+    pub fn new(http: &Http, metadata: &Metadata, base: &Url) -> Self {
+        Self { http: http.clone(), metadata: metadata.clone(), base: base.as_str().trim_end_matches('/').to_owned() }
+    }
+
+    /// `path` starts with a slash and may carry a query.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.client.request(method.clone(), format!("{}{path}", self.base));
+        // Google's front end answers 411 to a POST that states no length.
+        if method == Method::POST { request.header("content-length", "0") } else { request }
+    }
+
+    pub(crate) fn upload(&self, path: &str, content_type: &str, body: Vec<u8>) -> RequestBuilder {
+        self.http.client.post(format!("{}{path}", self.base)).header("content-type", content_type).body(body)
+    }
+
+    /// Renews the token once if the service calls it expired.
+    pub async fn send(&self, request: RequestBuilder, limit: usize) -> Result<Answer, Error> {
+        let answer = self.send_once(&request, limit).await?;
+        if answer.status != StatusCode::UNAUTHORIZED {
+            return Ok(answer);
+        }
+        self.metadata.forget(&Kind::Access).await;
+        self.send_once(&request, limit).await
+    }
+
+    /// `None` only if Google says that there is no such thing.
+    pub(crate) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        let answer = self.send(self.request(Method::GET, path), DEFAULT_LIMIT).await?;
+        if answer.is(StatusCode::NOT_FOUND) { Ok(None) } else { answer.json().map(Some) }
+    }
+
+    async fn send_once(&self, request: &RequestBuilder, limit: usize) -> Result<Answer, Error> {
+        let token = self.metadata.token(&Kind::Access).await?;
+        let request = request.try_clone().ok_or_else(|| Error::NoAnswer("the request is malformed".into()))?;
+        self.http.send(&request.bearer_auth(token.expose_secret()), limit).await
+    }
+}

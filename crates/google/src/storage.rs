@@ -1,0 +1,172 @@
+//! Cloud Storage: objects read and written by generation.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::{Api, Error, http::DEFAULT_LIMIT};
+
+pub const DEFAULT_URL: &str = "https://storage.googleapis.com";
+/// As a precondition, this means that no such object exists.
+pub const ABSENT: i64 = 0;
+
+const NONCE_KEY: &str = "cellfence-write";
+const MAX_LIST_PAGES: usize = 100;
+const MAX_REREADS: usize = 3;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone, Debug)]
+pub struct Storage(pub Api);
+
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    api: Api,
+    name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Object {
+    pub name: String,
+    #[serde(with = "int64")]
+    pub generation: i64,
+    #[serde(default)]
+    pub metadata: BTreeMap<String, String>,
+    /// The rest of the resource, for passing on.
+    #[serde(flatten)]
+    pub other: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Upload<'a> {
+    pub bytes: &'a [u8],
+    pub metadata: BTreeMap<String, String>,
+    pub if_generation: Option<i64>,
+    pub kms_key: Option<String>,
+}
+
+impl Storage {
+    pub fn bucket(&self, name: &str) -> Bucket {
+        Bucket { api: self.0.clone(), name: name.to_owned() }
+    }
+}
+
+impl Bucket {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub async fn stat(&self, name: &str) -> Result<Option<Object>, Error> {
+        self.api.find(&self.path(name)).await
+    }
+
+    /// The content of one generation, or `None` if it has been replaced or deleted since.
+    pub async fn content(&self, object: &Object, limit: usize) -> Result<Option<Vec<u8>>, Error> {
+        let path = format!("{}?alt=media&ifGenerationMatch={}", self.path(&object.name), object.generation);
+        let answer = self.api.send(self.api.request(Method::GET, &path), limit).await?;
+        match answer.status {
+            StatusCode::OK => Ok(Some(answer.body)),
+            // A download's errors are not JSON, so the caller confirms them by another look at the metadata.
+            StatusCode::NOT_FOUND | StatusCode::PRECONDITION_FAILED => Ok(None),
+            _ => Err(answer.error()),
+        }
+    }
+
+    pub async fn read(&self, name: &str, limit: usize) -> Result<Option<(Object, Vec<u8>)>, Error> {
+        for _ in 0..MAX_REREADS {
+            let Some(object) = self.stat(name).await? else { return Ok(None) };
+            if let Some(bytes) = self.content(&object, limit).await? {
+                return Ok(Some((object, bytes)));
+            }
+        }
+        Err(Error::NoAnswer("the object changed at every read".into()))
+    }
+
+    /// `None` if the precondition failed because of somebody else's write.
+    pub async fn write(&self, name: &str, mut upload: Upload<'_>) -> Result<Option<Object>, Error> {
+        let nonce = Uuid::new_v4().simple().to_string();
+        upload.metadata.insert(NONCE_KEY.to_owned(), nonce.clone());
+        let head = json!({ "name": name, "metadata": upload.metadata });
+        let head = format!(
+            "--{nonce}\r\nContent-Type: application/json\r\n\r\n{head}\r\n\
+             --{nonce}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        );
+        let body = [head.as_bytes(), upload.bytes, format!("\r\n--{nonce}--\r\n").as_bytes()].concat();
+        let path = format!("/upload/storage/v1/b/{}/o", encode(&self.name));
+        let request = self.api.upload(&path, &format!("multipart/related; boundary={nonce}"), body);
+        let request = request
+            .query(&[
+                ("uploadType", Some("multipart")),
+                ("name", Some(name)),
+                ("kmsKeyName", upload.kms_key.as_deref()),
+            ])
+            .query(&[("ifGenerationMatch", upload.if_generation)]);
+        let unclear = match self.api.send(request, DEFAULT_LIMIT).await {
+            Ok(answer) if answer.is(StatusCode::PRECONDITION_FAILED) => Ok(None),
+            Ok(answer) => match answer.json() {
+                Ok(object) => return Ok(Some(object)),
+                Err(error) => Err(error),
+            },
+            Err(error) => Err(error),
+        };
+        // A repeat of a write that had succeeded fails its own precondition, so the object has the last word.
+        match self.stat(name).await? {
+            Some(object) if object.metadata.get(NONCE_KEY) == Some(&nonce) => Ok(Some(object)),
+            _ => unclear,
+        }
+    }
+
+    /// Makes sure that this generation is gone, and leaves any other alone.
+    pub async fn delete(&self, name: &str, generation: i64) -> Result<(), Error> {
+        let path = format!("{}?ifGenerationMatch={generation}", self.path(name));
+        let answer = self.api.send(self.api.request(Method::DELETE, &path), DEFAULT_LIMIT).await?;
+        let gone = answer.is(StatusCode::NOT_FOUND) || answer.is(StatusCode::PRECONDITION_FAILED);
+        if answer.status.is_success() || gone { Ok(()) } else { Err(answer.error()) }
+    }
+
+    pub async fn list(&self, prefix: &str) -> Result<Vec<Object>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page {
+            #[serde(default)]
+            items: Vec<Object>,
+            next_page_token: Option<String>,
+        }
+        let (mut objects, mut token) = (Vec::new(), None);
+        for _ in 0..MAX_LIST_PAGES {
+            let request = self.api.request(Method::GET, &format!("/storage/v1/b/{}/o", encode(&self.name)));
+            let request = request.query(&[("prefix", Some(prefix)), ("pageToken", token.as_deref())]);
+            let page: Page = self.api.send(request, DEFAULT_LIMIT).await?.json()?;
+            objects.extend(page.items);
+            token = page.next_page_token;
+            if token.is_none() {
+                return Ok(objects);
+            }
+        }
+        Err(Error::NotUnderstood(format!("a listing of more than {MAX_LIST_PAGES} pages")))
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("/storage/v1/b/{}/o/{}", encode(&self.name), encode(name))
+    }
+}
+
+fn encode(segment: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(segment, RESERVED)
+}
+
+/// Google writes 64-bit numbers as strings.
+mod int64 {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub(super) fn serialize<S: Serializer>(number: &i64, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(number)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
+        String::deserialize(input)?.parse().map_err(D::Error::custom)
+    }
+}

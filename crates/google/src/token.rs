@@ -1,0 +1,111 @@
+//! Verifies RS256 tokens against an issuer's published keys. Serves Google's ID tokens and GitHub's alike.
+
+use std::{collections::HashMap, time::Duration};
+
+use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::http::{self, Http};
+
+pub const GOOGLE_KEYS_URL: &str = "https://www.googleapis.com/oauth2/v3/certs";
+pub const GOOGLE_ISSUERS: [&str; 2] = ["https://accounts.google.com", "accounts.google.com"];
+
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+const MAX_KEYS_BYTES: usize = 1 << 20;
+/// A key that the issuer withdrew stops working after this long.
+const KEYS_MAX_AGE: Duration = Duration::from_secs(3600);
+/// Made-up key ids must not turn into a flood of requests to the issuer.
+const COOL_DOWN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the token {0}")]
+    Rejected(&'static str),
+    #[error("cannot fetch the issuer's keys: {0}")]
+    KeysUnavailable(http::Error),
+}
+
+pub struct Verifier {
+    http: Http,
+    keys_url: String,
+    issuers: Vec<String>,
+    keys: Mutex<Keys>,
+    /// Held while fetching, so that tokens with a known key never wait for the issuer.
+    last_refetch: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Keys {
+    by_id: HashMap<String, DecodingKey>,
+    fetched: Option<Instant>,
+}
+
+impl Verifier {
+    pub fn new(http: Http, keys_url: String, issuers: Vec<String>) -> Self {
+        Self { http, keys_url, issuers, keys: Mutex::default(), last_refetch: Mutex::default() }
+    }
+
+    pub async fn verify<T: DeserializeOwned>(&self, token: &str, audiences: &[String]) -> Result<T, Error> {
+        let header = Some(token).filter(|token| token.len() <= MAX_TOKEN_BYTES).map(jsonwebtoken::decode_header);
+        let key_id = header.and_then(Result::ok).and_then(|header| header.kid);
+        let key = self.key(&key_id.ok_or(Error::Rejected("is missing or is not a signed JWT"))?).await?;
+        let mut validation = Validation::new(Algorithm::RS256);
+        validation.validate_nbf = true;
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.set_issuer(&self.issuers);
+        validation.set_audience(audiences);
+        let decoded = jsonwebtoken::decode(token, &key, &validation).map_err(|error| {
+            Error::Rejected(match error.kind() {
+                ErrorKind::ExpiredSignature => "has expired",
+                ErrorKind::ImmatureSignature => "is not valid yet",
+                ErrorKind::InvalidIssuer => "has another issuer",
+                ErrorKind::InvalidAudience => "has another audience",
+                ErrorKind::MissingRequiredClaim(_) | ErrorKind::Json(_) => "lacks a required claim",
+                _ => "has a bad signature",
+            })
+        })?;
+        Ok(decoded.claims)
+    }
+
+    async fn key(&self, id: &str) -> Result<DecodingKey, Error> {
+        if let (Some(key), true) = self.cached(id).await {
+            return Ok(key);
+        }
+        let mut last_refetch = self.last_refetch.lock().await;
+        let (cached, fresh) = self.cached(id).await;
+        let cooling = last_refetch.is_some_and(|at| at.elapsed() < COOL_DOWN);
+        let fetched_before = self.keys.lock().await.fetched.is_some();
+        if !(cached.is_some() && fresh) && !cooling {
+            *last_refetch = fetched_before.then(Instant::now);
+            // An outage of the issuer's key server must not lock out tokens whose key is known.
+            if let (Err(error), None) = (self.fetch().await, cached) {
+                return Err(Error::KeysUnavailable(error));
+            }
+        }
+        self.cached(id).await.0.ok_or(Error::Rejected("is signed by a key that the issuer does not publish"))
+    }
+
+    async fn cached(&self, id: &str) -> (Option<DecodingKey>, bool) {
+        let keys = self.keys.lock().await;
+        (keys.by_id.get(id).cloned(), keys.fetched.is_some_and(|at| at.elapsed() < KEYS_MAX_AGE))
+    }
+
+    async fn fetch(&self) -> Result<(), http::Error> {
+        #[derive(Deserialize)]
+        struct KeySet {
+            keys: Vec<Key>,
+        }
+        #[derive(Deserialize)]
+        struct Key {
+            kid: Option<String>,
+            n: Option<String>,
+            e: Option<String>,
+        }
+        let set: KeySet = self.http.send(&self.http.client.get(&self.keys_url), MAX_KEYS_BYTES).await?.json()?;
+        let usable = |key: Key| Some((key.kid?, DecodingKey::from_rsa_components(&key.n?, &key.e?).ok()?));
+        let by_id = set.keys.into_iter().filter_map(usable).collect();
+        *self.keys.lock().await = Keys { by_id, fetched: Some(Instant::now()) };
+        Ok(())
+    }
+}

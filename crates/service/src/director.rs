@@ -1,0 +1,99 @@
+//! The director's client. Every route is safe to call twice, so every call is retried.
+
+use cellfence_core::{
+    Attempt, CellId,
+    api::{broker::AttemptSummary, director::Refusal},
+    ledger::{Ledger, Move},
+};
+use cellfence_google::{
+    credentials::{Kind, Metadata},
+    http::{self, Answer, DEFAULT_LIMIT, Http},
+};
+use reqwest::{Method, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::settings::Endpoint;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the director refused: {0}")]
+    Refused(Refusal),
+    #[error("the director gave {0}")]
+    Unknown(#[from] http::Error),
+}
+
+/// Where the caller's Google ID token comes from.
+#[derive(Clone, Debug)]
+pub enum Identity {
+    Metadata(Metadata),
+    Token(SecretString),
+}
+
+#[derive(Clone, Debug)]
+pub struct Director {
+    http: Http,
+    url: Endpoint,
+    identity: Identity,
+}
+
+impl Director {
+    pub fn new(http: Http, url: Endpoint, identity: Identity) -> Self {
+        Self { http, url, identity }
+    }
+
+    pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
+        let query = replacement.map(|cell| format!("?replacement={cell}")).unwrap_or_default();
+        self.get(&format!("/v1/cells/{cell}/ledger{query}")).await
+    }
+
+    pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/moves"), Some(change)).await
+    }
+
+    pub async fn open_attempts(&self) -> Result<Vec<AttemptSummary>, Error> {
+        self.get("/v1/attempts").await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.call(Method::GET, path, None::<&()>).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<T, Error> {
+        let mut answer = self.send(&method, path, body).await?;
+        if let (StatusCode::UNAUTHORIZED, Identity::Metadata(metadata)) = (answer.status, &self.identity) {
+            metadata.forget(&self.token_kind()).await;
+            answer = self.send(&method, path, body).await?;
+        }
+        match serde_json::from_slice(&answer.body) {
+            Ok(refusal) if answer.status.is_client_error() => Err(Error::Refused(refusal)),
+            _ => Ok(answer.json()?),
+        }
+    }
+
+    async fn send(&self, method: &Method, path: &str, body: Option<&impl Serialize>) -> Result<Answer, http::Error> {
+        let token = match &self.identity {
+            Identity::Metadata(metadata) => metadata.token(&self.token_kind()).await?,
+            Identity::Token(token) => token.clone(),
+        };
+        // Cloud Run strips the signature from the header that it checks, so the director gets a copy of its own.
+        let request = self.http.client.request(method.clone(), format!("{}{path}", self.url.as_str()));
+        let request = request
+            .header("X-Serverless-Authorization", format!("Bearer {}", token.expose_secret()))
+            .bearer_auth(token.expose_secret());
+        let request = match body {
+            Some(body) => request.json(body),
+            None => request,
+        };
+        self.http.send(&request, DEFAULT_LIMIT).await
+    }
+
+    fn token_kind(&self) -> Kind {
+        Kind::Identity { audience: self.url.as_str().to_owned() }
+    }
+}

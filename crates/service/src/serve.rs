@@ -1,0 +1,89 @@
+//! Logging, listening and stopping, the way Cloud Run expects.
+
+use std::{io::Write, process::ExitCode, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    http::{HeaderMap, header::AUTHORIZATION},
+    routing::get,
+};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::variable;
+
+/// Cloud Run sends SIGKILL ten seconds after SIGTERM.
+const GRACE: Duration = Duration::from_secs(8);
+
+pub fn log_as_json() {
+    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false).init();
+}
+
+/// Cancelled at the first SIGTERM or SIGINT.
+pub fn stop_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let signalled = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+        signalled.cancel();
+    });
+    Ok(stop)
+}
+
+/// Serves until `stop`, then gives open requests and `wind_down` a few seconds together.
+pub async fn serve(
+    routes: Router,
+    stop: &CancellationToken,
+    wind_down: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let port = variable("PORT").unwrap_or_else(|| "8080".to_owned());
+    let address = variable("CELLFENCE_LISTEN").unwrap_or_else(|| format!("0.0.0.0:{port}"));
+    let listener = TcpListener::bind(&address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; set CELLFENCE_LISTEN to a free IP:PORT"))?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    let routes = routes.route("/healthz", get(async || "ok"));
+    let server = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let wind_down = async {
+        stop.cancelled().await;
+        wind_down.await;
+        Ok(())
+    };
+    let out_of_time = async {
+        stop.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        ended = async { tokio::try_join!(server.into_future(), wind_down) } => drop(ended?),
+        () = out_of_time => tracing::warn!("stopped with work unfinished"),
+    }
+    Ok(())
+}
+
+/// The token in `Authorization`, or an empty string.
+pub fn bearer(headers: &HeaderMap) -> &str {
+    let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let parts = value.and_then(|value| value.split_once(' '));
+    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim())
+}
+
+pub fn print_openapi(description: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(description)?)?)
+}
+
+/// Prints a fatal error with its causes, and without a backtrace.
+pub fn exit_code(ended: anyhow::Result<()>) -> ExitCode {
+    ended.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
