@@ -41,6 +41,25 @@ pub struct Facts {
     pub saved_plan: Fact<SavedPlan>,
 }
 
+impl Facts {
+    /// The ledger, with everything else still unknown.
+    pub fn of_ledger(ledger: Fact<Ledger>) -> Self {
+        fn unread<T>() -> Fact<T> {
+            Err(Unknown::new(Reason::ComputeUnavailable, "not read"))
+        }
+        Self {
+            ledger,
+            state: unread(),
+            group: unread(),
+            routing: unread(),
+            machines_gone: unread(),
+            finished_resize: unread(),
+            lock: unread(),
+            saved_plan: unread(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct StateGroup {
     pub version: StateVersion,

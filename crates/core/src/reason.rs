@@ -175,6 +175,8 @@ reasons! {
     PlanEmpty = "plan-empty", "Terraform would not change the group's size, so it does not own it.",
         "Remove `ignore_changes = [target_size]` and derive the size from the fence set in a reviewed commit, then run this mode again.";
     TerraformFailed = "terraform-failed", "Terraform did not finish.", "Correct what the message names, then run the next mode.";
+    GateStoppedWrite = "gate-stopped-write", "Terraform tried a write that is not this fence, and the gate stopped it.",
+        "Treat the broker's image as suspect: bake it again from a reviewed commit, deploy it, and run the next mode.";
     StateLocked = "state-locked", "Somebody else holds the state lock, and cellfence never breaks another's lock.",
         "Wait for the holder, or have them run `terraform force-unlock`. Then run the next mode.";
     LeaseBusy = "lease-busy", "Another run holds the broker's lease.", "Wait for it to end, then run the next mode.";

@@ -76,7 +76,7 @@ impl Verifier {
         let (cached, fresh) = self.cached(id).await;
         let cooling = last_refetch.is_some_and(|at| at.elapsed() < COOL_DOWN);
         let fetched_before = self.keys.lock().await.fetched.is_some();
-        if !(cached.is_some() && fresh) && !cooling {
+        if !cooling && (cached.is_none() || !fresh) {
             *last_refetch = fetched_before.then(Instant::now);
             // An outage of the issuer's key server must not lock out tokens whose key is known.
             if let (Err(error), None) = (self.fetch().await, cached) {

@@ -5,12 +5,14 @@
 
 mod check;
 mod diff;
+mod fence;
 mod guard;
 mod violation;
 
 use std::collections::BTreeSet;
 
 pub use check::check;
+pub use fence::fence_checks;
 pub use guard::guard;
 pub use violation::{Rule, Violation};
 

@@ -1,0 +1,122 @@
+//! Everything that runs share: the image, the clients and the roots.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
+
+use anyhow::{Context, ensure};
+use cellfence_core::{CellId, Reason, facts::Unknown};
+use cellfence_engine::{lease::Lease, plans::Plans, terraform::Engine, workdir::Workdir};
+use cellfence_formats::config::{Root, Target};
+use cellfence_google::{
+    Api,
+    compute::Compute,
+    credentials::Metadata,
+    http::Http,
+    secrets::Secrets,
+    storage::{Bucket, Storage},
+};
+use cellfence_service::{
+    director::{Director, Identity},
+    settings::{Endpoint, Settings},
+};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::{
+    door::Door,
+    image::Image,
+    settings::{BrokerSettings, Waits},
+    site::Site,
+};
+
+const LEASE_OBJECT: &str = "lease.json";
+
+pub(crate) struct Broker {
+    pub image: Image,
+    pub door: Door,
+    pub waits: Waits,
+    pub engine: Engine,
+    pub director: Director,
+    pub compute: Compute,
+    pub storage: Storage,
+    pub secrets: Secrets,
+    /// The other Google services that Terraform may read, by the provider's name for them.
+    pub services: BTreeMap<String, Api>,
+    /// The broker's private bucket. Its name is also the identity that marks our state locks.
+    pub bucket: Bucket,
+    pub lease: Lease,
+    pub plans: Plans,
+    /// Set once the incident's roots have been initialised, or tried.
+    pub warm: OnceCell<()>,
+    sites: Mutex<BTreeMap<Root, Arc<Site>>>,
+    pub workdir: Workdir,
+}
+
+impl Broker {
+    pub(crate) fn from_environment() -> anyhow::Result<Self> {
+        let settings = Settings::read(BrokerSettings::read)?;
+        let workdir = Workdir::claim(&settings.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
+        let image = Image::load(&settings.image_dir, &workdir)?;
+        let (http, endpoints) = (Http::new(settings.waits.call)?, settings.endpoints);
+        let metadata = Metadata::new(http.clone(), &endpoints.metadata_host);
+        let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
+        let service = |(name, url): (&String, &String)| Ok((name.clone(), api(&google_endpoint(name, url)?)));
+        let storage = Storage(api(&endpoints.storage));
+        let bucket = storage.bucket(&settings.bucket);
+        Ok(Self {
+            door: Door::new(http.clone(), settings.trust),
+            waits: settings.waits,
+            engine: settings.engine,
+            director: Director::new(http.clone(), endpoints.director, Identity::Metadata(metadata.clone())),
+            compute: Compute(api(&endpoints.compute)),
+            secrets: Secrets(api(&endpoints.secrets)),
+            services: image.config.gate.services.iter().map(service).collect::<anyhow::Result<_>>()?,
+            lease: Lease::new(bucket.clone(), LEASE_OBJECT, settings.waits.lease_term),
+            plans: Plans(bucket.clone()),
+            warm: OnceCell::new(),
+            sites: Mutex::default(),
+            storage,
+            bucket,
+            image,
+            workdir,
+        })
+    }
+
+    /// Where the cell's group is declared, and that root.
+    pub(crate) async fn locate(&self, cell: &CellId) -> Result<(Target, Arc<Site>), Unknown> {
+        let misconfigured = |error: anyhow::Error| Unknown::new(Reason::BrokerMisconfigured, format!("{error:#}"));
+        let target = self.image.config.target(cell).map_err(|error| misconfigured(error.into()))?;
+        let site = match self.sites.lock().await.entry(target.root.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Arc::new(Site::new(self, &target.root).map_err(misconfigured)?)).clone(),
+        };
+        Ok((target, site))
+    }
+
+    /// The roots that this process has looked at.
+    pub(crate) async fn sites(&self) -> Vec<Arc<Site>> {
+        self.sites.lock().await.values().cloned().collect()
+    }
+
+    /// Runs `terraform init` before anybody waits for it. A failure is met again by the run that needs the root.
+    pub(crate) async fn warm_up(self: Arc<Self>) {
+        for cell in self.image.config.incident.to_fence() {
+            if let Ok((_, site)) = self.locate(cell).await
+                && let Err(obstacle) = site.ready(&self).await
+            {
+                tracing::warn!(%cell, problem = obstacle.message, "cannot initialise the root yet");
+                break;
+            }
+        }
+        let _ = self.warm.set(());
+    }
+}
+
+/// The broker's own token goes to this address, so it must be Google's.
+fn google_endpoint(name: &str, url: &str) -> anyhow::Result<Endpoint> {
+    let endpoint: Endpoint = url.parse().map_err(|error| anyhow::anyhow!("gate.services.{name}: {error}"))?;
+    let google = endpoint.0.host_str().is_some_and(|host| host.ends_with(".googleapis.com"));
+    ensure!(google || endpoint.is_loopback(), "gate.services.{name} must be a URL under googleapis.com");
+    Ok(endpoint)
+}

@@ -1,0 +1,117 @@
+//! One run of one mode: observe, ask the core, perform, and again.
+
+mod narrate;
+mod observe;
+mod patience;
+mod perform;
+mod report;
+mod tidy;
+
+use std::sync::Arc;
+
+use cellfence_core::{
+    AttemptId, RequestId, Status,
+    api::broker::{Mode, Request},
+    facts::Facts,
+    next::{self, Fresh, Memory, Obstacle, Run, Scope, Step, Verdict},
+};
+use cellfence_engine::lease::Held;
+use tracing::Instrument;
+
+use self::patience::Patience;
+use crate::{broker::Broker, runs::Journal};
+
+struct Fence {
+    broker: Arc<Broker>,
+    request: Request,
+    actor: String,
+    scope: Scope,
+    journal: Journal,
+    memory: Memory,
+    lease: Option<Held>,
+    patience: Patience,
+}
+
+/// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
+pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, journal: Journal) {
+    let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor);
+    let (scope, patience, stop) =
+        (broker.image.scope(&request.cell), Patience::new(broker.waits), journal.stop.clone());
+    let mut fence = Fence { broker, request, actor, scope, journal, memory: Memory::default(), lease: None, patience };
+    let whole = async move {
+        let ended = stop.run_until_cancelled(fence.drive()).await;
+        fence.journal.decided();
+        let Some((verdict, facts)) = ended else { return fence.give_lease_back().await };
+        let report = fence.report(verdict, &facts).await;
+        fence.tidy(&facts).await;
+        fence.journal.end(report);
+    };
+    whole.instrument(span).await;
+}
+
+impl Fence {
+    async fn drive(&mut self) -> (Verdict, Facts) {
+        loop {
+            let fresh = Fresh {
+                attempt: AttemptId::from_random(rand::random()),
+                request: RequestId::from_random(rand::random()),
+            };
+            let (facts, step) = self.look_and_decide(&fresh).await;
+            let outcome = match step {
+                Step::Finish(verdict) => return (verdict, facts),
+                step => self.perform(step, &facts).await,
+            };
+            if let Err(obstacle) = self.endure(outcome).await {
+                return (next::give_up(self.as_run(&fresh), &facts, obstacle), facts);
+            }
+        }
+    }
+
+    /// The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
+    async fn look_and_decide(&mut self, fresh: &Fresh) -> (Facts, Step) {
+        let replacement = self.scope.role.as_ref().and_then(|role| role.replacement());
+        let early = Facts::of_ledger(observe::ledger(&self.broker, &self.request.cell, replacement).await);
+        let facts = match next::next(self.as_run(fresh), &early) {
+            Step::Finish(_) => early,
+            _ => observe::everything(&self.broker, &self.request.cell, replacement, early).await,
+        };
+        if let Ok(ledger) = &facts.ledger {
+            self.journal.saw(ledger.attempt.as_ref().map(|attempt| attempt.summary()));
+            self.patience.saw(ledger.attempt.as_ref().map(|attempt| attempt.reference()));
+        }
+        if self.lease.as_ref().is_some_and(|held| !held.tenure().is_live()) {
+            self.give_lease_back().await;
+        }
+        self.memory.holds_lease = self.lease.is_some();
+        let step = next::next(self.as_run(fresh), &facts);
+        let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
+        let acts = matches!(self.request.mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
+        self.memory.went_forward |= started && acts;
+        (facts, step)
+    }
+
+    /// Pauses after a wait or a setback. An `Err` means that this run has had enough.
+    async fn endure(&mut self, outcome: perform::Outcome) -> Result<(), Obstacle> {
+        let pause = match outcome {
+            perform::Outcome::Done => self.patience.after_step()?,
+            perform::Outcome::Setback(obstacle) => {
+                self.journal.say(format!("That did not work: {}", obstacle.message));
+                self.patience.after_setback(obstacle)?
+            }
+            perform::Outcome::Waiting(obstacle) => {
+                // Nobody waits with the lease in hand, so a cell that hangs holds up no other.
+                self.give_lease_back().await;
+                if self.patience.is_news(&obstacle) {
+                    self.journal.say(narrate::waiting(&obstacle));
+                }
+                self.patience.after_wait(obstacle)?
+            }
+        };
+        tokio::time::sleep(pause).await;
+        Ok(())
+    }
+
+    fn as_run<'a>(&'a self, fresh: &'a Fresh) -> Run<'a> {
+        Run { request: &self.request, actor: &self.actor, scope: &self.scope, memory: &self.memory, fresh }
+    }
+}

@@ -1,0 +1,111 @@
+//! Carrying out one step. Nothing here decides what comes next.
+
+use cellfence_core::{
+    Attempt, Reason, blocking,
+    facts::Facts,
+    next::{Basis, Draft, Obstacle, Step},
+    plan,
+};
+use cellfence_engine::{
+    lease::{Held, Taking},
+    terraform::PlanOptions,
+};
+use cellfence_formats::root;
+
+use super::{Fence, narrate};
+use crate::{
+    gate::{Apply, lease_lost},
+    resize::{self, director_obstacle},
+    site::storage_unknown,
+};
+
+pub(super) enum Outcome {
+    Done,
+    /// The step failed, or its answer was lost. The next look tells which.
+    Setback(Obstacle),
+    Waiting(Obstacle),
+}
+
+impl Fence {
+    pub(super) async fn perform(&mut self, step: Step, facts: &Facts) -> Outcome {
+        if let Some(line) = narrate::step(&step) {
+            self.journal.say(line);
+        }
+        let done = match step {
+            Step::Finish(_) => Ok(()),
+            Step::Wait(obstacle) => return Outcome::Waiting(obstacle),
+            Step::TakeLease => return self.take_lease().await,
+            Step::ReleaseLock { generation } => self.release_lock(generation).await,
+            Step::Plan(basis) => self.plan(basis).await,
+            Step::Move(change) => {
+                self.broker.director.make_move(&self.request.cell, &change).await.map(drop).map_err(director_obstacle)
+            }
+            Step::Apply { resize } => self.apply(facts, resize).await,
+            Step::Settle(id) => async { resize::send(&self.broker, attempt(facts)?, &id).await.map(drop) }.await,
+        };
+        done.map_or_else(Outcome::Setback, |()| Outcome::Done)
+    }
+
+    async fn take_lease(&mut self) -> Outcome {
+        match self.broker.lease.try_take().await {
+            Ok(Taking::Taken(held)) => {
+                self.lease = Some(*held);
+                Outcome::Done
+            }
+            Ok(Taking::BusyHere | Taking::BusyElsewhere { .. }) => {
+                Outcome::Waiting(Obstacle::new(Reason::LeaseBusy, "another run has the lease, or died with it"))
+            }
+            Err(error) => Outcome::Setback(storage_unknown(error).into()),
+        }
+    }
+
+    async fn release_lock(&mut self, generation: i64) -> Result<(), Obstacle> {
+        if !self.held()?.confirm().await.map_err(storage_unknown)? {
+            self.lease = None;
+            return Err(lease_lost());
+        }
+        Ok(self.broker.locate(&self.request.cell).await?.1.unlock(generation).await?)
+    }
+
+    async fn plan(&mut self, basis: Basis) -> Result<(), Obstacle> {
+        let (broker, cell) = (&self.broker, &self.request.cell);
+        let (target, site) = broker.locate(cell).await?;
+        let committed = root::fence_set(&broker.image.checkout, &target.root)
+            .map_err(|error| Obstacle::new(Reason::BrokerMisconfigured, error))?;
+        let options = PlanOptions { target: &target.address, refresh: basis.refresh, fence_set: None };
+        let (bytes, plan) = site.plan(broker, self.held()?.tenure(), &options).await?;
+        let checks = plan::fence_checks(&plan, &target.address, &committed.cells);
+        let checked = match blocking(&checks) {
+            Some(_) => Err(checks),
+            None => Ok(broker.plans.save(cell, &bytes).await.map_err(storage_unknown)?),
+        };
+        (self.memory.draft, self.memory.unusable_plan) = (Some(Draft { basis, checked }), None);
+        Ok(())
+    }
+
+    async fn apply(&mut self, facts: &Facts, resize: bool) -> Result<(), Obstacle> {
+        let (broker, attempt) = (&self.broker, attempt(facts)?);
+        let (cell, digest) = (&attempt.binding.cell, &attempt.binding.plan_digest);
+        let state = facts.state.clone()?.ok_or_else(changed)?;
+        // The digest is checked on the very bytes that Terraform gets.
+        let plan = broker.plans.load(cell, digest).await.map_err(storage_unknown)?.map_err(|_| changed())?;
+        let apply = Apply { attempt: attempt.clone(), resize, state_generation: state.generation };
+        let applied = broker.locate(cell).await?.1.apply(broker, self.held()?.tenure(), &plan, apply).await;
+        if applied.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::TerraformFailed) {
+            (self.memory.draft, self.memory.unusable_plan) = (None, Some(digest.clone()));
+        }
+        applied
+    }
+
+    fn held(&self) -> Result<&Held, Obstacle> {
+        self.lease.as_ref().ok_or_else(lease_lost)
+    }
+}
+
+fn attempt(facts: &Facts) -> Result<&Attempt, Obstacle> {
+    facts.ledger.as_ref().ok().and_then(|ledger| ledger.attempt.as_ref()).ok_or_else(changed)
+}
+
+fn changed() -> Obstacle {
+    Obstacle::new(Reason::KeepsChanging, "the attempt or its plan changed since the last look")
+}

@@ -1,0 +1,115 @@
+//! Leaving nothing behind: no lock of ours, no plan that no attempt binds, no lease. This also clears up after
+//! runs that died. A failure here changes no verdict, and the next run tries again.
+
+use std::{sync::Arc, time::Duration};
+
+use cellfence_core::facts::{Fact, Facts, Lock, Unknown};
+use cellfence_engine::{
+    lease::{Held, Taking},
+    plans::Stored,
+};
+use tokio::time::{Instant, sleep};
+
+use super::Fence;
+use crate::{
+    broker::Broker,
+    site::{Site, storage_unknown},
+};
+
+const PAUSE: Duration = Duration::from_millis(250);
+
+impl Fence {
+    pub(super) async fn tidy(&mut self, facts: &Facts) {
+        let stop = self.journal.stop.clone();
+        if self.lease.is_none() {
+            match stop.run_until_cancelled(lease_if_untidy(&self.broker, facts)).await {
+                Some(Ok(held)) => self.lease = held,
+                Some(Err(unknown)) => tracing::warn!(%unknown, "cannot look for leftovers"),
+                None => {}
+            }
+        }
+        self.give_lease_back().await;
+    }
+
+    pub(super) async fn give_lease_back(&mut self) {
+        if let Some(held) = self.lease.take() {
+            // The sweep deletes a plan that no attempt binds yet.
+            self.memory.draft = None;
+            // Detached, so that a stop in the middle cannot leave the lease half given back.
+            let _ = tokio::spawn(give_back(self.broker.clone(), held)).await;
+        }
+    }
+}
+
+pub(crate) async fn give_back(broker: Arc<Broker>, held: Held) {
+    if let Err(unknown) = sweep(&broker, &held).await {
+        tracing::warn!(%unknown, "cannot sweep");
+    }
+    if let Err(error) = held.release().await {
+        tracing::warn!(%error, "cannot release the lease; it lapses after its term");
+    }
+}
+
+async fn sweep(broker: &Broker, held: &Held) -> Fact<()> {
+    // Locks go first and by themselves: they hold up other people, and need no director.
+    let locks = own_locks(broker).await?;
+    if !locks.is_empty() && held.confirm().await.map_err(storage_unknown)? {
+        for (site, generation) in locks {
+            site.unlock(generation).await?;
+        }
+    }
+    let plans = unbound_plans(broker).await?;
+    if !plans.is_empty() && held.confirm().await.map_err(storage_unknown)? {
+        for plan in plans {
+            broker.plans.delete(&plan).await.map_err(storage_unknown)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes the lease if there is something to sweep and no living holder will do it.
+async fn lease_if_untidy(broker: &Broker, facts: &Facts) -> Fact<Option<Held>> {
+    let Ok(ledger) = &facts.ledger else { return Ok(None) };
+    let (locks, mut plans) = tokio::try_join!(own_locks(broker), unbound_plans(broker))?;
+    // An ended attempt's plan is nobody's draft, so it can go without the lease.
+    if let Some(ended) = ledger.attempt.as_ref().filter(|attempt| !attempt.status.is_open()) {
+        let (cell, digest) = (&ended.binding.cell, &ended.binding.plan_digest);
+        for plan in plans.extract_if(.., |plan| plan.is(cell, digest)).collect::<Vec<_>>() {
+            broker.plans.delete(&plan).await.map_err(storage_unknown)?;
+        }
+    }
+    if locks.is_empty() && plans.is_empty() && !broker.lease.is_taken().await.map_err(storage_unknown)? {
+        return Ok(None);
+    }
+    let (end, mut first_seen) = (Instant::now() + broker.lease.term() * 2, None);
+    while Instant::now() < end {
+        match broker.lease.try_take().await.map_err(storage_unknown)? {
+            Taking::Taken(held) => return Ok(Some(*held)),
+            Taking::BusyElsewhere { generation } if *first_seen.get_or_insert(generation) == generation => {}
+            Taking::BusyElsewhere { .. } | Taking::BusyHere => break,
+        }
+        sleep(PAUSE).await;
+    }
+    Ok(None)
+}
+
+async fn own_locks(broker: &Broker) -> Fact<Vec<(Arc<Site>, i64)>> {
+    let mut locks = Vec::new();
+    for site in broker.sites().await {
+        if let Lock::Ours { generation } = site.lock(broker).await? {
+            locks.push((site, generation));
+        }
+    }
+    Ok(locks)
+}
+
+/// Plans are listed before attempts, so a plan that is bound in between is not taken for unbound.
+async fn unbound_plans(broker: &Broker) -> Fact<Vec<Stored>> {
+    let mut plans = broker.plans.list().await.map_err(storage_unknown)?;
+    if !plans.is_empty() {
+        let unavailable = |error| Unknown::new(cellfence_core::Reason::DirectorUnavailable, error);
+        let open = broker.director.open_attempts().await.map_err(unavailable)?;
+        plans.retain(|plan| !open.iter().any(|attempt| plan.is(&attempt.cell, &attempt.plan_digest)));
+    }
+    Ok(plans)
+}

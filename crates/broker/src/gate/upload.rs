@@ -1,0 +1,80 @@
+//! Receiving an upload from Terraform: in one multipart request, or in chunks when the state is over 16 MiB.
+
+use axum::{
+    body::{Bytes, to_bytes},
+    extract::Request,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use cellfence_formats::state::MAX_BYTES;
+use serde::Deserialize;
+
+use super::rules::query;
+
+/// An object that Terraform wants written.
+#[derive(Default)]
+pub(super) struct Incoming {
+    pub name: String,
+    pub bytes: Vec<u8>,
+    pub kms_key: Option<String>,
+}
+
+pub(super) enum Received {
+    Whole(Incoming),
+    /// More is to come, once Terraform has this answer.
+    Part(Response),
+}
+
+#[derive(Default, Deserialize)]
+struct Resource {
+    name: Option<String>,
+}
+
+/// `session` holds the chunks so far. `None` means that the request makes no sense.
+pub(super) async fn receive(request: Request, origin: &str, session: &mut Option<Incoming>) -> Option<Received> {
+    let (head, body) = request.into_parts();
+    let (mut query, body) = (query(&head.uri), to_bytes(body, MAX_BYTES).await.ok()?);
+    if query.contains_key("upload_id") {
+        return chunk(&head.headers, &body, session);
+    }
+    let (resource, bytes) = match query.get("uploadType")?.as_str() {
+        "multipart" => multipart(&head.headers, body).await.map(|(resource, media)| (resource, Some(media)))?,
+        "resumable" => (body, None),
+        _ => return None,
+    };
+    let name = query.remove("name").or(serde_json::from_slice::<Resource>(&resource).unwrap_or_default().name)?;
+    let incoming = Incoming { name, bytes: Vec::new(), kms_key: query.remove("kmsKeyName") };
+    Some(match bytes {
+        Some(bytes) => Received::Whole(Incoming { bytes: bytes.into(), ..incoming }),
+        None => {
+            *session = Some(incoming);
+            let location = format!("{origin}{}?uploadType=resumable&upload_id=1", head.uri.path());
+            Received::Part([(header::LOCATION, location)].into_response())
+        }
+    })
+}
+
+async fn multipart(headers: &HeaderMap, body: Bytes) -> Option<(Bytes, Bytes)> {
+    let (_, boundary) = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split_once("boundary=")?;
+    let stream = futures_util::stream::once(async { Ok::<_, std::convert::Infallible>(body) });
+    let mut parts = multer::Multipart::new(stream, boundary.trim_matches('"'));
+    let resource = parts.next_field().await.ok()??.bytes().await.ok()?;
+    Some((resource, parts.next_field().await.ok()??.bytes().await.ok()?))
+}
+
+/// `Content-Range` is `bytes FIRST-LAST/TOTAL`, with `*` for a total not yet known or for an empty last chunk.
+fn chunk(headers: &HeaderMap, body: &[u8], session: &mut Option<Incoming>) -> Option<Received> {
+    let (span, total) = headers.get(header::CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?.split_once('/')?;
+    let bytes = &mut session.as_mut()?.bytes;
+    let first = span.split_once('-').map_or(Some(bytes.len()), |(first, _)| first.parse().ok())?;
+    if first > bytes.len() || first + body.len() > MAX_BYTES {
+        return None;
+    }
+    bytes.truncate(first);
+    bytes.extend_from_slice(body);
+    if total == "*" {
+        // Google's Go client asks for its 308 in this form.
+        return Some(Received::Part((StatusCode::OK, [("x-http-status-code-override", "308")]).into_response()));
+    }
+    session.take().filter(|whole| total.parse() == Ok(whole.bytes.len())).map(Received::Whole)
+}

@@ -1,0 +1,54 @@
+//! `cellfence-broker`: observes, asks the core what comes next, and does it.
+
+mod broker;
+mod door;
+mod fence;
+mod gate;
+mod image;
+mod resize;
+mod routes;
+mod runs;
+mod settings;
+mod site;
+
+use std::{process::ExitCode, sync::Arc};
+
+use cellfence_service::serve;
+use clap::{Parser, Subcommand};
+
+use crate::{broker::Broker, runs::Runs};
+
+/// Applies one reviewed Terraform plan to fence a cell. Settings come from CELLFENCE_* variables.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the OpenAPI description of the routes.
+    Openapi,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    serve::exit_code(match Arguments::parse().command {
+        Some(Command::Openapi) => serve::print_openapi(&routes::openapi()),
+        None => run().await,
+    })
+}
+
+async fn run() -> anyhow::Result<()> {
+    serve::log_as_json();
+    let stop = serve::stop_signal()?;
+    // A misconfigured broker stays up, so that the engineer reads the cause in the job and not in Cloud Run's log.
+    let broker = Broker::from_environment().map(Arc::new).map_err(|error| format!("{error:#}"));
+    let runs = Runs::new(stop.clone());
+    match &broker {
+        Ok(broker) => runs.background(broker.clone().warm_up()),
+        Err(problem) => tracing::error!(problem, "misconfigured, so every request is refused"),
+    }
+    serve::serve(routes::router(broker, runs.clone()), &stop, runs.all_ended()).await
+}

@@ -1,0 +1,66 @@
+//! Sending the one resize, so that sending it twice is sending it once.
+
+use std::time::Duration;
+
+use cellfence_core::{Attempt, Reason, RequestId, Resize, Stage, facts::Unknown, ledger::Move, next::Obstacle};
+use cellfence_service::director;
+use tokio::time::{Instant, sleep};
+
+use crate::broker::Broker;
+
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
+
+pub(crate) fn compute_unknown(error: impl std::fmt::Display) -> Unknown {
+    Unknown::new(Reason::ComputeUnavailable, format!("Compute gave {error}"))
+}
+
+pub(crate) fn director_obstacle(error: director::Error) -> Obstacle {
+    match error {
+        director::Error::Refused(refusal) if refusal.reason == Reason::Conflict => {
+            Obstacle::new(Reason::KeepsChanging, refusal.message)
+        }
+        director::Error::Refused(refusal) if ![Reason::Forbidden, Reason::TokenRejected].contains(&refusal.reason) => {
+            Obstacle::new(refusal.reason, refusal.message)
+        }
+        error => Obstacle::new(Reason::DirectorUnavailable, error),
+    }
+}
+
+/// Sends request `id` unless its operation is known. The director lets it only while the attempt is started.
+pub(crate) async fn send(broker: &Broker, attempt: &Attempt, id: &RequestId) -> Result<Stage, Obstacle> {
+    let current = record(broker, attempt, id, &Stage::Sent).await?;
+    if let Some(known) = current.resizes().find(|resize| resize.id == *id && resize.stage != Stage::Sent) {
+        return Ok(known.stage.clone());
+    }
+    let sent = broker.compute.resize_to_zero(&attempt.binding.group.link, id).await;
+    let stage = sent.map_err(|error| Obstacle::new(Reason::ResizeFailed, compute_unknown(error)))?;
+    record(broker, attempt, id, &stage).await?;
+    Ok(stage)
+}
+
+/// Sends the attempt's own request and waits for its operation, up to the resize deadline.
+pub(crate) async fn complete(broker: &Broker, attempt: &Attempt) -> Result<(), Obstacle> {
+    let (id, end) = (&attempt.resize.id, Instant::now() + broker.waits.resize);
+    let mut stage = send(broker, attempt, id).await?;
+    let mut pause = FIRST_POLL;
+    while let Stage::Running { operation } = &stage {
+        if Instant::now() >= end {
+            return Err(Obstacle::new(Reason::ResizeRunning, format!("{operation} is still running")));
+        }
+        sleep(pause).await;
+        pause = (pause * 3 / 2).min(SLOWEST_POLL);
+        stage = broker.compute.operation(&attempt.binding.group.link, operation).await.map_err(compute_unknown)?;
+    }
+    record(broker, attempt, id, &stage).await?;
+    match stage {
+        Stage::Failed { operation, error } => Err(Obstacle::new(Reason::ResizeFailed, format!("{operation}: {error}"))),
+        _ => Ok(()),
+    }
+}
+
+async fn record(broker: &Broker, attempt: &Attempt, id: &RequestId, stage: &Stage) -> Result<Attempt, Obstacle> {
+    let advance =
+        Move::Advance { attempt: attempt.id.clone(), resize: Resize { id: id.clone(), stage: stage.clone() } };
+    broker.director.make_move(&attempt.binding.cell, &advance).await.map_err(director_obstacle)
+}

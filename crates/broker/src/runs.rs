@@ -1,0 +1,139 @@
+//! Runs live in the broker, not in a request. Callers come and go, and follow them by long polling.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use axum::body::Bytes;
+use cellfence_core::api::broker::{AttemptSummary, LONG_POLL, Progress, Report};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// How long a caller that lost its connection can still collect a report.
+const REPORT_KEPT: Duration = Duration::from_secs(60);
+const MAX_KEYS: usize = 1000;
+const MAX_EVENTS: usize = 1000;
+
+/// The caller should ask again, perhaps of another instance.
+pub(crate) struct Unavailable(pub &'static str);
+
+#[derive(Clone)]
+pub(crate) struct Runs {
+    by_caller: Arc<Mutex<HashMap<(String, Bytes), Run>>>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+#[derive(Default)]
+struct Story {
+    events: Vec<String>,
+    attempt: Option<AttemptSummary>,
+    /// The answer is settled, so a new caller needs a new look at the world.
+    decided: bool,
+    end: Option<(Report, Instant)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Run {
+    id: String,
+    story: watch::Receiver<Story>,
+}
+
+/// The running side of a [`Run`].
+pub(crate) struct Journal {
+    story: watch::Sender<Story>,
+    /// Cancelled when the broker must hand over.
+    pub stop: CancellationToken,
+}
+
+impl Runs {
+    pub(crate) fn new(stop: CancellationToken) -> Self {
+        Self { by_caller: Arc::default(), tasks: TaskTracker::new(), stop }
+    }
+
+    /// This caller's run, or somebody else's run of the same request, or a new one.
+    pub(crate) fn join<F>(
+        &self,
+        key: &str,
+        request: &Bytes,
+        start: impl FnOnce(Journal) -> F,
+    ) -> Result<Run, Unavailable>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mut runs = self.by_caller.lock().unwrap_or_else(PoisonError::into_inner);
+        runs.retain(|_, run| run.is_worth_keeping());
+        let caller = (key.to_owned(), request.clone());
+        if let Some(run) = runs.get(&caller) {
+            return Ok(run.clone());
+        }
+        if self.stop.is_cancelled() || runs.len() >= MAX_KEYS {
+            return Err(Unavailable("this instance takes no new runs"));
+        }
+        let same = runs.iter().find(|((_, other), run)| other == request && !run.story.borrow().decided);
+        let run = same.map(|(_, run)| run.clone()).unwrap_or_else(|| {
+            let (story, follower) = watch::channel(Story::default());
+            self.tasks.spawn(start(Journal { story, stop: self.stop.clone() }));
+            Run { id: uuid::Uuid::new_v4().simple().to_string(), story: follower }
+        });
+        runs.insert(caller, run.clone());
+        Ok(run)
+    }
+
+    /// Work that nobody follows, dropped when the broker stops.
+    pub(crate) fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    pub(crate) async fn all_ended(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+impl Run {
+    pub(crate) async fn news(mut self, after: Option<&str>) -> Result<Progress, Unavailable> {
+        let ours = after.and_then(|cursor| cursor.strip_prefix(&self.id)?.strip_prefix('.')?.parse().ok());
+        let seen: usize = ours.unwrap_or(0);
+        let has_news = self.story.wait_for(|story| story.events.len() > seen || story.end.is_some());
+        if let Ok(Err(_)) = tokio::time::timeout(LONG_POLL, has_news).await {
+            return Err(Unavailable("this instance has handed the run over"));
+        }
+        let story = self.story.borrow();
+        Ok(Progress {
+            cursor: format!("{}.{}", self.id, story.events.len()),
+            events: story.events.iter().skip(seen).cloned().collect(),
+            attempt: story.attempt.clone(),
+            report: story.end.as_ref().map(|(report, _)| report.clone()),
+        })
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        let running = self.story.has_changed().is_ok();
+        self.story.borrow().end.as_ref().map_or(running, |(_, at)| at.elapsed() < REPORT_KEPT)
+    }
+}
+
+impl Journal {
+    /// A line for the job's log and our own.
+    pub(crate) fn say(&self, line: impl Into<String>) {
+        let line = line.into();
+        tracing::info!("{line}");
+        self.story.send_modify(|story| story.events.extend((story.events.len() < MAX_EVENTS).then_some(line)));
+    }
+
+    pub(crate) fn saw(&self, attempt: Option<AttemptSummary>) {
+        self.story.send_modify(|story| story.attempt = attempt);
+    }
+
+    pub(crate) fn decided(&self) {
+        self.story.send_modify(|story| story.decided = true);
+    }
+
+    pub(crate) fn end(self, report: Report) {
+        tracing::info!(result = report.result.as_str(), reason = %report.reason, detail = report.message, "run ended");
+        self.story.send_modify(|story| story.end = Some((report, Instant::now())));
+    }
+}

@@ -1,0 +1,86 @@
+//! The broker's settings. What the repository decides is in `cellfence.toml` instead.
+
+use std::{path::PathBuf, time::Duration};
+
+use cellfence_engine::terraform::Engine;
+use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, secrets, storage};
+use cellfence_service::settings::{Endpoint, Settings, variable};
+
+use crate::door::Trust;
+
+pub(crate) struct BrokerSettings {
+    pub image_dir: PathBuf,
+    pub work_dir: PathBuf,
+    pub engine: Engine,
+    pub bucket: String,
+    pub trust: Trust,
+    pub endpoints: Endpoints,
+    pub waits: Waits,
+}
+
+pub(crate) struct Endpoints {
+    pub director: Endpoint,
+    pub compute: Endpoint,
+    pub storage: Endpoint,
+    pub secrets: Endpoint,
+    pub metadata_host: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Waits {
+    pub lease_term: Duration,
+    /// One outside call with its retries.
+    pub call: Duration,
+    /// How long the gate holds Terraform, and with it lock and lease, for a resize.
+    pub resize: Duration,
+    /// How long a run waits for a fact that cannot be read, or for a stranger's lock.
+    pub outage: Duration,
+    /// How long a run waits for a machine to go, a heartbeat to stop, or its turn.
+    pub settle: Duration,
+}
+
+impl BrokerSettings {
+    pub(crate) fn read(read: &mut Settings) -> Option<Self> {
+        let image_dir = read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence");
+        let program = read.or("CELLFENCE_ENGINE", "terraform");
+        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "5m");
+        let bucket = read.required("CELLFENCE_BUCKET", "example-cellfence-broker");
+        let (trust, endpoints, waits) = (trust(read), endpoints(read), waits(read));
+        Some(Self {
+            image_dir: image_dir?,
+            work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
+            engine: Engine { program: program?, deadline: deadline? },
+            bucket: bucket?,
+            trust: trust?,
+            endpoints: endpoints?,
+            waits: waits?,
+        })
+    }
+}
+
+fn trust(read: &mut Settings) -> Option<Trust> {
+    let issuer = read.or("CELLFENCE_GITHUB_ISSUER", "https://token.actions.githubusercontent.com");
+    let repository_id = read.required::<u64>("CELLFENCE_GITHUB_REPOSITORY_ID", "123456789");
+    let workflow =
+        read.required("CELLFENCE_GITHUB_WORKFLOW_REF", "org/repo/.github/workflows/fence.yml@refs/heads/main");
+    let environment = read.required("CELLFENCE_GITHUB_ENVIRONMENT", "production");
+    Some(Trust { issuer: issuer?, repository_id: repository_id?, fence_workflow: workflow?, environment: environment? })
+}
+
+fn endpoints(read: &mut Settings) -> Option<Endpoints> {
+    let director = read.required("CELLFENCE_DIRECTOR_URL", "https://director-123.us-east1.run.app");
+    let compute = read.or("CELLFENCE_COMPUTE_URL", compute::DEFAULT_URL);
+    let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
+    let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
+    let metadata_host = read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST)?;
+    Some(Endpoints { director: director?, compute: compute?, storage: storage?, secrets: secrets?, metadata_host })
+}
+
+fn waits(read: &mut Settings) -> Option<Waits> {
+    let lease_term = read.duration("CELLFENCE_LEASE_TERM", "30s");
+    let call = read.duration("CELLFENCE_CALL_DEADLINE", "20s");
+    let resize = read.duration("CELLFENCE_RESIZE_DEADLINE", "60s");
+    let outage = read.duration("CELLFENCE_OUTAGE_PATIENCE", "60s");
+    let settle = read.duration("CELLFENCE_SETTLE_PATIENCE", "10m");
+    Some(Waits { lease_term: lease_term?, call: call?, resize: resize?, outage: outage?, settle: settle? })
+}

@@ -1,0 +1,181 @@
+//! One Terraform root: its state, its lock, and its commands behind the gate.
+
+use std::sync::Arc;
+
+use cellfence_core::{
+    Reason,
+    facts::{Fact, Lock, Unknown},
+    next::Obstacle,
+    plan::Plan,
+};
+use cellfence_engine::{
+    lease::Tenure,
+    terraform::{self, PlanOptions, Terraform, Variables},
+};
+use cellfence_formats::{
+    config::Root,
+    root::{self, StateLocation},
+    state::{self, State},
+};
+use cellfence_google::{
+    http::shorten,
+    storage::{Bucket, Upload},
+};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::{
+    broker::Broker,
+    gate::{self, Apply, Gate, Permit},
+};
+
+const PLAN_FILE: &str = "fence.tfplan";
+const MAX_LOCK_BYTES: usize = 64 << 10;
+
+pub(crate) struct Site {
+    pub root: Root,
+    pub location: StateLocation,
+    bucket: Bucket,
+    terraform: Terraform,
+    initialised: OnceCell<()>,
+    /// The last state that was read, with its generation.
+    cached: Mutex<Option<(i64, Arc<State>)>>,
+}
+
+pub(crate) fn storage_unknown(error: impl std::fmt::Display) -> Unknown {
+    Unknown::new(Reason::StorageUnavailable, format!("Cloud Storage gave {error}"))
+}
+
+impl Site {
+    pub(crate) fn new(broker: &Broker, root: &Root) -> anyhow::Result<Self> {
+        let location = root::state_location(&broker.image.checkout, root)?;
+        Ok(Self {
+            root: root.clone(),
+            bucket: broker.storage.bucket(&location.bucket),
+            terraform: Terraform::new(broker.engine.clone(), &broker.workdir, &broker.image.checkout, root.clone())?,
+            initialised: OnceCell::new(),
+            cached: Mutex::default(),
+            location,
+        })
+    }
+
+    /// The state and its generation, if there is one.
+    pub(crate) async fn state(&self) -> Fact<Option<(i64, Arc<State>)>> {
+        let name = self.location.state_object();
+        let Some(object) = self.bucket.stat(&name).await.map_err(storage_unknown)? else { return Ok(None) };
+        if let Some(cached) = self.cached.lock().await.clone().filter(|(known, _)| *known == object.generation) {
+            return Ok(Some(cached));
+        }
+        let Some((object, bytes)) = self.bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)? else {
+            return Ok(None);
+        };
+        let state = state::read(&bytes).map_err(|error| Unknown::new(Reason::StorageUnavailable, error))?;
+        Ok(Some(self.cached.lock().await.insert((object.generation, Arc::new(state))).clone()))
+    }
+
+    pub(crate) async fn lock(&self, broker: &Broker) -> Fact<Lock> {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct LockInfo {
+            who: Option<String>,
+            created: Option<String>,
+        }
+        let found = self.bucket.read(&self.location.lock_object(), MAX_LOCK_BYTES).await.map_err(storage_unknown)?;
+        let Some((object, bytes)) = found else { return Ok(Lock::Free) };
+        if object.metadata.get(gate::OWNER_STAMP).is_some_and(|owner| owner == broker.bucket.name()) {
+            return Ok(Lock::Ours { generation: object.generation });
+        }
+        let info: LockInfo = serde_json::from_slice(&bytes).unwrap_or_default();
+        Ok(Lock::Foreign {
+            who: shorten(info.who.as_deref().unwrap_or("somebody")),
+            since: shorten(info.created.as_deref().unwrap_or("an unknown time")),
+            generation: object.generation,
+        })
+    }
+
+    pub(crate) async fn unlock(&self, generation: i64) -> Fact<()> {
+        self.bucket.delete(&self.location.lock_object(), generation).await.map_err(storage_unknown)
+    }
+
+    pub(crate) async fn ready(&self, broker: &Arc<Broker>) -> Result<(), Obstacle> {
+        let permit = Permit { location: self.location.clone(), tenure: None, apply: None };
+        let init = async |variables: Variables| self.terraform.init(&self.location, &variables).await;
+        self.initialised.get_or_try_init(|| self.behind_gate(broker, permit, init)).await.copied()
+    }
+
+    /// A plan's bytes, and what it would do.
+    pub(crate) async fn plan(
+        &self,
+        broker: &Arc<Broker>,
+        tenure: &Tenure,
+        options: &PlanOptions<'_>,
+    ) -> Result<(Vec<u8>, Plan), Obstacle> {
+        self.ready(broker).await?;
+        let mut secrets = Variables::new();
+        for (name, version) in &self.root.secret_variables {
+            let unreadable = |error| Obstacle::new(Reason::TerraformFailed, format!("cannot read {version}: {error}"));
+            secrets.push((format!("TF_VAR_{name}"), broker.secrets.access(version).await.map_err(unreadable)?));
+        }
+        let dir = broker.workdir.private_dir().map_err(disk_failed)?;
+        let file = dir.path().join(PLAN_FILE);
+        let permit = Permit { location: self.location.clone(), tenure: Some(tenure.clone()), apply: None };
+        let plan = self.behind_gate(broker, permit, async |variables: Variables| {
+            self.terraform.plan(options, &file, &[variables.clone(), secrets].concat()).await?;
+            self.terraform.show(&file, &variables).await
+        });
+        let plan = plan.await?;
+        Ok((tokio::fs::read(&file).await.map_err(disk_failed)?, plan))
+    }
+
+    pub(crate) async fn apply(
+        &self,
+        broker: &Arc<Broker>,
+        tenure: &Tenure,
+        plan: &[u8],
+        apply: Apply,
+    ) -> Result<(), Obstacle> {
+        self.ready(broker).await?;
+        let dir = broker.workdir.private_dir().map_err(disk_failed)?;
+        let file = dir.path().join(PLAN_FILE);
+        tokio::fs::write(&file, plan).await.map_err(disk_failed)?;
+        let permit = Permit { location: self.location.clone(), tenure: Some(tenure.clone()), apply: Some(apply) };
+        self.behind_gate(broker, permit, async |variables| self.terraform.apply(&file, &variables).await).await
+    }
+
+    /// When the gate trips, Terraform is killed before it can write a state that would make the plan stale.
+    async fn behind_gate<T, F: Future<Output = Result<T, terraform::Error>>>(
+        &self,
+        broker: &Arc<Broker>,
+        permit: Permit,
+        commands: impl FnOnce(Variables) -> F,
+    ) -> Result<T, Obstacle> {
+        let gate = Gate::open(broker.clone(), permit).await.map_err(disk_failed)?;
+        let error = tokio::select! {
+            biased;
+            obstacle = gate.tripped() => return Err(obstacle),
+            ended = commands(gate.variables()) => match ended {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            },
+        };
+        let reason = if error.is_lock_conflict() { Reason::StateLocked } else { Reason::TerraformFailed };
+        let mut sentences = vec![format!("Terraform's {error}")];
+        sentences.extend(gate.complaint());
+        sentences.extend(keep_error_text(broker, &error).await);
+        Err(Obstacle::new(reason, sentences.join(". ")))
+    }
+}
+
+/// Terraform's own words may quote secrets, so they go where the plans go.
+async fn keep_error_text(broker: &Broker, error: &terraform::Error) -> Option<String> {
+    let terraform::Error::Failed { stderr, .. } = error else { return None };
+    let name = format!("errors/{}.txt", uuid::Uuid::new_v4());
+    let upload = Upload { bytes: stderr.expose_secret().as_bytes(), ..Upload::default() };
+    broker.bucket.write(&name, upload).await.ok()?;
+    Some(format!("Its own text is in gs://{}/{name}", broker.bucket.name()))
+}
+
+fn disk_failed(error: std::io::Error) -> Obstacle {
+    Obstacle::new(Reason::TerraformFailed, format!("the broker cannot set up a run: {error}"))
+}

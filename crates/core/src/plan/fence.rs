@@ -1,0 +1,23 @@
+//! The broker's verdict on a plan that it made itself.
+
+use std::collections::BTreeSet;
+
+use super::{Plan, Rule, Violation, check};
+use crate::{Check, Reason};
+
+const MAX_VIOLATIONS_SHOWN: usize = 20;
+
+/// The allow-list, and whether Terraform read the same fence set as we did. Empty if the plan is a fence.
+pub fn fence_checks(plan: &Plan, address: &str, fence_set: &BTreeSet<String>) -> Vec<Check> {
+    let failed = |violation: &Violation| {
+        let empty = matches!(violation.rule, Rule::NoChange | Rule::GroupUnchanged);
+        let reason = if empty { Reason::PlanEmpty } else { Reason::PlanRejected };
+        Check::new("planned changes", reason, "target_size from 1 to 0, and no other", violation, false)
+    };
+    let mut checks: Vec<Check> = check(plan, address).iter().take(MAX_VIOLATIONS_SHOWN).map(failed).collect();
+    if plan.fence_set.as_ref() != Some(fence_set) {
+        let observed = if plan.fence_set.is_some() { "another set" } else { "no such variable" };
+        checks.push(Check::equal("the plan's fence set", Reason::PlanRejected, "the committed one", observed));
+    }
+    checks
+}

@@ -1,0 +1,57 @@
+//! What may be said about a Terraform error. Its text can quote any value, so only our own words leave here.
+
+pub(crate) const LOCKED: &str = "Error acquiring the state lock";
+
+const KNOWN: [&str; 20] = [
+    LOCKED,
+    "Saved plan is stale",
+    "No value for required variable",
+    "Invalid value for variable",
+    "Invalid value for input variable",
+    "Failed to read variables file",
+    "Failed to query available provider packages",
+    "Failed to install provider",
+    "Failed to load plugin schemas",
+    "Inconsistent dependency lock file",
+    "Failed to download module",
+    "Module not installed",
+    "Unreadable module directory",
+    "Unsupported Terraform Core version",
+    "Unsupported argument",
+    "Moved resource instances excluded by targeting",
+    "Resource precondition failed",
+    "Invalid target",
+    "Failed to get existing workspaces",
+    "Failed to save state",
+];
+
+/// The errors that we recognise, and the first place in the sources that Terraform points at.
+pub(crate) fn summarise(stderr: &str) -> String {
+    let known: Vec<&str> = KNOWN.into_iter().filter(|title| stderr.contains(&format!("Error: {title}"))).collect();
+    let what = if known.is_empty() { "an error that may quote values".to_owned() } else { known.join("; ") };
+    match stderr.lines().find_map(place) {
+        Some(place) => format!("{what} ({place})"),
+        None => what,
+    }
+}
+
+/// Reads `  on main.tf line 12, in resource ...`.
+fn place(line: &str) -> Option<String> {
+    let (file, rest) = line.strip_prefix("  on ")?.split_once(" line ")?;
+    let number: u32 = rest.split([',', ':']).next()?.parse().ok()?;
+    let plain = file.len() < 200 && file.chars().all(|each| each.is_ascii_alphanumeric() || "._-/".contains(each));
+    (plain && (file.ends_with(".tf") || file.ends_with(".tfvars"))).then(|| format!("{file} line {number}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_titles_and_the_place_get_out() {
+        let stderr = "\nError: Invalid value for variable\n\n  on ../m/main.tf line 3, in module \"x\":\n   3: hunter2\n\
+                      \nError: hunter2 is not allowed\n";
+        assert_eq!(summarise(stderr), "Invalid value for variable (../m/main.tf line 3)");
+        assert_eq!(summarise("Error: hunter2\n  on hunter2 line 1:"), "an error that may quote values");
+    }
+}

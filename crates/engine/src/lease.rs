@@ -1,0 +1,186 @@
+//! The right to run Terraform: one object, taken and renewed with generation preconditions.
+//!
+//! No two clocks are compared. A holder is taken for dead when one and the same generation has been seen for a
+//! whole term. The lease keeps runs out of each other's way; no promise rests on it.
+
+use std::{sync::Arc, time::Duration};
+
+use cellfence_google::{
+    Error,
+    storage::{ABSENT, Bucket, Upload},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard, watch},
+    time::Instant,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 64 << 10;
+const RENEWALS_PER_TERM: u32 = 3;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Body {
+    version: u32,
+    /// Rises with every taking. Generations are unique but need not rise.
+    counter: u64,
+    holder: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lease {
+    bucket: Bucket,
+    object: String,
+    term: Duration,
+    /// Names this process.
+    holder: String,
+    /// Locked by whichever run of this process holds the lease.
+    sighting: Arc<Mutex<Option<Sighting>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sighting {
+    generation: i64,
+    first_at: Instant,
+}
+
+pub enum Taking {
+    Taken(Box<Held>),
+    /// Another run of this process has it.
+    BusyHere,
+    /// Another process has it, or died with it. The generation changes while it lives.
+    BusyElsewhere {
+        generation: i64,
+    },
+}
+
+/// Renewed until it is released or dropped.
+pub struct Held {
+    lease: Lease,
+    tenure: Tenure,
+    _renewal: AbortOnDropHandle<()>,
+    _local: OwnedMutexGuard<Option<Sighting>>,
+}
+
+/// One period of holding, for whoever must stop when it ends.
+#[derive(Clone, Debug)]
+pub struct Tenure {
+    pub counter: u64,
+    good_until: watch::Receiver<Instant>,
+}
+
+impl Tenure {
+    /// False as soon as a process wakes from a freeze that outlasted the term.
+    pub fn is_live(&self) -> bool {
+        self.good_until.has_changed().is_ok() && Instant::now() < *self.good_until.borrow()
+    }
+
+    pub async fn ended(&self) {
+        let mut good_until = self.good_until.clone();
+        while self.is_live() {
+            let until = *good_until.borrow_and_update();
+            let _ = tokio::time::timeout_at(until, good_until.changed()).await;
+        }
+    }
+}
+
+impl Lease {
+    pub fn new(bucket: Bucket, object: &str, term: Duration) -> Self {
+        let holder = uuid::Uuid::new_v4().to_string();
+        Self { bucket, object: object.to_owned(), term, holder, sighting: Arc::default() }
+    }
+
+    pub fn term(&self) -> Duration {
+        self.term
+    }
+
+    /// Whether anybody, alive or dead, has taken it and not given it back.
+    pub async fn is_taken(&self) -> Result<bool, Error> {
+        Ok(self.read().await?.1.holder.is_some())
+    }
+
+    /// Never waits. Call it again and again to outwait a dead holder.
+    pub async fn try_take(&self) -> Result<Taking, Error> {
+        let Ok(mut local) = self.sighting.clone().try_lock_owned() else { return Ok(Taking::BusyHere) };
+        let (generation, body) = self.read().await?;
+        let seen = local.filter(|seen| seen.generation == generation);
+        let seen = *local.insert(seen.unwrap_or(Sighting { generation, first_at: Instant::now() }));
+        if body.holder.as_ref().is_some_and(|holder| *holder != self.holder) && seen.first_at.elapsed() < self.term {
+            return Ok(Taking::BusyElsewhere { generation });
+        }
+        let body = Body { version: VERSION, counter: body.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
+        let Some(taken) = self.write(&body, generation).await? else { return Ok(Taking::BusyElsewhere { generation }) };
+        let (extend, good_until) = watch::channel(Instant::now() + self.term);
+        let tenure = Tenure { counter: body.counter, good_until };
+        let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
+        Ok(Taking::Taken(Box::new(Held { lease: self.clone(), tenure, _renewal: renewal, _local: local })))
+    }
+
+    /// Returning drops `extend`, which ends the tenure.
+    async fn renew(self, body: Body, mut generation: i64, extend: watch::Sender<Instant>) {
+        loop {
+            tokio::time::sleep(self.term / RENEWALS_PER_TERM).await;
+            let asked_at = Instant::now();
+            if asked_at >= *extend.borrow() {
+                return;
+            }
+            match self.write(&body, generation).await {
+                Ok(Some(renewed)) => generation = renewed,
+                Ok(None) => return,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot renew the lease");
+                    continue;
+                }
+            }
+            extend.send_replace(asked_at + self.term);
+        }
+    }
+
+    async fn read(&self) -> Result<(i64, Body), Error> {
+        let Some((object, bytes)) = self.bucket.read(&self.object, MAX_BYTES).await? else {
+            return Ok((ABSENT, Body::default()));
+        };
+        // A body that cannot be read counts as held, and is taken over like any other that is not renewed.
+        let unreadable = || Body { holder: Some("unknown".to_owned()), ..Body::default() };
+        Ok((object.generation, serde_json::from_slice(&bytes).unwrap_or_else(|_| unreadable())))
+    }
+
+    async fn write(&self, body: &Body, generation: i64) -> Result<Option<i64>, Error> {
+        let bytes = serde_json::json!(body).to_string();
+        let upload = Upload { bytes: bytes.as_bytes(), if_generation: Some(generation), ..Upload::default() };
+        Ok(self.bucket.write(&self.object, upload).await?.map(|object| object.generation))
+    }
+
+    /// The lease's generation, if this process holds it under this counter.
+    async fn generation_held(&self, counter: u64) -> Result<Option<i64>, Error> {
+        let (generation, body) = self.read().await?;
+        Ok((body.counter == counter && body.holder.as_ref() == Some(&self.holder)).then_some(generation))
+    }
+}
+
+impl Held {
+    pub fn tenure(&self) -> &Tenure {
+        &self.tenure
+    }
+
+    /// Asks the bucket. Whatever was seen before a `true` was not made by a later holder.
+    pub async fn confirm(&self) -> Result<bool, Error> {
+        Ok(self.lease.generation_held(self.tenure.counter).await?.is_some())
+    }
+
+    pub async fn release(self) -> Result<(), Error> {
+        let Self { lease, tenure, _renewal: renewal, _local: local } = self;
+        drop(renewal);
+        let free = Body { version: VERSION, counter: tenure.counter, holder: None };
+        // Twice, because a renewal that was under way may land after the first read.
+        for _ in 0..2 {
+            let Some(generation) = lease.generation_held(tenure.counter).await? else { break };
+            if lease.write(&free, generation).await?.is_some() {
+                break;
+            }
+        }
+        drop(local);
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! Running Terraform safely: in a private directory, one run at a time, with plans bound by their digest.
+
+mod diagnostics;
+pub mod lease;
+pub mod plans;
+mod process;
+pub mod terraform;
+pub mod workdir;

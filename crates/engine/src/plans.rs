@@ -1,0 +1,57 @@
+//! Saved plans in the private bucket, named by cell and digest.
+
+use cellfence_core::{CellId, Digest, facts::SavedPlan};
+use cellfence_google::{
+    Error,
+    storage::{Bucket, Object, Upload},
+};
+use sha2::{Digest as _, Sha256};
+
+const PREFIX: &str = "plans/";
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Plans(pub Bucket);
+
+/// A plan that is in the bucket, whoever put it there.
+#[derive(Clone, Debug)]
+pub struct Stored(Object);
+
+impl Stored {
+    pub fn is(&self, cell: &CellId, digest: &Digest) -> bool {
+        self.0.name == name(cell, digest)
+    }
+}
+
+impl Plans {
+    pub async fn save(&self, cell: &CellId, bytes: &[u8]) -> Result<Digest, Error> {
+        let digest = digest_of(bytes);
+        self.0.write(&name(cell, &digest), Upload { bytes, ..Upload::default() }).await?;
+        Ok(digest)
+    }
+
+    /// The plan's bytes, if they have this digest.
+    pub async fn load(&self, cell: &CellId, digest: &Digest) -> Result<Result<Vec<u8>, SavedPlan>, Error> {
+        Ok(match self.0.read(&name(cell, digest), MAX_BYTES).await? {
+            Some((_, bytes)) if digest_of(&bytes) == *digest => Ok(bytes),
+            Some(_) => Err(SavedPlan::Tampered),
+            None => Err(SavedPlan::Missing),
+        })
+    }
+
+    pub async fn list(&self) -> Result<Vec<Stored>, Error> {
+        Ok(self.0.list(PREFIX).await?.into_iter().map(Stored).collect())
+    }
+
+    pub async fn delete(&self, plan: &Stored) -> Result<(), Error> {
+        self.0.delete(&plan.0.name, plan.0.generation).await
+    }
+}
+
+fn name(cell: &CellId, digest: &Digest) -> String {
+    format!("{PREFIX}{cell}/{digest}.tfplan")
+}
+
+fn digest_of(bytes: &[u8]) -> Digest {
+    Digest::from_sha256(Sha256::digest(bytes).into())
+}

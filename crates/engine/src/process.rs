@@ -1,0 +1,46 @@
+//! One child process that takes its own children with it.
+
+use std::{io, process::ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+};
+
+const MAX_STDERR_BYTES: u64 = 256 << 10;
+
+/// Dropping it kills the process and the providers that it started.
+pub(crate) struct Process {
+    child: Child,
+    group: Option<Pid>,
+}
+
+impl Process {
+    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
+        let child = command.process_group(0).stderr(std::process::Stdio::piped()).spawn()?;
+        let group = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
+        Ok(Self { child, group })
+    }
+
+    /// The exit status and the start of what was written to standard error.
+    pub(crate) async fn wait(mut self) -> io::Result<(ExitStatus, String)> {
+        let mut text = Vec::new();
+        if let Some(mut stderr) = self.child.stderr.take() {
+            (&mut stderr).take(MAX_STDERR_BYTES).read_to_end(&mut text).await?;
+            tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await?;
+        }
+        let status = self.child.wait().await?;
+        // Terraform ends its providers itself, unless a signal ended it first.
+        self.group = self.group.filter(|_| status.code().is_none());
+        Ok((status, String::from_utf8_lossy(&text).into_owned()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The four Terraform commands, each from an empty environment.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use cellfence_core::plan::Plan;
+use cellfence_formats::{config::Root, plan, root::StateLocation};
+use secrecy::{ExposeSecret, SecretString};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::{diagnostics, process::Process, workdir::Workdir};
+
+/// The only variables that Terraform gets from our own environment.
+const INHERITED: [&str; 3] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE"];
+/// Where `bake` leaves the list of modules that it downloaded.
+const MODULE_MANIFEST: &str = "modules/modules.json";
+
+/// Terraform or OpenTofu.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    pub program: String,
+    /// For one command.
+    pub deadline: Duration,
+}
+
+/// Environment variables that carry endpoints, a token or secret values.
+pub type Variables = Vec<(String, SecretString)>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {program} ({cause}); check CELLFENCE_ENGINE and the broker's disk")]
+    Io { program: String, cause: io::Error },
+    #[error("`{command}` did not end within {} s", .deadline.as_secs())]
+    TimedOut { command: &'static str, deadline: Duration },
+    /// `stderr` may hold secrets. It belongs in the private bucket and nowhere else.
+    #[error("`{command}` failed: {summary}")]
+    Failed { command: &'static str, summary: String, stderr: SecretString },
+    #[error("cannot read the plan: {0}")]
+    Unreadable(String),
+}
+
+impl Error {
+    pub fn is_lock_conflict(&self) -> bool {
+        matches!(self, Self::Failed { summary, .. } if summary.starts_with(diagnostics::LOCKED))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PlanOptions<'a> {
+    pub target: &'a str,
+    pub refresh: bool,
+    /// Replaces the committed fence set, as a JSON list. Such a plan is for looking at, never for applying.
+    pub fence_set: Option<String>,
+}
+
+/// One root and workspace, with a data directory of its own.
+#[derive(Debug)]
+pub struct Terraform {
+    engine: Engine,
+    root: Root,
+    dir: PathBuf,
+    data: TempDir,
+}
+
+impl Terraform {
+    pub fn new(engine: Engine, workdir: &Workdir, checkout: &Path, root: Root) -> io::Result<Self> {
+        let (dir, data) = (checkout.join(&root.dir), workdir.private_dir()?);
+        if let Ok(manifest) = fs::read(dir.join(".terraform").join(MODULE_MANIFEST)) {
+            fs::create_dir(data.path().join("modules"))?;
+            fs::write(data.path().join(MODULE_MANIFEST), manifest)?;
+        }
+        Ok(Self { engine, root, dir, data })
+    }
+
+    pub async fn init(&self, location: &StateLocation, variables: &Variables) -> Result<(), Error> {
+        let mut settings = self.root.backend.clone();
+        settings.extend([("bucket".into(), location.bucket.clone()), ("prefix".into(), location.prefix.clone())]);
+        let mut command = self.command("init", variables);
+        command.args(["-input=false", "-reconfigure"]);
+        command.args(settings.iter().map(|(key, value)| format!("-backend-config={key}={value}")));
+        self.run("init", command).await
+    }
+
+    pub async fn plan(&self, options: &PlanOptions<'_>, out: &Path, variables: &Variables) -> Result<(), Error> {
+        let mut command = self.command("plan", variables);
+        command.args(["-input=false", "-lock=true", &format!("-refresh={}", options.refresh)]);
+        command.arg(format!("-target={}", options.target)).arg("-out").arg(out);
+        command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
+        command.args(options.fence_set.iter().map(|set| format!("-var={}={set}", self.root.fence_set_variable)));
+        self.run("plan", command).await
+    }
+
+    /// The JSON goes through a pipe and is never held whole.
+    pub async fn show(&self, plan_file: &Path, variables: &Variables) -> Result<Plan, Error> {
+        let (reader, writer) = io::pipe().map_err(|cause| self.io_error(cause))?;
+        let mut command = self.command("show", variables);
+        command.arg("-json").arg(plan_file).stdout(writer);
+        let variable = self.root.fence_set_variable.clone();
+        let reading = tokio::task::spawn_blocking(move || plan::read(reader, Some(&variable)));
+        self.run("show", command).await?;
+        let plan = reading.await.map_err(|error| Error::Unreadable(error.to_string()))?;
+        plan.map_err(|error| Error::Unreadable(error.to_string()))
+    }
+
+    pub async fn apply(&self, plan_file: &Path, variables: &Variables) -> Result<(), Error> {
+        let _leftover = RemoveOnDrop(self.dir.join("errored.tfstate"));
+        let mut command = self.command("apply", variables);
+        command.args(["-input=false", "-lock=true"]).arg(plan_file);
+        self.run("apply", command).await
+    }
+
+    fn command(&self, name: &str, variables: &Variables) -> Command {
+        let mut command = Command::new(&self.engine.program);
+        command.args([name, "-no-color"]).current_dir(&self.dir).stdin(Stdio::null()).stdout(Stdio::null());
+        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env("HOME", self.data.path()).env("TF_DATA_DIR", self.data.path());
+        command.env("TF_WORKSPACE", &self.root.workspace).env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");
+        command.envs(variables.iter().map(|(name, value)| (name, value.expose_secret())));
+        command
+    }
+
+    async fn run(&self, name: &'static str, command: Command) -> Result<(), Error> {
+        let (process, deadline) =
+            (Process::spawn(command).map_err(|cause| self.io_error(cause))?, self.engine.deadline);
+        let ended = tokio::time::timeout(deadline, process.wait()).await;
+        match ended.map_err(|_| Error::TimedOut { command: name, deadline })?.map_err(|cause| self.io_error(cause))? {
+            (status, _) if status.success() => Ok(()),
+            (_, stderr) => {
+                Err(Error::Failed { command: name, summary: diagnostics::summarise(&stderr), stderr: stderr.into() })
+            }
+        }
+    }
+
+    fn io_error(&self, cause: io::Error) -> Error {
+        Error::Io { program: self.engine.program.clone(), cause }
+    }
+}
+
+/// Terraform leaves a copy of the state behind when it cannot upload it.
+struct RemoveOnDrop(PathBuf);
+
+impl Drop for RemoveOnDrop {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
