@@ -1,0 +1,181 @@
+//! Drives `cellfence-sandbox` the way a user would.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const WAIT_LIMIT: Duration = Duration::from_secs(120);
+
+pub fn binary(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_cellfence")).with_file_name(name);
+    assert!(path.exists(), "{name} is not built; run the tests with scripts/test");
+    path
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let end = Instant::now() + WAIT_LIMIT;
+    while !holds() {
+        assert!(Instant::now() < end, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// Taken down on drop. If the test failed, its directory is kept.
+pub struct Sandbox {
+    home: TempDir,
+    pub dir: PathBuf,
+}
+
+/// A run of the action that is under way.
+pub struct Job {
+    pub child: Child,
+    out: PathBuf,
+}
+
+/// A run of the action that has ended.
+pub struct Run {
+    pub exit_code: i32,
+    pub outputs: Value,
+    pub summary: String,
+    pub log: String,
+}
+
+impl Sandbox {
+    /// `up --fast`, with further flags.
+    pub fn up(flags: &[&str]) -> Self {
+        let home = tempfile::Builder::new().prefix("cellfence-test-").tempdir().unwrap();
+        let sandbox = Self { dir: home.path().join("sandbox"), home };
+        sandbox.call("up", &[&["--fast"], flags].concat());
+        sandbox
+    }
+
+    pub fn command(&self, name: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary("cellfence-sandbox"));
+        command.arg(name).arg(&self.dir).args(arguments).stdin(Stdio::null());
+        command
+    }
+
+    /// The standard output of a command that must succeed.
+    pub fn call(&self, name: &str, arguments: &[&str]) -> String {
+        let Output { status, stdout, stderr } = self.command(name, arguments).output().unwrap();
+        assert!(status.success(), "{name} {arguments:?} failed: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap().trim().to_owned()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.call(name, &[])).unwrap()
+    }
+
+    pub fn fault(&self, name: &str, cell: &str) {
+        self.call("fault", &[name, cell]);
+    }
+
+    pub fn clear(&self) {
+        self.call("fault", &["--clear"]);
+    }
+
+    /// `inputs` are `name=value`.
+    pub fn start(&self, mode: &str, cell: &str, inputs: &[&str]) -> Job {
+        let out = tempfile::Builder::new().prefix("run-").tempdir_in(&self.home).unwrap().keep();
+        let mut command = self.command("run", &[mode, cell]);
+        command.arg("--out").arg(&out).args(inputs.iter().flat_map(|input| ["--input", input]));
+        Job { child: command.stdout(Stdio::null()).spawn().unwrap(), out }
+    }
+
+    pub fn run(&self, mode: &str, cell: &str) -> Run {
+        self.start(mode, cell, &[]).finish()
+    }
+
+    /// Runs `mode`, and then only what `next` says, until there is no next or `limit` runs were made.
+    pub fn follow(&self, mode: &str, cell: &str, limit: usize) -> Vec<Run> {
+        let mut runs = vec![self.run(mode, cell)];
+        while let Some(next) =
+            runs.last().map(|run| run.output("next")).filter(|it| !it.is_empty() && runs.len() < limit)
+        {
+            runs.push(self.run(next, cell));
+        }
+        runs
+    }
+
+    /// The cell is off after exactly this many resizes, and nothing is left behind.
+    #[track_caller]
+    pub fn assert_fenced(&self, cell: &str, resizes: u64) {
+        let truth = self.json("inspect");
+        let off = json!({"live_size": 0, "instances": 0, "state_size": 0, "resizes": resizes, "routed": true, "fenced": true});
+        assert_has(&truth["cells"][cell], &off);
+        assert_has(
+            &truth,
+            &json!({"other_compute_writes": 0, "state_locked": false, "lease_held": false, "saved_plans": 0}),
+        );
+    }
+
+    #[track_caller]
+    pub fn assert_untouched(&self, cell: &str) {
+        let truth = self.json("inspect");
+        assert_has(&truth["cells"][cell], &json!({"live_size": 1, "state_size": 1, "resizes": 0, "fenced": false}));
+        assert_has(&truth, &json!({"other_compute_writes": 0, "lease_held": false}));
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.command("down", &[]).output();
+        if std::thread::panicking() {
+            self.home.disable_cleanup(true);
+            eprintln!("the sandbox's files are kept in {}", self.home.path().display());
+        }
+    }
+}
+
+impl Job {
+    /// The action's own `timeout` input bounds this.
+    pub fn finish(mut self) -> Run {
+        let exit_code = self.child.wait().unwrap().code().expect("the run was not killed");
+        let read = |name: &str| fs::read_to_string(self.out.join(name)).unwrap();
+        let outputs = serde_json::from_str(&read("outputs.json")).unwrap();
+        Run { exit_code, outputs, summary: read("summary.md"), log: read("log") }
+    }
+}
+
+impl Run {
+    pub fn output(&self, name: &str) -> &str {
+        self.outputs[name].as_str().unwrap_or_else(|| panic!("no output {name} in {}", self.outputs))
+    }
+
+    /// Checks `result` with its exit code, `reason` and `next`.
+    #[track_caller]
+    pub fn expect(&self, result: &str, reason: &str, next: &str) -> &Self {
+        let exit_code = match result {
+            "refused" => 1,
+            "invalid" => 2,
+            "unfinished" => 3,
+            _ => 0,
+        };
+        let seen = (self.output("result"), self.output("reason"), self.output("next"), self.exit_code);
+        assert_eq!(seen, (result, reason, next, exit_code), "\n{}", self.log);
+        self
+    }
+
+    #[track_caller]
+    pub fn prepared(&self) -> &Self {
+        self.expect("prepared", "plan-ready", "apply")
+    }
+
+    #[track_caller]
+    pub fn fenced(&self) -> &Self {
+        self.expect("fenced", "attested", "")
+    }
+}
+
+#[track_caller]
+pub fn assert_has(object: &Value, expected: &Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&object[key], value, "{key} in {object:#}");
+    }
+}

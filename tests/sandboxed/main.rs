@@ -1,0 +1,7 @@
+//! Black-box tests: the real action, broker, director, Terraform and provider, inside `cellfence-sandbox`.
+//!
+//! They share one test binary so that they run side by side. `scripts/test` builds the binaries and gets the tools.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod harness;
