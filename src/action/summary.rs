@@ -28,20 +28,15 @@ impl<'a> Summary<'a> {
         let mut checks: Vec<_> = report.checks.iter().collect();
         checks.sort_by_key(|check| (check.passed(), !check.failed()));
         let mut commands = Vec::new();
-        if let Some((request, workflow)) = origin {
+        // The command names this workflow, which is no help if this workflow is what was refused.
+        if let Some((request, workflow)) = origin.filter(|_| report.reason != Reason::WrongWorkflow) {
             commands
                 .extend(report.next.map(|mode| (format!("To run {mode}"), workflow.command(mode, request, report))));
             if report.result == Outcome::Prepared {
                 commands.push(("To call it off instead".to_owned(), workflow.command(Mode::Abort, request, report)));
             }
         }
-        let mut message = clip(&report.message, MAX_PARAGRAPH_BYTES);
-        if let Some(commit) = &report.broker_commit
-            && report.reason == Reason::WrongCommit
-            && !message.contains(commit.as_str())
-        {
-            message.push_str(&format!("\nThe broker is at {commit}."));
-        }
+        let message = message(report);
         let verdict = verdict(report.result, origin.map(|(request, _)| request));
         // Advice names its commands with a placeholder; filled in, they can be pasted.
         let cell = origin.map_or("CELL", |(request, _)| request.cell.as_str());
@@ -51,7 +46,11 @@ impl<'a> Summary<'a> {
 
     /// The job summary, in at most `max_bytes`. The verdict and the next step are the last to be cut.
     pub fn markdown(&self, max_bytes: usize) -> String {
-        let head = format!("## {} {}\n\n{}\n", icon(self.report.result), text(&self.verdict), prose(&self.message));
+        let mut head = format!("## {} {}\n\n{}\n", icon(self.report.result), text(&self.verdict), prose(&self.message));
+        if let Some(mode) = self.report.next.filter(|_| !self.checks.is_empty() && !self.commands.is_empty()) {
+            // A full table pushes the next step off the screen.
+            head.push_str(&format!("\n**Next: `{mode}`.** The steps and the command are below the checks.\n"));
+        }
         let mut tail = format!("\n### Next step\n\n{}\n", prose(&self.advice));
         for (purpose, command) in &self.commands {
             tail.push_str(&format!("\n{purpose}:\n\n```sh\n{command}\n```\n"));
@@ -80,7 +79,7 @@ impl<'a> Summary<'a> {
                 self.report.result.as_str(),
                 clip(self.report.reason.code(), MAX_CELL_BYTES)
             );
-            log::error(&title, &format!("{} {}", self.message.lines().next().unwrap_or_default(), self.advice));
+            log::error(&title, &format!("{} Next: {}", self.message.lines().next().unwrap_or_default(), self.advice));
         }
     }
 
@@ -133,6 +132,23 @@ impl<'a> Summary<'a> {
         }
         record
     }
+}
+
+/// A message that opens with a failed check gets the reason in plain words instead: the check is listed right below.
+fn message(report: &Report) -> String {
+    let mut failed = report.checks.iter().filter(|check| !check.passed());
+    let rest = failed.find_map(|check| report.message.strip_prefix(&check.to_string()));
+    let mut message = match rest {
+        Some(rest) => format!("{}{}", report.reason.meaning(), rest.trim_start_matches('.')),
+        None => report.message.clone(),
+    };
+    if let Some(commit) = &report.broker_commit
+        && report.reason == Reason::WrongCommit
+        && !message.contains(commit.as_str())
+    {
+        message.push_str(&format!(" The broker is at {commit}."));
+    }
+    clip(&message, MAX_PARAGRAPH_BYTES)
 }
 
 fn verdict(result: Outcome, request: Option<&Request>) -> String {

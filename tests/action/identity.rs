@@ -73,7 +73,9 @@ fn tokens_that_are_still_good_are_kept() {
 fn field_a_refusal_by_the_attribute_condition_names_the_claims() {
     let job = Job::new();
     job.mock.always(Route::Sts, attribute_condition());
-    job.run().is("1 refused wrong-workflow apply").says("repository_id=42").says("workflows/other.yml");
+    let ended = job.run();
+    ended.is("1 refused wrong-workflow apply").says("repository_id=42").says("workflows/other.yml");
+    assert!(!ended.summary.contains("gh workflow run"), "the refused workflow must not be suggested again");
     assert!(job.mock.calls(Route::Broker).is_empty());
 }
 

@@ -41,7 +41,12 @@ fn refused_with_failures_first() {
         check("route", "unknown", "present", "unknown: HTTP 503"),
         check("admission", "failed", "off", "on"),
     ];
-    let ended = run("apply", "refused", "admission-on", json!({"next": "apply", "checks": checks}));
+    let ended = run(
+        "apply",
+        "refused",
+        "admission-on",
+        json!({"next": "apply", "checks": checks, "message": "admission: expected off, observed on"}),
+    );
     assert_snapshot!("refused", ended.is("1 refused admission-on apply").summary);
     assert_snapshot!("refused_log", ended.log.split_once('\n').unwrap().1);
 }
