@@ -4,4 +4,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod attestation;
 mod harness;
+mod identities;
+mod leaks;
+mod own_broker;
+mod probes;
+mod refusals;
+mod required;

@@ -1,0 +1,28 @@
+//! The director's store, with every test run on SQLite and on Postgres.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+/// Turns each `async fn name(Database)` into the tests `name::sqlite` and `name::postgres`.
+macro_rules! on_both_databases {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() {
+                crate::database::on_sqlite(super::$name).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() {
+                crate::database::on_postgres(super::$name).await;
+            }
+        }
+    )*};
+}
+
+mod attempts;
+mod closing;
+mod database;
+mod races;
+mod scene;
+mod upgrade;
+mod work;

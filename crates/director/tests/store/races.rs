@@ -1,0 +1,106 @@
+//! Two directors on one database.
+
+use std::{collections::BTreeSet, fmt::Debug};
+
+use cellfence_core::{Reason, Role, Status, api::director::Assign};
+use cellfence_director::{Error, store::Store};
+use tokio::task::JoinSet;
+
+use crate::{
+    database::Database,
+    scene::{CAPACITY, Scene, abort, id, idle, open, reason, start},
+};
+
+const RACERS: usize = 16;
+
+on_both_databases!(
+    of_racing_moves_exactly_one_wins,
+    admission_and_start_never_both_win,
+    racing_assignments_give_a_key_one_owner_and_overfill_no_cell,
+    racing_first_heartbeats_make_one_cell,
+);
+
+/// Runs every racer at once, on the two stores in turn.
+async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    stores: &[Store; 2],
+    racer: impl Fn(Store, usize) -> F,
+) -> Vec<T> {
+    (0..RACERS).map(|number| racer(stores[number % 2].clone(), number)).collect::<JoinSet<_>>().join_all().await
+}
+
+/// Every loser must have got a clean refusal, not a database error.
+#[track_caller]
+fn winners<T: Debug>(answers: Vec<Result<T, Error>>, losers_get: &Reason) -> Vec<T> {
+    let (won, lost): (Vec<_>, Vec<_>) = answers.into_iter().partition(Result::is_ok);
+    lost.into_iter().for_each(|answer| assert_eq!(reason(answer), *losers_get));
+    won.into_iter().flatten().collect()
+}
+
+async fn two_directors(db: Database) -> (Scene, [Store; 2]) {
+    let scene = Scene::new(db, &[]).await;
+    let stores = [scene.store.clone(), scene.db.open().await];
+    (scene, stores)
+}
+
+async fn of_racing_moves_exactly_one_wins(db: Database) {
+    let (scene, stores) = two_directors(db).await;
+    let make = async |store: Store, change| store.make_move(&id("cell-1"), &change).await;
+    let opened = winners(race(&stores, |store, _| make(store, open(None, Role::Source))).await, &Reason::Conflict);
+    assert_eq!((opened.len(), scene.db.count("attempts").await), (1, 1));
+
+    let either = |number| if number % 4 < 2 { start(&opened[0]) } else { abort(&opened[0]) };
+    let moved = winners(race(&stores, |store, number| make(store, either(number))).await, &Reason::Conflict);
+    assert_eq!(moved, [scene.ledger().await.attempt.unwrap()]);
+
+    if moved[0].status == Status::Aborted {
+        scene.make(start(&scene.pending(Role::Source).await)).await.unwrap();
+    }
+    scene.silence("cell-1").await;
+    let started = scene.ledger().await.attempt.unwrap();
+    let attest = |store, _| {
+        let (scene, started) = (Scene { store, ..scene.clone() }, started.clone());
+        async move { scene.attest(&started).await }
+    };
+    let completed = winners(race(&stores, attest).await, &Reason::Conflict);
+    assert_eq!((completed.len(), scene.db.count("fences").await), (1, 1));
+}
+
+async fn admission_and_start_never_both_win(db: Database) {
+    let (scene, [_, other]) = two_directors(db).await;
+    for _ in 0..RACERS {
+        let pending = scene.pending(Role::Source).await;
+        let (admitted, started) = tokio::join!(other.set_admission(&scene.cell, true), scene.make(start(&pending)));
+        if started.is_ok() {
+            assert_eq!(reason(admitted), Reason::CellClosed);
+            assert!(!scene.status().await.admitting);
+            return;
+        }
+        admitted.unwrap();
+        assert_eq!(reason(started), Reason::AdmissionOn);
+        scene.admit("cell-1", false).await.unwrap();
+    }
+}
+
+async fn racing_assignments_give_a_key_one_owner_and_overfill_no_cell(db: Database) {
+    let (scene, stores) = two_directors(db).await;
+    let assign =
+        async |store: Store, key: String, cell| store.assign(&Assign { key: id(&key), cell: Some(id(cell)) }).await;
+    let answers = race(&stores, |store, number| assign(store, "shared".into(), ["cell-2", "cell-3"][number % 2])).await;
+    let owners: BTreeSet<_> = answers.into_iter().map(|answer| answer.unwrap().cell.to_string()).collect();
+    assert_eq!(owners, [scene.owner("shared").await].into());
+
+    scene.admit("cell-1", true).await.unwrap();
+    let answers = race(&stores, |store, number| assign(store, format!("tenant-{number}"), "cell-1")).await;
+    assert_eq!(winners(answers, &Reason::NoRoom).len(), CAPACITY as usize);
+    assert_eq!(scene.status().await.assignments, u64::from(CAPACITY));
+}
+
+async fn racing_first_heartbeats_make_one_cell(db: Database) {
+    let stores = [db.open().await, db.open().await];
+    let beat = async |store: Store, number| store.heartbeat(&id("new"), &idle(&format!("life-{number}"))).await;
+    for answer in race(&stores, beat).await {
+        assert!(!answer.unwrap().admitting);
+    }
+    assert_eq!(db.count("cells").await, 1);
+    assert_eq!(db.count("incarnations").await, RACERS as i64, "a later fence must cover them all");
+}

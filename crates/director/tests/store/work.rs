@@ -1,0 +1,49 @@
+//! Work moves only when its cell releases it or is fenced.
+
+use cellfence_core::{
+    Reason, Role,
+    api::director::{Assign, Release},
+};
+
+use crate::{
+    database::Database,
+    scene::{FIRST_LIFE, Scene, failed_target, id, reason},
+};
+
+on_both_databases!(a_migration_completes_on_release_or_on_the_fence, a_dead_cell_keeps_its_work_until_it_is_fenced);
+
+async fn a_migration_completes_on_release_or_on_the_fence(db: Database) {
+    let scene = Scene::new(db, &["released", "kept"]).await;
+    scene.store.migrate(&scene.cell, &id("cell-2")).await.unwrap();
+    assert_eq!(scene.beat(FIRST_LIFE).await.unwrap().release.len(), 2);
+
+    let release = |incarnation| Release { incarnation: id(incarnation), keys: vec![id("released")] };
+    assert_eq!(reason(scene.store.release(&scene.cell, &release("another-life")).await), Reason::Conflict);
+    assert_eq!(scene.store.release(&id("cell-3"), &release(FIRST_LIFE)).await.unwrap().released, 0);
+    assert_eq!(scene.owner("released").await, "cell-1");
+
+    for expected in [1, 0] {
+        assert_eq!(scene.store.release(&scene.cell, &release(FIRST_LIFE)).await.unwrap().released, expected);
+        assert_eq!([scene.owner("released").await, scene.owner("kept").await], ["cell-2", "cell-1"]);
+    }
+    scene.fence(Role::Source).await;
+    assert_eq!(scene.owner("kept").await, "cell-2");
+}
+
+async fn a_dead_cell_keeps_its_work_until_it_is_fenced(db: Database) {
+    let scene = Scene::new(db, &["tenant"]).await;
+    let try_to_move = async || {
+        scene.store.migrate(&scene.cell, &id("cell-3")).await.unwrap();
+        scene.store.assign(&Assign { key: id("tenant"), cell: Some(id("cell-2")) }).await.unwrap().cell.to_string()
+    };
+    scene.silence("cell-1").await;
+    assert_eq!(try_to_move().await, "cell-1");
+    let attempt = scene.switched_off(failed_target()).await;
+    assert_eq!(try_to_move().await, "cell-1");
+
+    scene.attest(&attempt).await.unwrap();
+    assert_eq!(scene.owner("tenant").await, "cell-3");
+    let onto_the_fenced = Assign { key: id("new"), cell: Some(id("cell-1")) };
+    assert_eq!(reason(scene.store.assign(&onto_the_fenced).await), Reason::NoRoom);
+    assert_eq!(reason(scene.store.migrate(&id("cell-3"), &scene.cell).await), Reason::NoRoom);
+}

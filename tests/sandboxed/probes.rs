@@ -1,0 +1,128 @@
+//! Ways to look at a sandbox besides the action: direct calls, the brokers' requests and the checkout.
+
+use std::{fs, sync::LazyLock, time::Duration};
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::runtime::Runtime;
+
+use crate::harness::{Run, Sandbox};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+static CLIENT: LazyLock<Client> =
+    LazyLock::new(|| Client::builder().no_proxy().timeout(Duration::from_secs(60)).build().unwrap());
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub text: String,
+}
+
+impl Answer {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_default()
+    }
+}
+
+pub fn request(method: &str, url: &str) -> RequestBuilder {
+    assert!(url.starts_with("http://127.0.0.1:"), "{url} is not on loopback");
+    CLIENT.request(method.parse().unwrap(), url)
+}
+
+pub fn send(request: RequestBuilder) -> Answer {
+    RUNTIME.block_on(async {
+        let response = request.send().await.unwrap();
+        Answer { status: response.status().as_u16(), text: response.text().await.unwrap() }
+    })
+}
+
+/// One entry of `urls`.
+pub fn address(sandbox: &Sandbox, name: &str) -> String {
+    sandbox.json("urls")[name].as_str().unwrap().to_owned()
+}
+
+/// `route` is a method and a path. A null body is left out.
+pub fn director(sandbox: &Sandbox, identity: &str, route: &str, body: &Value) -> Answer {
+    let (url, (method, path)) = (address(sandbox, "director"), route.split_once(' ').unwrap());
+    let token = sandbox.call("token", &[identity, "--audience", &url]);
+    let call = request(method, &format!("{url}{path}")).bearer_auth(&token);
+    let call = call.header("x-serverless-authorization", format!("Bearer {token}"));
+    send(if body.is_null() { call } else { call.json(body) })
+}
+
+pub fn attempt_status(sandbox: &Sandbox, id: &str) -> Value {
+    director(sandbox, "requester", &format!("GET /v1/attempts/{id}"), &Value::Null).json()["status"].take()
+}
+
+pub fn read_state(sandbox: &Sandbox, identity: &str) -> Answer {
+    let [storage, bucket, object] = ["storage", "state_bucket", "state_object"].map(|name| address(sandbox, name));
+    let url = format!("{storage}/storage/v1/b/{bucket}/o/{}?alt=media", object.replace('/', "%2F"));
+    send(request("GET", &url).bearer_auth(sandbox.call("token", &[identity])))
+}
+
+pub fn write_state(sandbox: &Sandbox, identity: &str, state: &str) -> Answer {
+    let [storage, bucket, object] = ["storage", "state_bucket", "state_object"].map(|name| address(sandbox, name));
+    let call = request("POST", &format!("{storage}/upload/storage/v1/b/{bucket}/o"));
+    let call = call.query(&[("uploadType", "media"), ("name", &object)]).body(state.to_owned());
+    send(call.bearer_auth(sandbox.call("token", &[identity])))
+}
+
+pub fn broker_request(sandbox: &Sandbox, mode: &str, cell: &str) -> Value {
+    let confirm = format!("{} {cell}", if mode == "abort" { "abort" } else { "fence" });
+    json!({"mode": mode, "cell": cell, "fence_commit": address(sandbox, "broker_commit"), "confirm": confirm})
+}
+
+/// The workflow's OIDC token, bound to `body`.
+pub fn vouch_for(sandbox: &Sandbox, body: &str) -> String {
+    sandbox.call("token", &["github", "--audience", &format!("cellfence:{:x}", Sha256::digest(body))])
+}
+
+/// One call to the broker, past Cloud Run's door as the workflow's identity.
+pub fn call_broker(sandbox: &Sandbox, key: &str, body: &str, github_token: Option<&str>) -> Answer {
+    let url = address(sandbox, "broker");
+    let invoker = sandbox.call("token", &["requester", "--audience", &url]);
+    let call = request("POST", &format!("{url}/v1/runs?key={key}")).body(body.to_owned());
+    let call = call.header("x-serverless-authorization", format!("Bearer {invoker}"));
+    send(github_token.into_iter().fold(call, RequestBuilder::bearer_auth))
+}
+
+/// What the brokers sent to change `service` since the numbering last started again.
+pub fn writes_to(sandbox: &Sandbox, service: &str) -> Vec<Value> {
+    let all = sandbox.json("requests");
+    all.as_array().unwrap().iter().filter(|sent| sent["service"] == service).cloned().collect()
+}
+
+/// Runs `work`, and checks that Compute was asked for no change and that state is the same afterwards.
+#[track_caller]
+pub fn without_mutation(sandbox: &Sandbox, work: impl FnOnce()) {
+    sandbox.call("requests", &["--reset"]);
+    let before = read_state(sandbox, "admin");
+    assert_eq!(before.status, 200);
+    work();
+    assert_eq!(writes_to(sandbox, "compute"), Vec::<Value>::new());
+    assert!(read_state(sandbox, "admin").text == before.text, "Terraform state was written");
+}
+
+/// Keeps every attestation from the director until `fault --clear`, so that an attempt stays started.
+pub fn withhold_attestation(sandbox: &Sandbox) {
+    sandbox.call("trap", &["--matching", r#""move":"attest""#, "fail-always"]);
+}
+
+/// The names of the checks that the summary marks as failed.
+pub fn failed_checks(run: &Run) -> Vec<&str> {
+    run.summary.lines().filter_map(|line| line.strip_prefix("| ❌ failed | ")?.split(" | ").next()).collect()
+}
+
+pub fn evidence(run: &Run) -> Value {
+    serde_json::from_str(run.output("evidence")).unwrap()
+}
+
+/// Changes a file in the checkout, without committing it.
+#[track_caller]
+pub fn edit(sandbox: &Sandbox, file: &str, old: &str, new: &str) {
+    let path = sandbox.dir.join("repo").join(file);
+    let text = fs::read_to_string(&path).unwrap();
+    assert!(text.contains(old), "{file} lacks {old}");
+    fs::write(path, text.replace(old, new)).unwrap();
+}
