@@ -5,10 +5,13 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod attestation;
+mod crash_matrix;
 mod harness;
 mod identities;
 mod leaks;
 mod own_broker;
 mod probes;
+mod races;
+mod recovery;
 mod refusals;
 mod required;

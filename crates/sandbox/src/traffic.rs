@@ -38,6 +38,8 @@ pub enum Effect {
     Fail,
     /// Answer 503 to this request and every one like it until `fault --clear`
     FailAlways,
+    /// Answer 429 once, without performing the request
+    Throttle,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,6 +157,8 @@ pub async fn intercept(
         }
         Effect::Fail | Effect::FailAlways if service == Service::Director => door::unavailable(),
         Effect::Fail | Effect::FailAlways => ApiError::unavailable().reply(),
+        Effect::Throttle if service == Service::Director => Reply::html(429, "Rate exceeded."),
+        Effect::Throttle => ApiError::new(429, "rateLimitExceeded", "The rate limit was exceeded.").reply(),
     }
 }
 
