@@ -15,6 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 const REPORT_KEPT: Duration = Duration::from_secs(60);
 const MAX_KEYS: usize = 1000;
 const MAX_EVENTS: usize = 1000;
+const MAX_INSTANCES: usize = 8;
 
 /// The caller should ask again, perhaps of another instance.
 pub(crate) struct Unavailable(pub &'static str);
@@ -94,16 +95,19 @@ impl Runs {
 }
 
 impl Run {
+    /// Cloud Run may send each poll to another instance, so a cursor has one `RUN.COUNT` for each.
     pub(crate) async fn news(mut self, after: Option<&str>) -> Result<Progress, Unavailable> {
-        let ours = after.and_then(|cursor| cursor.strip_prefix(&self.id)?.strip_prefix('.')?.parse().ok());
-        let seen: usize = ours.unwrap_or(0);
+        let marks = after.unwrap_or_default().split('_').filter_map(|mark| mark.split_once('.'));
+        let (ours, others): (Vec<_>, Vec<_>) = marks.partition(|(run, _)| *run == self.id);
+        let seen: usize = ours.first().and_then(|(_, count)| count.parse().ok()).unwrap_or(0);
+        let others: String = others.iter().take(MAX_INSTANCES).map(|(run, count)| format!("_{run}.{count}")).collect();
         let has_news = self.story.wait_for(|story| story.events.len() > seen || story.end.is_some());
         if let Ok(Err(_)) = tokio::time::timeout(LONG_POLL, has_news).await {
             return Err(Unavailable("this instance has handed the run over"));
         }
         let story = self.story.borrow();
         Ok(Progress {
-            cursor: format!("{}.{}", self.id, story.events.len()),
+            cursor: format!("{}.{}{others}", self.id, story.events.len()),
             events: story.events.iter().skip(seen).cloned().collect(),
             attempt: story.attempt.clone(),
             report: story.end.as_ref().map(|(report, _)| report.clone()),

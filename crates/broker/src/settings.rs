@@ -35,21 +35,22 @@ pub(crate) struct Waits {
     pub resize: Duration,
     /// How long a run waits for a fact that cannot be read, or for a stranger's lock.
     pub outage: Duration,
-    /// How long a run waits for a machine to go, a heartbeat to stop, or its turn.
+    /// How long a run waits for a machine to go, or a heartbeat to stop.
     pub settle: Duration,
+    /// One Terraform command. Another run may keep the lease for that long.
+    pub terraform: Duration,
 }
 
 impl BrokerSettings {
     pub(crate) fn read(read: &mut Settings) -> Option<Self> {
         let image_dir = read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence");
         let program = read.or("CELLFENCE_ENGINE", "terraform");
-        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "5m");
         let bucket = read.required("CELLFENCE_BUCKET", "example-cellfence-broker");
         let (trust, endpoints, waits) = (trust(read), endpoints(read), waits(read));
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
-            engine: Engine { program: program?, deadline: deadline? },
+            engine: Engine { program: program?, deadline: waits?.terraform },
             bucket: bucket?,
             trust: trust?,
             endpoints: endpoints?,
@@ -82,5 +83,6 @@ fn waits(read: &mut Settings) -> Option<Waits> {
     let resize = read.duration("CELLFENCE_RESIZE_DEADLINE", "60s");
     let outage = read.duration("CELLFENCE_OUTAGE_PATIENCE", "60s");
     let settle = read.duration("CELLFENCE_SETTLE_PATIENCE", "10m");
-    Some(Waits { lease_term: lease_term?, call: call?, resize: resize?, outage: outage?, settle: settle? })
+    let terraform = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "5m")?;
+    Some(Waits { terraform, lease_term: lease_term?, call: call?, resize: resize?, outage: outage?, settle: settle? })
 }

@@ -66,7 +66,8 @@ impl Patience {
     pub(super) fn after_wait(&mut self, obstacle: Obstacle) -> Result<Duration, Obstacle> {
         self.outage_since = (!obstacle.settles()).then(|| self.outage_since.unwrap_or_else(Instant::now));
         let outage_too_long = self.outage_since.is_some_and(|since| since.elapsed() >= self.waits.outage);
-        if outage_too_long || self.waited() >= self.waits.settle.max(self.waits.outage) {
+        let other = if obstacle.reason == Reason::LeaseBusy { self.waits.terraform } else { self.waits.outage };
+        if outage_too_long || self.waited() >= self.waits.settle.max(other) {
             return Err(obstacle);
         }
         Ok(jittered((self.waited() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)))

@@ -15,7 +15,7 @@ use crate::{
     Attempt, AttemptId, Check, Digest, Reason, RequestId, Status,
     api::broker::{Mode, Outcome, Request},
     attest, blocking,
-    facts::{Facts, Lock},
+    facts::{Facts, Lock, SavedPlan},
     ledger::Ledger,
     sight::Sight,
 };
@@ -120,8 +120,8 @@ fn repeat(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     let checks = attest::checks(attempt, sight);
     match blocking(&checks) {
         None => {
-            let adopted = if attempt.operation().is_none() { " Somebody else resized its group." } else { "" };
-            let message = format!("{} is off.{adopted}", run.request.cell);
+            let adopted = if attempt.operation().is_none() { " The resize was not ours: it is adopted." } else { "" };
+            let message = format!("{} Its work may move.{adopted}", Reason::Attested.meaning());
             Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
         }
         Some(check) if check.failed() => {
@@ -168,10 +168,16 @@ impl Run<'_> {
     /// The digest of a checked plan for what is seen now, or the step towards one.
     fn plan(&self, sight: &Sight) -> Result<Digest, Box<Step>> {
         let Some(basis) = Basis::of(sight) else { return Ok(Digest::of_empty_plan()) };
+        // Binding a draft again after the bucket has lost it would never end.
+        let is_lost = |digest: &Digest| {
+            let bound = sight.ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
+            bound.is_some_and(|attempt| attempt.binding.plan_digest == *digest)
+                && matches!(sight.facts.saved_plan, Ok(SavedPlan::Missing | SavedPlan::Tampered))
+        };
         match self.memory.draft.as_ref().filter(|draft| draft.basis == basis).map(|draft| &draft.checked) {
-            Some(Ok(digest)) => Ok(digest.clone()),
+            Some(Ok(digest)) if !is_lost(digest) => Ok(digest.clone()),
             Some(Err(violations)) => Err(Box::new(self.blocked(sight.ledger, violations.clone()))),
-            None => Err(Box::new(self.with_terraform(sight, Step::Plan(basis)))),
+            _ => Err(Box::new(self.with_terraform(sight, Step::Plan(basis)))),
         }
     }
 }
