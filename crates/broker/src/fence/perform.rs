@@ -3,6 +3,7 @@
 use cellfence_core::{
     Attempt, Reason, blocking,
     facts::Facts,
+    ledger::Move,
     next::{Basis, Draft, Obstacle, Step},
     plan,
 };
@@ -37,13 +38,17 @@ impl Fence {
             Step::TakeLease => return self.take_lease().await,
             Step::ReleaseLock { generation } => self.release_lock(generation).await,
             Step::Plan(basis) => self.plan(basis).await,
-            Step::Move(change) => {
-                self.broker.director.make_move(&self.request.cell, &change).await.map(drop).map_err(director_obstacle)
-            }
+            Step::Move(change) => self.make_move(&change).await,
             Step::Apply { resize } => self.apply(facts, resize).await,
             Step::Settle(id) => async { resize::send(&self.broker, attempt(facts)?, &id).await.map(drop) }.await,
         };
         done.map_or_else(Outcome::Setback, |()| Outcome::Done)
+    }
+
+    async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
+        self.broker.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
+        self.memory.draft = None;
+        Ok(())
     }
 
     async fn take_lease(&mut self) -> Outcome {

@@ -1,0 +1,67 @@
+//! The real `next` and the real ledger rules, run against a small model of the world in every possible order.
+#![cfg(test)]
+
+mod broker;
+mod rules;
+mod search;
+mod world;
+
+use cellfence_core::Role;
+use search::explore;
+use world::{Flaw, World};
+
+/// Faults in one history. `CELLFENCE_MODEL_FAULTS` asks for a deeper search.
+fn fault_budget() -> u8 {
+    std::env::var("CELLFENCE_MODEL_FAULTS").map_or(1, |faults| faults.parse().expect("a number of faults"))
+}
+
+fn failed_target() -> Role {
+    Role::FailedTarget { replacement: "spare".parse().unwrap() }
+}
+
+fn assert_promises_hold(role: Role) {
+    let faults = fault_budget();
+    match explore(World::new(role.clone(), None, faults), &[]) {
+        Ok(counts) => println!("{role:?}, up to {faults} faults: {counts}"),
+        Err(broken) => panic!("{broken}"),
+    }
+}
+
+#[track_caller]
+fn assert_found(flaw: Flaw, menu: &[&str], promise: &str) {
+    let faults = u8::try_from(menu.len()).unwrap();
+    let broken =
+        explore(World::new(failed_target(), Some(flaw), faults), menu).expect_err("the search missed the flaw");
+    println!("{flaw:?}: {broken}");
+    assert!(broken.promise.starts_with(promise), "{broken}");
+}
+
+#[test]
+fn promises_1_to_4_hold_for_a_source() {
+    assert_promises_hold(Role::Source);
+}
+
+#[test]
+fn promises_1_to_4_hold_for_a_failed_target() {
+    assert_promises_hold(failed_target());
+}
+
+#[test]
+fn without_the_write_of_started_an_apply_can_be_aborted() {
+    assert_found(Flaw::StartedNotWritten, &[], "forward only");
+}
+
+#[test]
+fn without_the_request_id_a_late_resize_is_a_second_change() {
+    assert_found(Flaw::NoRequestId, &["a resize is delayed", "somebody resizes to 1"], "one change");
+}
+
+#[test]
+fn without_the_incarnation_check_the_wrong_process_is_fenced() {
+    assert_found(Flaw::NoIncarnationCheck, &["the cell restarts"], "no false fence");
+}
+
+#[test]
+fn a_new_prepare_must_inherit_requests_in_flight() {
+    assert_found(Flaw::PrepareForgetsRequests, &["a resize is delayed", "somebody recreates the group"], "one change");
+}

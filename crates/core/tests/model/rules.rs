@@ -1,0 +1,214 @@
+//! Single decisions of `next`, with one fact broken at a time.
+
+use cellfence_core::{
+    Reason, Role, Status, Time,
+    api::broker::{Mode, Outcome},
+    facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
+    ledger::{CellRecord, Ledger, Move},
+    next::{self, Memory, Run, Scope, Step},
+};
+
+use crate::{
+    broker::{self, Broker},
+    failed_target,
+    world::{World, link},
+};
+
+type Breakage = fn(&mut Facts);
+
+fn decide(world: &World, scope: &Scope, mode: Mode, breakage: Breakage) -> Step {
+    let mut facts = world.facts(false);
+    breakage(&mut facts);
+    let (request, fresh) = (broker::request(mode, world), broker::fresh(world));
+    let memory = Memory { holds_lease: true, ..Memory::default() };
+    next::next(Run { request: &request, actor: "engineer", scope, memory: &memory, fresh: &fresh }, &facts)
+}
+
+fn run_until(world: &mut World, mode: Mode, reached: fn(&World) -> bool) {
+    for _ in 0..100 {
+        if reached(world) {
+            return world.brokers = [None, None];
+        }
+        world.brokers[0].get_or_insert_with(|| Broker::new(mode));
+        broker::step(world, 0);
+        world.operations.clone().keys().for_each(|request| world.resize(request));
+    }
+    panic!("{mode} never got there");
+}
+
+fn prepared(role: Role) -> World {
+    let mut world = World::new(role, None, 0);
+    run_until(&mut world, Mode::Prepare, |world| world.status() == Some(Status::Pending));
+    world
+}
+
+/// Started, and off in every respect.
+fn ready_to_attest() -> World {
+    let mut world = prepared(Role::Source);
+    run_until(&mut world, Mode::Apply, |world| world.state_size == 0 && !world.locked);
+    World { machine: None, heard_lately: false, ..world }
+}
+
+fn ledger(facts: &mut Facts) -> &mut Ledger {
+    facts.ledger.as_mut().unwrap()
+}
+
+fn cell(facts: &mut Facts) -> &mut CellRecord {
+    ledger(facts).cell.as_mut().unwrap()
+}
+
+fn group(facts: &mut Facts) -> &mut LiveGroup {
+    facts.group.as_mut().unwrap().as_mut().unwrap()
+}
+
+fn state(facts: &mut Facts) -> &mut StateGroup {
+    facts.state.as_mut().unwrap().as_mut().unwrap()
+}
+
+fn unknown<T>() -> Result<T, Unknown> {
+    Err(Unknown::new(Reason::ComputeUnavailable, "no answer"))
+}
+
+const UNATTESTABLE: &[(&str, Breakage)] = &[
+    ("state size", |facts| state(facts).size = 1),
+    ("state lineage", |facts| state(facts).version.lineage = "other".into()),
+    ("live size", |facts| group(facts).size = 1),
+    ("stopped", |facts| group(facts).stopped = 1),
+    ("suspended", |facts| group(facts).suspended = 1),
+    ("unstable", |facts| group(facts).stable = false),
+    ("autoscaler", |facts| group(facts).autoscaled = true),
+    ("instance", |facts| {
+        group(facts).instances.push(ManagedInstance {
+            link: link("zones/z/instances/vm"),
+            id: None,
+            action: "".into(),
+        });
+    }),
+    ("group id", |facts| group(facts).identity.id = "9".parse().unwrap()),
+    ("template", |facts| group(facts).identity.template = link("global/instanceTemplates/other")),
+    ("bound machine", |facts| facts.machines_gone.as_mut().unwrap().clear()),
+    ("calling machine", |facts| cell(facts).contact.instance_id = "9".parse().unwrap()),
+    ("host rule", |facts| facts.routing.as_mut().unwrap().url_maps[0].rules.clear()),
+    ("URL map", |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("global/urlMaps/other")),
+    ("backend", |facts| facts.routing.as_mut().unwrap().backends.clear()),
+    ("admission", |facts| cell(facts).admitting = true),
+    ("heartbeat", |facts| cell(facts).contact.at = ledger(facts).now),
+    ("incarnation", |facts| cell(facts).contact.incarnation = "other".parse().unwrap()),
+    ("no group", |facts| facts.group = Ok(None)),
+    ("no state", |facts| facts.state = Ok(None)),
+    ("unknown ledger", |facts| facts.ledger = unknown()),
+    ("unknown state", |facts| facts.state = unknown()),
+    ("unknown group", |facts| facts.group = unknown()),
+    ("unknown routing", |facts| facts.routing = unknown()),
+    ("unknown machines", |facts| facts.machines_gone = unknown()),
+];
+
+#[test]
+fn no_attestation_while_any_one_condition_fails() {
+    let world = ready_to_attest();
+    let attests =
+        |breakage| matches!(decide(&world, &world.scope(), Mode::Resume, breakage), Step::Move(Move::Attest { .. }));
+    assert!(attests(|_| {}));
+    assert!(!attests(|facts| ledger(facts).attempt.as_mut().unwrap().expires_at = Time::from_millis(0)));
+    for (name, breakage) in UNATTESTABLE {
+        assert!(!attests(*breakage), "{name}");
+    }
+}
+
+#[test]
+fn a_repeat_is_not_fenced_once_any_one_condition_fails() {
+    let mut world = ready_to_attest();
+    run_until(&mut world, Mode::Resume, |world| world.fenced);
+    for mode in [Mode::Prepare, Mode::Apply, Mode::Resume] {
+        let fenced = |breakage| matches!(decide(&world, &world.scope(), mode, breakage), Step::Finish(it) if it.result == Outcome::Fenced);
+        assert!(fenced(|_| {}));
+        for (name, breakage) in UNATTESTABLE {
+            assert!(!fenced(*breakage), "{mode}: {name}");
+        }
+    }
+}
+
+#[track_caller]
+fn assert_stops_apply(role: Role, cases: &[(Reason, Option<Mode>, Breakage)]) {
+    let world = prepared(role);
+    assert!(matches!(decide(&world, &world.scope(), Mode::Apply, |_| {}), Step::Move(Move::Start { .. })));
+    for (reason, next, breakage) in cases {
+        match decide(&world, &world.scope(), Mode::Apply, *breakage) {
+            Step::Finish(it) => assert_eq!((it.result, &it.reason, it.next), (Outcome::Refused, reason, *next)),
+            Step::Wait(obstacle) => assert_eq!((&obstacle.reason, None), (reason, *next)),
+            other => panic!("{reason}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn each_guard_of_a_source_stops_the_start_by_itself() {
+    let (again, prepare) = (Some(Mode::Apply), Some(Mode::Prepare));
+    assert_stops_apply(
+        Role::Source,
+        &[
+            (Reason::AdmissionOn, again, |facts| cell(facts).admitting = true),
+            (Reason::AssignmentsRemain, again, |facts| ledger(facts).work.unowned = 1),
+            (Reason::AssignmentsRemain, again, |facts| cell(facts).heartbeat.assignments = Some(1)),
+            (Reason::LeasesHeld, again, |facts| cell(facts).heartbeat.leases = Some(1)),
+            (Reason::LeasesHeld, again, |facts| cell(facts).heartbeat.leases = None),
+            (Reason::ConnectionsOpen, again, |facts| cell(facts).heartbeat.connections = None),
+            (Reason::HeartbeatUntrusted, again, |facts| cell(facts).heartbeat.instance_id = "9".parse().unwrap()),
+            (Reason::LastHealthyCell, again, |facts| ledger(facts).other_healthy_cells = 0),
+            (Reason::AutoscalerAttached, again, |facts| group(facts).autoscaled = true),
+            (Reason::RouteMissing, again, |facts| facts.routing.as_mut().unwrap().backends.clear()),
+            (Reason::SizeUnsupported, again, |facts| group(facts).size = 2),
+            (Reason::GroupMissing, again, |facts| facts.group = Ok(None)),
+            (Reason::CellUnknown, again, |facts| ledger(facts).cell = None),
+            (Reason::RegionalGroup, again, |facts| state(facts).link = link("regions/r/instanceGroupManagers/g")),
+            (Reason::WrongEnvironment, None, |facts| ledger(facts).environment = "staging".parse().unwrap()),
+            (Reason::RouteChanged, prepare, |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("x")),
+            (Reason::SizeChanged, prepare, |facts| group(facts).size = 0),
+            (Reason::PlanStale, prepare, |facts| state(facts).version.serial += 1),
+            (Reason::PlanLost, prepare, |facts| facts.saved_plan = Ok(SavedPlan::Missing)),
+            (Reason::CommitChanged, prepare, |facts| {
+                ledger(facts).attempt.as_mut().unwrap().binding.fence_commit = "d".repeat(40).parse().unwrap();
+            }),
+            (Reason::ComputeUnavailable, None, |facts| facts.routing = unknown()),
+            (Reason::StateLocked, None, |facts| {
+                facts.lock = Ok(Lock::Foreign { who: "somebody".into(), since: "noon".into(), generation: 1 });
+            }),
+        ],
+    );
+}
+
+#[test]
+fn a_failed_target_needs_a_fit_replacement_and_nothing_of_itself() {
+    let unfit = |breakage: Breakage| (Reason::ReplacementUnfit, Some(Mode::Apply), breakage);
+    assert_stops_apply(
+        failed_target(),
+        &[
+            unfit(|facts| ledger(facts).replacement = None),
+            unfit(|facts| ledger(facts).replacement.as_mut().unwrap().admitting = false),
+            unfit(|facts| ledger(facts).replacement.as_mut().unwrap().healthy = false),
+            unfit(|facts| ledger(facts).replacement.as_mut().unwrap().room = None),
+            unfit(|facts| ledger(facts).work.unowned = 2),
+        ],
+    );
+    let world = prepared(failed_target());
+    let busy_and_restarted: Breakage = |facts| {
+        (cell(facts).heartbeat.leases, cell(facts).heartbeat.connections) = (Some(5), None);
+        cell(facts).contact.incarnation = "other".parse().unwrap();
+    };
+    assert!(matches!(decide(&world, &world.scope(), Mode::Apply, busy_and_restarted), Step::Move(Move::Start { .. })));
+}
+
+#[test]
+fn a_commit_that_drops_the_cell_can_abort_or_attest_but_not_resize() {
+    let mut world = prepared(Role::Source);
+    let dropped = Scope { role: None, in_fence_set: false, ..world.scope() };
+    assert!(matches!(decide(&world, &dropped, Mode::Abort, |_| {}), Step::Move(Move::Abort { .. })));
+    // Abort would refuse a recreated group, so `prepare` must not leave the attempt open.
+    let recreated: Breakage = |facts| group(facts).identity.id = "9".parse().unwrap();
+    assert!(matches!(decide(&world, &dropped, Mode::Prepare, recreated), Step::Move(Move::Retire { .. })));
+
+    run_until(&mut world, Mode::Apply, |world| world.status() == Some(Status::Started));
+    let step = decide(&world, &dropped, Mode::Resume, |_| {});
+    assert!(matches!(&step, Step::Finish(it) if it.reason == Reason::CellNotInIncident), "{step:?}");
+    assert!(matches!(decide(&ready_to_attest(), &dropped, Mode::Resume, |_| {}), Step::Move(Move::Attest { .. })));
+}

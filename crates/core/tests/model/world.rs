@@ -1,0 +1,344 @@
+//! One cell, its group, its state and the director, with everything that can happen to them unasked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cellfence_core::{
+    Attempt, Digest, GroupIdentity, Link, RequestId, Resize, Role, Stage, StateVersion, Status, Time,
+    api::director::Heartbeat,
+    attest,
+    facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup},
+    ledger::{self, CellRecord, Contact, Ledger, Move, Replacement, Work},
+    next::Scope,
+    policy::Policy,
+    route::{Backend, HostRule, Routing, Target, UrlMap},
+};
+
+use crate::broker::Broker;
+
+/// The clock stands still: expiry and staleness are events.
+const NOW_MS: i64 = 1_800_000_000_000;
+
+/// A safeguard taken out, to show that the search notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flaw {
+    /// To an abort, a started attempt still reads as pending.
+    StartedNotWritten,
+    /// Compute takes every copy of a resize for a new one.
+    NoRequestId,
+    /// The last contact always seems to come from the bound incarnation.
+    NoIncarnationCheck,
+    PrepareForgetsRequests,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    pub id: u8,
+    pub incarnation: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    Running,
+    Done,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub role: Role,
+    pub flaw: Option<Flaw>,
+    pub faults_left: u8,
+
+    pub attempt: Option<Attempt>,
+    pub fenced: bool,
+    pub last_caller: Machine,
+    pub last_accepted: Machine,
+    pub heard_lately: bool,
+
+    pub group_life: u8,
+    pub size: u32,
+    /// Being deleted, if `size` is zero.
+    pub machine: Option<Machine>,
+    pub operations: BTreeMap<RequestId, Operation>,
+    /// A resize that is still somewhere on the network.
+    pub delayed: Option<RequestId>,
+
+    pub state_size: u32,
+    pub serial: u64,
+    pub locked: bool,
+    pub plans: BTreeSet<Digest>,
+    pub brokers: [Option<Broker>; 2],
+
+    pub history: History,
+}
+
+/// What really happened, which no part of the system gets to see. A plan is known by its first request id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct History {
+    /// The confirmed plan that each request id serves.
+    pub plan_of: BTreeMap<RequestId, RequestId>,
+    pub applied: BTreeSet<RequestId>,
+    pub changed: BTreeSet<RequestId>,
+    pub aborted: BTreeSet<RequestId>,
+    pub broken: Option<&'static str>,
+}
+
+pub fn link(path: &str) -> Link {
+    format!("projects/p/{path}").parse().unwrap()
+}
+
+fn machine_link(machine: Machine) -> Link {
+    link(&format!("zones/z/instances/{}", machine.id))
+}
+
+impl World {
+    pub fn new(role: Role, flaw: Option<Flaw>, faults_left: u8) -> Self {
+        let machine = Machine { id: 1, incarnation: 1 };
+        Self {
+            role,
+            flaw,
+            faults_left,
+            attempt: None,
+            fenced: false,
+            last_caller: machine,
+            last_accepted: machine,
+            heard_lately: true,
+            group_life: 1,
+            size: 1,
+            machine: Some(machine),
+            operations: BTreeMap::new(),
+            delayed: None,
+            state_size: 1,
+            serial: 1,
+            locked: false,
+            plans: BTreeSet::new(),
+            brokers: [None, None],
+            history: History::default(),
+        }
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.attempt.as_ref().map(|attempt| attempt.status)
+    }
+
+    pub fn require(&mut self, holds: bool, promise: &'static str) {
+        self.history.broken = self.history.broken.or((!holds).then_some(promise));
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope {
+            environment: "production".parse().unwrap(),
+            commit: "c".repeat(40).parse().unwrap(),
+            role: Some(self.role.clone()),
+            in_fence_set: true,
+            fence_set_place: "fence set".to_owned(),
+            policy: Policy::Apply,
+        }
+    }
+
+    pub fn ledger(&self, aborting: bool) -> Ledger {
+        let heard_at = Time::from_millis(NOW_MS - if self.heard_lately { 0 } else { 100_000 });
+        let heartbeat = Heartbeat {
+            incarnation: self.last_accepted.incarnation.to_string().parse().unwrap(),
+            instance_id: self.last_accepted.id.to_string().parse().unwrap(),
+            origin: "https://cell.example.com".parse().unwrap(),
+            leases: Some(0),
+            connections: Some(0),
+            capacity: Some(1),
+            assignments: None,
+        };
+        let mut contact = Contact {
+            at: heard_at,
+            incarnation: self.last_caller.incarnation.to_string().parse().unwrap(),
+            instance_id: self.last_caller.id.to_string().parse().unwrap(),
+        };
+        let mut attempt = self.attempt.clone();
+        match (self.flaw, &mut attempt) {
+            (Some(Flaw::NoIncarnationCheck), Some(it)) => contact.incarnation = it.binding.incarnation.clone(),
+            (Some(Flaw::StartedNotWritten), Some(it)) if aborting && it.status == Status::Started => {
+                it.status = Status::Pending;
+            }
+            _ => {}
+        }
+        Ledger {
+            now: Time::from_millis(NOW_MS),
+            environment: "production".parse().unwrap(),
+            stale_after_ms: 45_000,
+            attempt_lifetime_ms: 3_600_000,
+            cell: Some(CellRecord { admitting: false, heartbeat, heartbeat_at: heard_at, contact }),
+            work: Work::default(),
+            replacement: Some(Replacement { admitting: true, healthy: true, room: Some(1) }),
+            other_healthy_cells: 1,
+            attempt,
+            closed: self.fenced,
+        }
+    }
+
+    pub fn facts(&self, aborting: bool) -> Facts {
+        let (ledger, attempt) = (self.ledger(aborting), self.attempt.as_ref());
+        let (group, instance_group) = (link("zones/z/instanceGroupManagers/g"), link("zones/z/instanceGroups/g"));
+        let backend = link("global/backendServices/b");
+        let rule = HostRule { hosts: vec!["cell.example.com".into()], targets: vec![Target::Service(backend.clone())] };
+        let instance = |machine: Machine| ManagedInstance {
+            link: link("zones/z/instances/vm"),
+            id: machine.id.to_string().parse().ok(),
+            action: String::new(),
+        };
+        let mut gone = attempt.map(|it| attest::named_machines(&it.binding, &ledger)).unwrap_or_default();
+        gone.retain(|named| self.machine.map(machine_link).as_ref() != Some(named));
+        let running =
+            attempt.into_iter().flat_map(Attempt::resizes).filter(|it| matches!(it.stage, Stage::Running { .. }));
+        let mut polled = running.map(|resize| Resize { id: resize.id.clone(), stage: self.stage(&resize.id) });
+        let saved = attempt.is_some_and(|attempt| self.plans.contains(&attempt.binding.plan_digest));
+        Facts {
+            state: Ok(Some(StateGroup {
+                version: StateVersion { lineage: "l".into(), serial: self.serial },
+                generation: self.serial as i64,
+                link: group.clone(),
+                size: self.state_size,
+            })),
+            group: Ok(Some(LiveGroup {
+                identity: GroupIdentity {
+                    link: group,
+                    id: self.group_life.to_string().parse().unwrap(),
+                    template: link("global/instanceTemplates/t"),
+                },
+                instance_group: instance_group.clone(),
+                size: self.size,
+                stopped: 0,
+                suspended: 0,
+                stable: self.machine.is_some() == (self.size == 1),
+                autoscaled: false,
+                instances: self.machine.map(instance).into_iter().collect(),
+            })),
+            routing: Ok(Routing {
+                backends: vec![Backend { link: backend, groups: vec![instance_group] }],
+                url_maps: vec![UrlMap { link: link("global/urlMaps/m"), rules: vec![rule] }],
+            }),
+            machines_gone: Ok(gone),
+            finished_resize: Ok(polled.find(|resize| !resize.stage.in_flight())),
+            lock: Ok(if self.locked { Lock::Ours { generation: 1 } } else { Lock::Free }),
+            saved_plan: Ok(if saved { SavedPlan::Intact } else { SavedPlan::Missing }),
+            ledger: Ok(ledger),
+        }
+    }
+
+    /// What Compute says about a request that it has received.
+    pub fn stage(&self, request: &RequestId) -> Stage {
+        let operation = request.as_str().parse().unwrap();
+        match self.operations[request] {
+            Operation::Running => Stage::Running { operation },
+            Operation::Done => Stage::Done { operation },
+            Operation::Failed => Stage::Failed { operation, error: String::new() },
+        }
+    }
+
+    pub fn receive_resize(&mut self, request: &RequestId) {
+        if !self.operations.contains_key(request) || self.flaw == Some(Flaw::NoRequestId) {
+            self.operations.insert(request.clone(), Operation::Running);
+        }
+    }
+
+    /// The director's transaction. Returns whether it committed.
+    pub fn make_move(&mut self, change: &Move) -> bool {
+        let ledger = self.ledger(matches!(change, Move::Abort { .. }));
+        let Ok(mut current) = ledger::apply(&ledger, change).map(|written| written.current) else { return false };
+        let request = current.resize.id.clone();
+        match change {
+            Move::Open { .. } => {
+                self.history.plan_of.insert(request.clone(), request);
+                current.earlier_resizes.retain(|_| self.flaw != Some(Flaw::PrepareForgetsRequests));
+            }
+            Move::Retry { .. } => {
+                let plan = self.history.plan_of[&self.attempt.as_ref().unwrap().resize.id].clone();
+                self.history.plan_of.insert(request, plan);
+            }
+            Move::Abort { .. } => _ = self.history.aborted.insert(self.history.plan_of[&request].clone()),
+            Move::Attest { .. } => {
+                self.fenced = true;
+                let harmless = self.delayed.as_ref().is_none_or(|request| self.operations.contains_key(request));
+                self.require(harmless, "one change: fenced while a resize can still land");
+                let right_process = current.binding.incarnation.as_str() == self.last_caller.incarnation.to_string();
+                self.require(right_process && !self.heard_lately, "no false fence: recorded for the wrong process");
+            }
+            _ => {}
+        }
+        let was_started = self.status() == Some(Status::Started);
+        let still_forward = matches!(current.status, Status::Started | Status::Completed);
+        self.require(!was_started || still_forward, "forward only: a started attempt went back");
+        self.attempt = Some(current);
+        true
+    }
+
+    /// What happens by itself in a world with no faults.
+    pub fn natural_events(&self, mut happen: impl FnMut(&'static str, &dyn Fn(&mut World))) {
+        if self.machine.is_some() {
+            happen("the cell beats", &World::beat);
+        }
+        if self.heard_lately {
+            happen("the heartbeat goes stale", &|world| world.heard_lately = false);
+        }
+        if self.size == 0 && self.machine.is_some() {
+            happen("the machine goes", &|world| world.machine = None);
+        }
+        for request in self.running_operations() {
+            happen("Compute resizes", &|world| world.resize(request));
+        }
+        if let Some(request) = &self.delayed {
+            happen("the delayed resize arrives", &|world| {
+                world.delayed = None;
+                world.receive_resize(request);
+            });
+        }
+    }
+
+    pub fn faults(&self, mut happen: impl FnMut(&'static str, &dyn Fn(&mut World))) {
+        if self.machine.is_some() {
+            happen("the cell restarts", &|world| world.machine.as_mut().unwrap().incarnation = 10 + world.faults_left);
+        }
+        match self.size {
+            1 => happen("somebody resizes to 0", &|world| world.size = 0),
+            _ => happen("somebody resizes to 1", &World::boot),
+        }
+        happen("somebody recreates the group", &|world| {
+            world.group_life += 1;
+            world.boot();
+        });
+        for request in self.running_operations() {
+            happen("the operation fails", &|world| _ = world.operations.insert(request.clone(), Operation::Failed));
+        }
+        if self.status().is_some_and(Status::is_open) {
+            happen("the attempt expires", &|it| it.attempt.as_mut().unwrap().expires_at = Time::from_millis(NOW_MS));
+            happen("the plan is lost", &|world| world.plans.clear());
+            if !self.locked {
+                happen("somebody writes the state", &|world| world.serial += 1);
+            }
+        }
+    }
+
+    fn running_operations(&self) -> impl Iterator<Item = &RequestId> {
+        self.operations.iter().filter(|(_, state)| **state == Operation::Running).map(|(request, _)| request)
+    }
+
+    fn boot(&mut self) {
+        let id = 20 + self.faults_left;
+        (self.size, self.machine) = (1, Some(Machine { id, incarnation: id }));
+    }
+
+    pub fn beat(&mut self) {
+        let Some(machine) = self.machine else { return };
+        (self.last_caller, self.heard_lately) = (machine, true);
+        if !self.fenced && self.status() != Some(Status::Started) {
+            self.last_accepted = machine;
+        }
+    }
+
+    pub fn resize(&mut self, request: &RequestId) {
+        self.operations.insert(request.clone(), Operation::Done);
+        if std::mem::take(&mut self.size) == 1 {
+            let first = self.history.changed.insert(self.history.plan_of[request].clone());
+            self.require(first, "one change: a plan changed the group twice");
+            self.require(self.status() == Some(Status::Started), "one change: a resize outside a started attempt");
+        }
+    }
+}
