@@ -1,0 +1,89 @@
+# Run `prepare`, read its summary, then run `apply`. Google and the broker trust this file by its path and branch.
+name: Fence a cell
+run-name: ${{ inputs.mode }} ${{ inputs.cell }}
+
+on:
+  workflow_dispatch:
+    inputs:
+      mode:
+        description: What to do. Only apply and resume can stop a machine.
+        type: choice
+        options: [prepare, apply, resume, abort]
+        default: prepare
+      cell:
+        description: The cell's id, such as cell-1
+        type: string
+        required: true
+      fence_commit:
+        description: The full SHA of the merged commit that has the cell in the fence set
+        type: string
+        required: true
+      confirm:
+        description: Type "fence CELL", or "abort CELL" to abort
+        type: string
+        required: true
+      attempt_id:
+        description: Optional. Refuse unless this is the cell's current attempt.
+        type: string
+        required: false
+
+permissions: {}
+
+# A group holds one waiting run and drops it for the next, so cells must not share a group.
+concurrency:
+  group: cellfence-${{ github.ref }}-${{ inputs.cell }}
+  cancel-in-progress: false
+
+jobs:
+  fence:
+    name: Fence
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    environment: production
+    permissions:
+      contents: read # to check out the fence commit
+      pull-requests: read # to see who approved it
+      id-token: write # to prove to Google and the broker which workflow this is
+    steps:
+      - name: Check out the action
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+
+      # The typed commit is only inspected, never run. If it cannot be had, the action says so in its outputs.
+      - name: Check out the fence commit
+        if: inputs.mode == 'prepare' || inputs.mode == 'apply'
+        continue-on-error: true
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          ref: ${{ inputs.fence_commit }}
+          path: .fence-commit
+          persist-credentials: false
+
+      - name: Ask the broker
+        id: fence
+        uses: ./
+        with:
+          mode: ${{ inputs.mode }}
+          cell: ${{ inputs.cell }}
+          fence_commit: ${{ inputs.fence_commit }}
+          confirm: ${{ inputs.confirm }}
+          attempt_id: ${{ inputs.attempt_id }}
+          path: .fence-commit
+          broker_url: ${{ vars.CELLFENCE_BROKER_URL }}
+          workload_identity_provider: ${{ vars.CELLFENCE_WORKLOAD_IDENTITY_PROVIDER }}
+          service_account: ${{ vars.CELLFENCE_SERVICE_ACCOUNT }}
+
+      - name: Show the outputs
+        if: always()
+        env:
+          RESULT: ${{ steps.fence.outputs.result }}
+          REASON: ${{ steps.fence.outputs.reason }}
+          NEXT: ${{ steps.fence.outputs.next }}
+          ATTEMPT_ID: ${{ steps.fence.outputs.attempt_id }}
+          ATTEMPT_STATUS: ${{ steps.fence.outputs.attempt_status }}
+          PLAN_DIGEST: ${{ steps.fence.outputs.plan_digest }}
+          OPERATION: ${{ steps.fence.outputs.operation }}
+        run: |
+          printf '%s\n' "result=$RESULT" "reason=$REASON" "next=$NEXT" "attempt_id=$ATTEMPT_ID" \
+            "attempt_status=$ATTEMPT_STATUS" "plan_digest=$PLAN_DIGEST" "operation=$OPERATION"
