@@ -1,0 +1,63 @@
+terraform {
+  required_version = ">= 1.11"
+
+  required_providers {
+    google = {
+      source  = "registry.terraform.io/hashicorp/google"
+      version = "~> 7.0"
+    }
+  }
+}
+
+provider "google" {
+  project = var.project
+}
+
+module "director" {
+  source = "../../modules/director"
+
+  project                   = var.project
+  region                    = var.region
+  environment               = var.environment
+  image                     = var.director_image
+  broker_account            = module.broker.accounts.broker
+  requester_account         = module.broker.accounts.requester
+  cell_accounts             = { for id, cell in var.cells : id => cell.service_account }
+  operators                 = var.operators
+  database_password         = var.database_password
+  database_password_version = var.database_password_version
+  deletion_protection       = var.deletion_protection
+}
+
+module "broker" {
+  source = "../../modules/broker"
+
+  project             = var.project
+  region              = var.region
+  base_image          = var.broker_base_image
+  director_url        = module.director.url
+  github              = var.github
+  cell_projects       = [var.cells_project]
+  state_buckets       = { (var.state_bucket) = var.cells_project }
+  deletion_protection = var.deletion_protection
+}
+
+output "github_variables" {
+  description = "The repository variables that the workflows read."
+  value       = module.broker.github_variables
+}
+
+output "director_url" {
+  description = "Where cells and operators find the director."
+  value       = module.director.url
+}
+
+output "operator_accounts" {
+  description = "Each operator's account, by label."
+  value       = module.director.operator_accounts
+}
+
+output "monitor_account" {
+  description = "The account to run dashboards and alerts as."
+  value       = module.director.monitor_account
+}

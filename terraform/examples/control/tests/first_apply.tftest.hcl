@@ -1,0 +1,34 @@
+mock_provider "google" {}
+
+variables {
+  project           = "control"
+  region            = "us-east1"
+  cells_project     = "cells"
+  state_bucket      = "cells-state"
+  cells             = { cell-1 = { zone = "us-central1-a", service_account = "relay-cell-1@cells.iam.gserviceaccount.com" } }
+  github            = { repository = "org/infra", repository_id = "42" }
+  operators         = { first = "user:first-operator@example.com", second = "user:second-operator@example.com" }
+  broker_base_image = "us-docker.pkg.dev/control/released/broker-base@sha256:1111111111111111111111111111111111111111111111111111111111111111"
+  director_image    = "us-docker.pkg.dev/control/released/director@sha256:1111111111111111111111111111111111111111111111111111111111111111"
+  database_password = "000000000000000000000000"
+}
+
+# Each module needs an output of the other, and no email is known yet.
+run "an_empty_project_can_be_planned" {
+  command = plan
+
+  assert {
+    condition     = output.github_variables.CELLFENCE_BROKER_SERVICE == "projects/control/locations/us-east1/services/cellfence-broker"
+    error_message = "The deploy workflow takes the project, the region and the name from this variable."
+  }
+}
+
+run "the_cells_region_is_refused" {
+  command = plan
+
+  variables {
+    region = "us-central1"
+  }
+
+  expect_failures = [var.region]
+}

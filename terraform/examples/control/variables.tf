@@ -1,0 +1,79 @@
+variable "project" {
+  description = "The project that runs the broker and the director."
+  type        = string
+}
+
+variable "region" {
+  description = "Their region."
+  type        = string
+
+  validation {
+    condition     = !anytrue([for cell in var.cells : startswith(cell.zone, "${var.region}-")])
+    error_message = "Choose a region with no cells, or the outage that calls for a fence can also prevent it."
+  }
+}
+
+variable "environment" {
+  description = "The `environment` of cellfence.toml."
+  type        = string
+  default     = "production"
+}
+
+variable "cells_project" {
+  description = "The project that holds the cells and their state. It may be the same as `project`."
+  type        = string
+}
+
+variable "state_bucket" {
+  description = "The bucket with the cells' Terraform state."
+  type        = string
+}
+
+variable "cells" {
+  description = "The cells by id. The `cells` output of the cells' root fits."
+  type        = map(object({ zone = string, service_account = string }))
+}
+
+variable "github" {
+  description = "The repository that holds the cells' root, its default branch, and the fence workflow's environment."
+  type = object({
+    repository    = string
+    repository_id = string
+    branch        = optional(string)
+    environment   = optional(string)
+  })
+}
+
+variable "operators" {
+  description = "At least two people on call, as LABEL = \"user:EMAIL\"."
+  type        = map(string)
+}
+
+variable "broker_base_image" {
+  description = "The broker's base image in Artifact Registry, by digest."
+  type        = string
+}
+
+variable "director_image" {
+  description = "The director's image in Artifact Registry, by digest."
+  type        = string
+}
+
+variable "database_password" {
+  description = "At least 24 random letters and digits. Nobody needs to keep it: later runs accept a new one and ignore it."
+  type        = string
+  sensitive   = true
+  ephemeral   = true
+}
+
+variable "database_password_version" {
+  description = "Raise this to write database_password again."
+  type        = number
+  default     = 1
+}
+
+variable "deletion_protection" {
+  description = "Set this to false, and apply, before a destroy."
+  type        = bool
+  default     = true
+}

@@ -1,0 +1,39 @@
+# Turns access.json into custom roles, and says who gets which on what. The broker and director modules bind them.
+
+locals {
+  file = jsondecode(file("${path.module}/../../access.json"))
+
+  rows = flatten([
+    for identity, entry in local.file.identities : [
+      for scope in distinct(concat(keys(entry.permissions), keys(try(entry.outside_sandbox, {})))) : {
+        identity    = identity
+        scope       = scope
+        permissions = concat(try(entry.permissions[scope], []), try(entry.outside_sandbox[scope], []))
+      }
+    ]
+  ])
+
+  grants = flatten([
+    for row in local.rows : [
+      for pair in setproduct(keys(lookup(var.resources, row.scope, {})), keys(lookup(var.accounts, row.identity, {}))) :
+      merge(row, {
+        resource = pair[0]
+        account  = pair[1]
+        project  = var.resources[row.scope][pair[0]]
+        role     = "${row.identity}/${row.scope}/${var.resources[row.scope][pair[0]]}"
+      })
+    ]
+  ])
+
+  roles = { for grant in local.grants : grant.role => grant... }
+}
+
+# A custom role can be granted only in the project that defines it.
+resource "google_project_iam_custom_role" "role" {
+  for_each = { for key, grants in local.roles : key => grants[0] }
+
+  project     = each.value.project
+  role_id     = replace("${var.name}_${each.value.identity}_${each.value.scope}", "-", "_")
+  title       = "${var.name}: ${each.value.identity} on ${each.value.scope}"
+  permissions = each.value.permissions
+}

@@ -1,0 +1,112 @@
+variable "project" {
+  description = "The project that runs the broker."
+  type        = string
+}
+
+variable "region" {
+  description = "The broker's region. Choose one with no cells, so that their outage is not the broker's."
+  type        = string
+}
+
+variable "name" {
+  description = "Prefix of every resource name."
+  type        = string
+  default     = "cellfence"
+
+  validation {
+    condition     = can(regex("^[a-z][a-z0-9-]{2,12}[a-z0-9]$", var.name))
+    error_message = "The name must have 4 to 14 lower-case letters, digits and inner hyphens, and start with a letter."
+  }
+}
+
+variable "base_image" {
+  description = "The broker's base image in Artifact Registry, by digest. Until the first deploy the service runs it bare, and refuses every request."
+  type        = string
+
+  validation {
+    condition     = can(regex("^[a-z0-9-]+-docker\\.pkg\\.dev/[^/]+/[^/]+/[^@]+@sha256:[0-9a-f]{64}$", var.base_image))
+    error_message = "The base image must look like REGION-docker.pkg.dev/PROJECT/REPOSITORY/broker-base@sha256:DIGEST."
+  }
+}
+
+variable "director_url" {
+  description = "The director's URL."
+  type        = string
+}
+
+variable "github" {
+  description = "The one repository, branch and environment that are trusted. The workflows are file names in .github/workflows."
+  type = object({
+    repository      = string
+    repository_id   = string
+    branch          = optional(string, "main")
+    environment     = optional(string, "production")
+    issuer          = optional(string, "https://token.actions.githubusercontent.com")
+    fence_workflow  = optional(string, "fence.yml")
+    doctor_workflow = optional(string, "doctor.yml")
+    deploy_workflow = optional(string, "deploy-broker.yml")
+  })
+
+  validation {
+    condition     = can(regex("^[0-9]+$", var.github.repository_id))
+    error_message = "repository_id is a number. `gh api repos/OWNER/REPOSITORY --jq .id` prints it."
+  }
+
+  validation {
+    condition     = can(regex("^[\\w.-]+/[\\w.-]+$", var.github.repository))
+    error_message = "repository must look like OWNER/REPOSITORY, in the case that GitHub shows."
+  }
+
+  # These go into the provider's condition, where a quote would change its meaning.
+  validation {
+    condition     = can(regex("^\\w[\\w./-]*$", var.github.branch)) && can(regex("^\\w[\\w .-]*$", var.github.environment))
+    error_message = "branch and environment must be plain names, with no quotes or wildcards."
+  }
+
+  validation {
+    condition = length(toset([
+      for file in [var.github.fence_workflow, var.github.doctor_workflow, var.github.deploy_workflow] :
+      file if can(regex("^[\\w.-]+\\.ya?ml$", file))
+    ])) == 3
+    error_message = "The three workflows must be three different file names, such as fence.yml."
+  }
+}
+
+variable "cell_projects" {
+  description = "The projects that hold cells. The broker's account can change every managed instance group in them."
+  type        = set(string)
+}
+
+variable "state_buckets" {
+  description = "The buckets with the cells' Terraform state, each with its project. The broker's account can write all of their objects."
+  type        = map(string)
+}
+
+variable "remote_state_buckets" {
+  description = "The buckets that `[gate] remote_state` names, each with its project."
+  type        = map(string)
+  default     = {}
+}
+
+variable "variable_secrets" {
+  description = "The secrets that `secret_variables` names, each as projects/PROJECT/secrets/SECRET."
+  type        = set(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for secret in var.variable_secrets : can(regex("^projects/[^/]+/secrets/[^/]+$", secret))])
+    error_message = "Write each secret as projects/PROJECT/secrets/SECRET, with no version."
+  }
+}
+
+variable "memory" {
+  description = "Memory of one instance. It holds Terraform, the provider and the scratch disk."
+  type        = string
+  default     = "2Gi"
+}
+
+variable "deletion_protection" {
+  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  type        = bool
+  default     = true
+}

@@ -1,0 +1,119 @@
+data "google_project" "this" {
+  project_id = var.project
+}
+
+locals {
+  service = "${var.name}-director"
+
+  # Spelled out, because the service needs its own URL as a setting.
+  url = "https://${local.service}-${data.google_project.this.number}.${var.region}.run.app"
+
+  settings = {
+    CELLFENCE_ENVIRONMENT    = var.environment
+    CELLFENCE_AUDIENCE       = local.url
+    CELLFENCE_STALE_AFTER    = var.stale_after
+    CELLFENCE_ROLE_BROKER    = var.broker_account
+    CELLFENCE_ROLE_REQUESTER = var.requester_account
+    CELLFENCE_ROLE_MONITOR   = google_service_account.this["monitor"].email
+    CELLFENCE_ROLE_OPERATOR  = join(",", [for account in google_service_account.operator : account.email])
+    CELLFENCE_ROLE_CELL      = join(",", [for cell, email in var.cell_accounts : "${email}=${cell}"])
+  }
+}
+
+resource "google_cloud_run_v2_service" "director" {
+  project             = var.project
+  name                = local.service
+  location            = var.region
+  deletion_protection = var.deletion_protection
+
+  # Operators come from the internet, so IAM is the door.
+  ingress              = "INGRESS_TRAFFIC_ALL"
+  invoker_iam_disabled = false
+
+  template {
+    service_account = google_service_account.this["director"].email
+    timeout         = "60s"
+
+    scaling {
+      min_instance_count = 1
+      max_instance_count = 3
+    }
+
+    containers {
+      image = var.image
+
+      resources {
+        limits = { cpu = "1", memory = "512Mi" }
+        # Pruning runs between requests.
+        cpu_idle = false
+      }
+
+      startup_probe {
+        period_seconds    = 2
+        timeout_seconds   = 1
+        failure_threshold = 60
+
+        http_get {
+          path = "/healthz"
+        }
+      }
+
+      dynamic "env" {
+        for_each = local.settings
+
+        content {
+          name  = env.key
+          value = env.value
+        }
+      }
+
+      env {
+        name = "CELLFENCE_DATABASE_URL"
+
+        value_source {
+          secret_key_ref {
+            secret = local.database_secret
+            # A new version of our own secret makes a new revision, so that no instance keeps the old password.
+            version = local.has_cloud_sql ? google_secret_manager_secret_version.database_url[0].version : "latest"
+          }
+        }
+      }
+
+      dynamic "volume_mounts" {
+        for_each = google_sql_database_instance.ledger[*].connection_name
+
+        content {
+          name       = "cloudsql"
+          mount_path = "/cloudsql"
+        }
+      }
+    }
+
+    dynamic "volumes" {
+      for_each = google_sql_database_instance.ledger[*].connection_name
+
+      content {
+        name = "cloudsql"
+
+        cloud_sql_instance {
+          instances = [volumes.value]
+        }
+      }
+    }
+
+    dynamic "vpc_access" {
+      for_each = var.subnetwork[*]
+
+      content {
+        egress = "PRIVATE_RANGES_ONLY"
+
+        network_interfaces {
+          subnetwork = vpc_access.value
+        }
+      }
+    }
+  }
+
+  # Cloud Run refuses a revision that cannot read its secret.
+  depends_on = [google_secret_manager_secret_iam_member.grant, google_project_iam_member.grant]
+}

@@ -1,0 +1,174 @@
+mock_provider "google" {
+  mock_data "google_project" {
+    defaults = { number = "123" }
+  }
+}
+
+override_resource {
+  target = google_service_account.this["director"]
+  values = { email = "director@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/director@control.iam.gserviceaccount.com" }
+}
+
+override_resource {
+  target = google_service_account.this["monitor"]
+  values = { email = "monitor@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/monitor@control.iam.gserviceaccount.com" }
+}
+
+override_resource {
+  target = google_service_account.operator["primary"]
+  values = { email = "primary@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/primary@control.iam.gserviceaccount.com" }
+}
+
+override_resource {
+  target = google_service_account.operator["standby"]
+  values = { email = "standby@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/standby@control.iam.gserviceaccount.com" }
+}
+
+variables {
+  project           = "control"
+  region            = "us-east1"
+  environment       = "production"
+  image             = "us-docker.pkg.dev/control/released/director@sha256:1111111111111111111111111111111111111111111111111111111111111111"
+  broker_account    = "broker@control.iam.gserviceaccount.com"
+  requester_account = "requester@control.iam.gserviceaccount.com"
+  cell_accounts     = { cell-1 = "relay-cell-1@control.iam.gserviceaccount.com" }
+  operators         = { primary = "user:primary-operator@example.com", standby = "user:standby-operator@example.com" }
+  database_password = "000000000000000000000000"
+}
+
+run "the_roles_hold_the_access_table" {
+  assert {
+    condition = toset(flatten([
+      for scope, grants in local.grants : [for it in grants : formatlist("${it.identity} ${scope} %s", it.permissions)]
+      ])) == toset(flatten([
+      for identity, entry in jsondecode(file("../../access.json")).identities : [
+        for scope, permissions in merge(entry.permissions, try(entry.outside_sandbox, {})) :
+        formatlist("${identity} ${scope} %s", permissions)
+        if contains(["director_service", "database_project", "database_secret"], scope) || contains(["director", "monitor", "operator", "cell"], identity)
+      ]
+    ]))
+    error_message = "Every row of access.json about the director and its callers must be granted here, and no other."
+  }
+
+  assert {
+    condition = toset([
+      for it in concat(values(google_project_iam_member.grant), values(google_secret_manager_secret_iam_member.grant)) :
+      "${it.member} ${it.role}"
+    ]) == toset(formatlist("serviceAccount:director@control.iam.gserviceaccount.com projects/control/roles/cellfence_director_database_%s", ["project", "secret"]))
+    error_message = "Only the director may reach the database."
+  }
+
+  # A test cannot list a module's resources, so it reads the source for bindings that the assertions above miss.
+  # Terraform wants every condition to mention the module, hence the length.
+  assert {
+    condition = length(local.grants) > 0 && toset(flatten([
+      for name in fileset(".", "*.tf") : regexall("(?m)^(?:module \"\\w+\"|resource \"\\w+_(?:iam_(?:member|binding|policy)|acl|access_control|key)\" \".+\")", file(name))
+      ])) == toset([
+      "module \"access\"",
+      "resource \"google_cloud_run_v2_service_iam_policy\" \"director\"",
+      "resource \"google_project_iam_member\" \"grant\"",
+      "resource \"google_secret_manager_secret_iam_member\" \"grant\"",
+      "resource \"google_service_account_iam_member\" \"operator\"",
+    ])
+    error_message = "Access is granted outside access.json."
+  }
+}
+
+run "callers_can_only_invoke" {
+  assert {
+    condition = toset(flatten([
+      for grants in local.grants : [for it in grants : it.permissions if it.identity != "director"]
+    ])) == toset(["run.routes.invoke"])
+    error_message = "The fence workflow, the monitor and the other callers must have no other permission here."
+  }
+}
+
+run "the_service_has_no_public_invoker" {
+  assert {
+    condition = !google_cloud_run_v2_service.director.invoker_iam_disabled && toset(flatten([
+      for binding in jsondecode(google_cloud_run_v2_service_iam_policy.director.policy_data).bindings :
+      [for member in binding.members : "${member} ${binding.role}"]
+      ])) == toset([
+      for account, identity in {
+        broker = "broker", requester = "requester", monitor = "monitor", primary = "operator", standby = "operator", relay-cell-1 = "cell"
+      } : "serviceAccount:${account}@control.iam.gserviceaccount.com projects/control/roles/cellfence_${identity}_director_service"
+    ])
+    error_message = "IAM must guard the director, and know only its callers."
+  }
+}
+
+run "each_caller_has_its_own_role_in_the_director" {
+  assert {
+    condition = {
+      for it in google_cloud_run_v2_service.director.template[0].containers[0].env :
+      trimprefix(it.name, "CELLFENCE_ROLE_") => replace(it.value, "@control.iam.gserviceaccount.com", "")
+      if startswith(it.name, "CELLFENCE_ROLE_")
+    } == { BROKER = "broker", REQUESTER = "requester", MONITOR = "monitor", OPERATOR = "primary,standby", CELL = "relay-cell-1=cell-1" }
+    error_message = "An account has the wrong role."
+  }
+
+  assert {
+    condition = { for it in google_service_account_iam_member.operator : basename(it.service_account_id) => it.member } == {
+      "primary@control.iam.gserviceaccount.com" = "user:primary-operator@example.com"
+      "standby@control.iam.gserviceaccount.com" = "user:standby-operator@example.com"
+    }
+    error_message = "Each operator's account must belong to one person."
+  }
+}
+
+run "the_password_stays_out_of_state" {
+  assert {
+    condition     = !strcontains(jsonencode([google_sql_user.director, google_secret_manager_secret_version.database_url, google_cloud_run_v2_service.director]), "000000000000000000000000")
+    error_message = "The password must go only into write-only arguments."
+  }
+}
+
+run "a_given_database_needs_no_cloud_sql" {
+  command = plan
+
+  variables {
+    database_url_secret = "own-database"
+    database_password   = null
+    subnetwork          = "databases"
+  }
+
+  assert {
+    condition     = length(google_sql_database_instance.ledger) + length(google_project_iam_member.grant) == 0
+    error_message = "With a given database there must be no instance, and no access to any."
+  }
+
+  assert {
+    condition     = one(values(google_secret_manager_secret_iam_member.grant)).secret_id == "own-database"
+    error_message = "The director must be able to read the given secret."
+  }
+}
+
+run "a_database_is_required" {
+  command = plan
+
+  variables {
+    database_password = null
+  }
+
+  expect_failures = [var.database_password]
+}
+
+run "one_person_is_not_two_operators" {
+  command = plan
+
+  variables {
+    operators = { primary = "user:operator@example.com", standby = "user:Operator@example.com" }
+  }
+
+  expect_failures = [var.operators]
+}
+
+run "a_group_is_no_operator" {
+  command = plan
+
+  variables {
+    operators = { primary = "user:operator@example.com", standby = "group:on-call@example.com" }
+  }
+
+  expect_failures = [var.operators]
+}

@@ -1,0 +1,129 @@
+variable "project" {
+  description = "The project that runs the director."
+  type        = string
+}
+
+variable "region" {
+  description = "The region of the director and its database. Choose one with no cells."
+  type        = string
+}
+
+variable "name" {
+  description = "Prefix of every resource name."
+  type        = string
+  default     = "cellfence"
+
+  validation {
+    condition     = can(regex("^[a-z][a-z0-9-]{2,12}[a-z0-9]$", var.name))
+    error_message = "The name must have 4 to 14 lower-case letters, digits and inner hyphens, and start with a letter."
+  }
+}
+
+variable "environment" {
+  description = "The `environment` of cellfence.toml."
+  type        = string
+}
+
+variable "image" {
+  description = "The director's image, by digest."
+  type        = string
+
+  validation {
+    condition     = can(regex("@sha256:[0-9a-f]{64}$", var.image))
+    error_message = "Name the image by digest: NAME@sha256:DIGEST."
+  }
+}
+
+variable "broker_account" {
+  description = "The email of the broker's service account."
+  type        = string
+}
+
+variable "requester_account" {
+  description = "The email of the fence workflow's service account."
+  type        = string
+}
+
+variable "cell_accounts" {
+  description = "The email of each cell's service account, by cell id. The accounts must exist."
+  type        = map(string)
+
+  validation {
+    condition     = length(distinct(values(var.cell_accounts))) == length(var.cell_accounts)
+    error_message = "Each cell needs an account of its own, or one could send another's heartbeat."
+  }
+}
+
+variable "operators" {
+  description = "The people on call, as LABEL = \"user:EMAIL\". Each gets the service account NAME-op-LABEL, which only they can use."
+  type        = map(string)
+
+  validation {
+    condition     = length(var.operators) >= 2
+    error_message = "Name at least two operators: the unproven release needs two."
+  }
+
+  validation {
+    condition     = length(distinct([for member in var.operators : lower(member)])) == length(var.operators)
+    error_message = "One person must not hold two operator accounts."
+  }
+
+  validation {
+    condition     = alltrue([for member in var.operators : can(regex("^(user:[^@]+@|principal://)", member))])
+    error_message = "An operator is one person, user:EMAIL or principal://..., and never a group."
+  }
+
+  validation {
+    condition     = alltrue([for label in keys(var.operators) : can(regex("^[a-z0-9-]{0,11}[a-z0-9]$", label))])
+    error_message = "An operator's label has at most 12 lower-case letters, digits and hyphens, and does not end in a hyphen."
+  }
+}
+
+variable "database_url_secret" {
+  description = "The id of a secret in this project that holds a postgres:// URL. Without it, the module makes a Cloud SQL instance."
+  type        = string
+  default     = null
+}
+
+variable "database_password" {
+  description = "The Cloud SQL password. It never enters state, and is written only at first and when database_password_version changes."
+  type        = string
+  default     = null
+  sensitive   = true
+  ephemeral   = true
+
+  validation {
+    condition     = var.database_url_secret != null || can(regex("^[A-Za-z0-9]{24,}$", var.database_password))
+    error_message = "Give database_url_secret, or a database_password of at least 24 letters and digits, such as `openssl rand -hex 24` prints."
+  }
+}
+
+variable "database_password_version" {
+  description = "Raise this to write database_password again."
+  type        = number
+  default     = 1
+}
+
+variable "database_tier" {
+  description = "The machine of the Cloud SQL instance."
+  type        = string
+  default     = "db-custom-1-3840"
+}
+
+variable "subnetwork" {
+  description = "A subnetwork in the director's region, for a database of your own that has a private address."
+  type        = string
+  default     = null
+}
+
+variable "stale_after" {
+  description = "How long a cell must be silent before its heartbeat is stale. A fence takes at least this long."
+  type        = string
+  default     = "45s"
+}
+
+variable "deletion_protection" {
+  description = "Whether the service and the database refuse to be deleted."
+  type        = bool
+  default     = true
+}
