@@ -1,10 +1,12 @@
 //! Kills the broker before and after each write of a clean fence, and drops each answer. Then follows only `next`.
 //!
-//! `CELLFENCE_CRASH_SEED=N` picks another sample, and `CELLFENCE_CRASH_MATRIX=all` runs every case.
+//! `CELLFENCE_CRASH_SEED=N` picks another sample, and `CELLFENCE_CRASH_REQUESTS` says how many requests each kind of
+//! crash gets: a number, or `all`.
 
 use std::{
     collections::BTreeMap,
     env, fmt,
+    num::NonZeroUsize,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Mutex,
     thread,
@@ -17,10 +19,9 @@ use crate::recovery::scene::Scene;
 const EFFECTS: [&str; 3] = ["kill-before", "kill-after", "drop-response"];
 const DEFAULT_SEED: u64 = 1;
 const SAMPLED_PER_EFFECT: usize = 2;
-const SANDBOXES_FOR_ALL: usize = 4;
-const SOURCES_FOR_ALL: usize = 16;
+const MAX_SANDBOXES: usize = 3;
 /// The clean fence, the sample, and one to spare.
-const SOURCES_FOR_SAMPLE: usize = 2 + SAMPLED_PER_EFFECT * EFFECTS.len();
+const SOURCES: usize = 2 + SAMPLED_PER_EFFECT * EFFECTS.len();
 /// `prepare`, `apply`, and two more.
 const MAX_RUNS: usize = 4;
 const MAX_AIMS: usize = 3;
@@ -39,16 +40,20 @@ impl fmt::Display for Case {
 
 #[test]
 fn every_crash_ends_fenced_with_one_resize() {
-    let all = env::var("CELLFENCE_CRASH_MATRIX").inspect(|value| assert_eq!(value, "all")).is_ok();
-    let (sandboxes, sources) = if all { (SANDBOXES_FOR_ALL, SOURCES_FOR_ALL) } else { (1, SOURCES_FOR_SAMPLE) };
-    let first = Scene::up(sources, &[]);
+    let per_effect = match env::var("CELLFENCE_CRASH_REQUESTS").as_deref() {
+        Ok("all") => usize::MAX,
+        Ok(count) => count.parse::<NonZeroUsize>().expect("a number from 1, or `all`").get(),
+        Err(_) => SAMPLED_PER_EFFECT,
+    };
+    let sandboxes = per_effect.div_ceil(SAMPLED_PER_EFFECT).min(MAX_SANDBOXES);
+    let first = Scene::up(SOURCES, &[]);
     let writes = clean_writes(&first);
-    let queue = Mutex::new(cases(&writes, all));
+    let queue = Mutex::new(cases(&writes, per_effect));
     let (total, mut first) = (queue.lock().unwrap().len(), Some(first));
 
     let outcomes: Vec<_> = thread::scope(|scope| {
         let (queue, scenes) = (&queue, (0..sandboxes).map(|_| first.take()));
-        let workers: Vec<_> = scenes.map(|scene| scope.spawn(move || work(scene, sources, queue))).collect();
+        let workers: Vec<_> = scenes.map(|scene| scope.spawn(move || work(scene, queue))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
 
@@ -84,21 +89,21 @@ fn describe(request: &Value) -> String {
     }
 }
 
-fn cases(writes: &[String], all: bool) -> Vec<Case> {
+fn cases(writes: &[String], per_effect: usize) -> Vec<Case> {
     let seed = env::var("CELLFENCE_CRASH_SEED").map_or(DEFAULT_SEED, |seed| seed.parse().expect("a whole number"));
-    if !all {
+    if per_effect < writes.len() {
         println!("crash matrix: sampling with CELLFENCE_CRASH_SEED={seed}");
     }
     let mut random = fastrand::Rng::with_seed(seed);
     let of_effect = |effect| {
         let every = (1..).zip(writes).map(|(number, write)| Case { number, write: write.clone(), effect });
-        random.choose_multiple(every, if all { writes.len() } else { SAMPLED_PER_EFFECT })
+        random.choose_multiple(every, per_effect.min(writes.len()))
     };
     EFFECTS.into_iter().flat_map(of_effect).collect()
 }
 
 /// For each case that it took from the queue, the number of runs, or `None` if the case failed.
-fn work(mut scene: Option<Scene>, sources: usize, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>> {
+fn work(mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>> {
     let take = || queue.lock().unwrap().pop();
     let outcome = |case: Case| {
         // A failure takes its sandbox with it, so that no later case inherits the damage.
@@ -106,7 +111,7 @@ fn work(mut scene: Option<Scene>, sources: usize, queue: &Mutex<Vec<Case>>) -> V
         let passed = catch_unwind(AssertUnwindSafe(move || {
             let runs = (0..MAX_AIMS).find_map(|_| {
                 used = used.take().filter(Scene::has_cell);
-                suffer(used.get_or_insert_with(|| Scene::up(sources, &[])), &case)
+                suffer(used.get_or_insert_with(|| Scene::up(SOURCES, &[])), &case)
             });
             (runs.unwrap_or_else(|| panic!("the trap never hit {case}")), used)
         }));

@@ -1,6 +1,7 @@
 //! Drives `cellfence-sandbox` the way a user would.
 
 use std::{
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
@@ -26,6 +27,12 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+fn succeed(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&stderr));
+    String::from_utf8(stdout).unwrap().trim().to_owned()
+}
+
 /// Taken down on drop. If the test failed, its directory is kept.
 pub struct Sandbox {
     home: TempDir,
@@ -49,9 +56,14 @@ pub struct Run {
 impl Sandbox {
     /// `up --fast`, with further flags.
     pub fn up(flags: &[&str]) -> Self {
+        Self::up_with(flags, &[])
+    }
+
+    /// `up --fast`, with further flags and environment variables.
+    pub fn up_with(flags: &[&str], variables: &[(&str, &OsStr)]) -> Self {
         let home = tempfile::Builder::new().prefix("cellfence-test-").tempdir().unwrap();
         let sandbox = Self { dir: home.path().join("sandbox"), home };
-        sandbox.call("up", &[&["--fast"], flags].concat());
+        succeed(sandbox.command("up", &["--fast"]).args(flags).envs(variables.iter().copied()));
         sandbox
     }
 
@@ -63,9 +75,7 @@ impl Sandbox {
 
     /// The standard output of a command that must succeed.
     pub fn call(&self, name: &str, arguments: &[&str]) -> String {
-        let Output { status, stdout, stderr } = self.command(name, arguments).output().unwrap();
-        assert!(status.success(), "{name} {arguments:?} failed: {}", String::from_utf8_lossy(&stderr));
-        String::from_utf8(stdout).unwrap().trim().to_owned()
+        succeed(&mut self.command(name, arguments))
     }
 
     pub fn json(&self, name: &str) -> Value {

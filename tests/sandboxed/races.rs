@@ -15,15 +15,18 @@ use crate::{
 
 const ROUNDS_AT_THE_DIRECTORS: usize = 100;
 const DEFAULT_ROUNDS_THROUGH_THE_ACTION: usize = 2;
-/// Each sandbox takes this many rounds, or fewer if `apply` uses its cells up.
-const ROUNDS_PER_THREAD: usize = 25;
+const ROUNDS_PER_THREAD: usize = 50;
 const HEAD_START_STEP: Duration = Duration::from_millis(100);
 
-fn on_postgres(sources: usize) -> Scene {
+fn new_database() -> Url {
     let server = env::var("CELLFENCE_TEST_POSTGRES_URL").expect("run the tests with scripts/test");
     let mut database = Url::parse(&server).unwrap();
     database.set_path(&format!("race_{}", Uuid::new_v4().simple()));
-    Scene::up(sources, &["--brokers", "2", "--directors", "2", "--database", database.as_str()])
+    database
+}
+
+fn on_postgres(sources: usize) -> Scene {
+    Scene::up(sources, &["--brokers", "2", "--directors", "2", "--database", new_database().as_str()])
 }
 
 #[test]
@@ -118,21 +121,28 @@ fn open_attempt(scene: &Scene, cell: &str, like: &Value) -> Value {
     json!({"id": attempt["id"], "revision": attempt["revision"]})
 }
 
-/// Each side is held at its last moment, after it has decided and before the director hears of it.
+/// The broker has decided and is held at its last moment, while the rival's move reaches the director.
 #[test]
 fn abort_against_apply_is_lost_by_whichever_reaches_the_ledger_second() {
-    let scene = on_postgres(1);
-    let cell = scene.prepared_cell();
-    let (apply, _) = scene.freeze_at(START, "apply", &cell);
-    let abort = scene.run("abort", &cell);
-    scene.thaw();
-    assert!(!apply_won(&scene, &cell, &apply.finish(), &abort));
+    // One broker, because a second would take the held run over and might win with it.
+    let scene = Scene::up(1, &["--directors", "2", "--database", new_database().as_str()]);
+    let cell = scene.cell();
+    let lose = |mode: &str, held: &str, mut rival: Value| {
+        scene.run("prepare", &cell).prepared();
+        let (job, request) = scene.freeze_at(held, mode, &cell);
+        rival["attempt"] = request["body"]["attempt"].clone();
+        scene.direct("broker", Method::POST, &format!("cells/{cell}/moves"), Some(rival));
+        scene.thaw();
+        job.finish()
+    };
 
-    scene.run("prepare", &cell).prepared();
-    let (abort, _) = scene.freeze_at(r#""move":"abort""#, "abort", &cell);
-    let apply = scene.run("apply", &cell);
-    scene.thaw();
-    assert!(apply_won(&scene, &cell, &apply, &abort.finish()));
+    lose("apply", START, json!({"move": "abort"})).expect("refused", "no-attempt", "prepare");
+    scene.assert_untouched(&cell);
+
+    let start = json!({"move": "start", "successor": fresh_id()});
+    lose("abort", r#""move":"abort""#, start).expect("refused", "already-started", "resume");
+    scene.run("resume", &cell).fenced();
+    scene.assert_fenced_by_one_request(&cell);
 }
 
 #[test]

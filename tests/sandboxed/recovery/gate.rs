@@ -30,11 +30,7 @@ fn scene_with_wrapper(bin: &Path) -> Scene {
     fs::set_permissions(bin.join("terraform"), fs::Permissions::from_mode(0o755)).unwrap();
     let path = env::join_paths([bin.to_owned()].into_iter().chain(path)).unwrap();
 
-    let sandbox = Sandbox::up(&[]);
-    sandbox.call("down", &[]);
-    fs::remove_dir_all(&sandbox.dir).unwrap();
-    assert!(sandbox.command("up", &["--fast"]).env("PATH", path).status().unwrap().success());
-    Scene::of(sandbox, 1)
+    Scene::of(Sandbox::up_with(&[], &[("PATH", &path)]), 1)
 }
 
 #[test]
