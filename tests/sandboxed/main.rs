@@ -14,4 +14,5 @@ mod probes;
 mod races;
 mod recovery;
 mod refusals;
+mod repositories;
 mod required;

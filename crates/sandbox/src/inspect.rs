@@ -58,7 +58,7 @@ pub fn urls(world: &World) -> Value {
     let urls = &world.urls;
     json!({
         "compute": urls.compute, "storage": urls.storage, "director": urls.director, "broker": urls.broker,
-        "github": urls.github, "accounts": urls.accounts, "project": PROJECT,
+        "github": urls.github, "accounts": urls.accounts, "secrets": urls.secrets, "project": PROJECT,
         "state_bucket": STATE_BUCKET, "broker_bucket": BROKER_BUCKET,
         "state_object": STATE_OBJECT, "lock_object": LOCK_OBJECT,
         "zones": per_cell(|cell| cell.zone().into()), "groups": per_cell(Cell::group),

@@ -78,6 +78,7 @@ fn broker(world: &World, mut command: Command) -> Command {
         .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
         .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)
+        .env("CELLFENCE_SECRETS_URL", &world.urls.secrets)
         .env("CELLFENCE_STORAGE_URL", &world.urls.storage)
         .envs(FAST_BROKER.into_iter().filter(|_| world.settings.fast));
     command

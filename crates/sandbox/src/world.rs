@@ -43,6 +43,7 @@ impl<T> Shared<T> {
 pub struct Urls {
     pub compute: String,
     pub storage: String,
+    pub secrets: String,
     /// STS, IAM credentials and Google's keys.
     pub accounts: String,
     pub github: String,
@@ -78,11 +79,12 @@ impl World {
         let generate = || tokio::task::spawn_blocking(SigningKey::generate);
         let (google_key, github_key) = tokio::try_join!(generate(), generate())?;
         let bind = Port::bind;
-        let (compute, storage, accounts, github, broker, director, nowhere) =
-            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
+        let (compute, storage, secrets, accounts, github, broker, director, nowhere) =
+            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
         let urls = Urls {
             compute: compute.url.clone(),
             storage: storage.url.clone(),
+            secrets: secrets.url.clone(),
             accounts: accounts.url.clone(),
             github: github.url.clone(),
             broker: broker.url.clone(),
@@ -109,6 +111,7 @@ impl World {
         });
         world.serve(compute, google::serve_compute);
         world.serve(storage, google::serve_storage);
+        world.serve(secrets, google::secrets::serve);
         world.serve(accounts, |world, call| async move { credentials::serve_accounts(&world, &call) });
         world.serve(github, github::serve);
         world.serve(broker, door::serve_broker);

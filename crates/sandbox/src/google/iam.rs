@@ -20,6 +20,7 @@ pub enum Scope {
     BrokerBucket,
     BrokerService,
     DirectorService,
+    VariableSecret,
 }
 
 type Permissions = BTreeMap<Scope, BTreeSet<String>>;

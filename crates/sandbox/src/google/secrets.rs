@@ -1,0 +1,33 @@
+//! Secret Manager, with one secret: `join-token`, whose only version holds the canary.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+
+use super::iam::Scope;
+use super::{Answer, ApiError};
+use crate::http::{Call, Reply, borrowed};
+use crate::names::{CANARY, PROJECT};
+use crate::world::World;
+
+pub async fn serve(world: Arc<World>, call: Call) -> Reply {
+    access(&world, &call).unwrap_or_else(|error| error.reply())
+}
+
+fn access(world: &World, call: &Call) -> Answer {
+    let caller = world.credentials.authenticate(call)?;
+    let segments = call.segments();
+    let ("GET", ["v1", "projects", project, "secrets", secret, "versions", version]) =
+        (call.method.as_str(), &borrowed(&segments)[..])
+    else {
+        return Err(ApiError::unsupported(call));
+    };
+    world.iam.require(caller.identity, Scope::VariableSecret, "secretmanager.versions.access")?;
+    if (*project, *secret) != (PROJECT, "join-token") || !["latest:access", "1:access"].contains(version) {
+        return Err(ApiError::not_found(call.path()));
+    }
+    let name = format!("projects/{project}/secrets/{secret}/versions/1");
+    Ok(Reply::ok(&json!({"name": name, "payload": {"data": STANDARD.encode(CANARY)}})))
+}
