@@ -5,7 +5,9 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod attestation;
+mod circle;
 mod crash_matrix;
+mod ctl;
 mod harness;
 mod identities;
 mod leaks;
@@ -16,3 +18,4 @@ mod recovery;
 mod refusals;
 mod repositories;
 mod required;
+mod tokens;

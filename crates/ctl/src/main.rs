@@ -1,5 +1,10 @@
 //! What operators and cells run. Exit 0 means done or yes, 1 refused or no, 2 bad input or not known.
 
+mod agent;
+mod files;
+mod identity;
+mod operator;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,10 +17,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    #[command(flatten)]
+    Operator(operator::Command),
+    /// Send heartbeats for the service on this machine, and tell it whether it may serve
+    Agent(agent::Args),
+}
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Operator(command) => operator::run(command).await,
+        Command::Agent(args) => agent::run(args).await,
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]

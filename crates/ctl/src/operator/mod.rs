@@ -1,0 +1,236 @@
+//! The operator's commands. Each is safe to repeat, and says what to do next.
+
+mod table;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::{Context, Result, anyhow};
+use cellfence_core::{
+    CellId, Reason,
+    api::director::{Admission, CellStatus, Evacuation, Migrate, Refusal, Standing, Vote, Votes},
+};
+use cellfence_google::http::{self, Http};
+use cellfence_service::{
+    director::{Director, Error},
+    settings::{Endpoint, Span},
+};
+use reqwest::Method;
+
+use crate::identity::Credentials;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Let a cell take new work, or stop it from doing so
+    Admission {
+        cell: CellId,
+        switch: Switch,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Start moving all of a cell's work to another cell
+    Migrate {
+        cell: CellId,
+        /// A healthy, admitting cell with room for the work
+        #[arg(long, value_name = "OTHER")]
+        to: CellId,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Let new incarnations of a fenced or released cell send heartbeats again, with admission off
+    Reopen {
+        cell: CellId,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Vote to move a silent cell's work without proof that it is off. It takes two operators
+    ReleaseUnproven {
+        cell: CellId,
+        /// Why you believe that the cell is off. It is kept with the record
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show every cell
+    Cells {
+        /// Print a JSON array in place of the table
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Exit 0 if the cell is proved off, 1 if it is not, 2 if the director could not say
+    IsFenced {
+        cell: CellId,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Switch {
+    On,
+    Off,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Connection {
+    /// The director's URL
+    #[arg(long, env = "CELLFENCE_DIRECTOR_URL", value_name = "URL")]
+    director_url: Endpoint,
+    /// How long to keep trying each call
+    #[arg(long, value_name = "DURATION", default_value = "20s")]
+    timeout: Span,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+impl Connection {
+    async fn open(&self) -> Result<Director> {
+        let http = Http::new(self.timeout.0)?;
+        let identity = self.credentials.identity(&http, &self.director_url).await?;
+        Ok(Director::new(http, self.director_url.clone(), identity))
+    }
+}
+
+enum Outcome {
+    Yes(String),
+    No(String),
+}
+
+pub(crate) async fn run(command: Command) -> Result<ExitCode> {
+    // To `is-fenced`, exit 1 is an answer about the cell, which a refusal is not.
+    let refused = ExitCode::from(if matches!(command, Command::IsFenced { .. }) { 2 } else { 1 });
+    let outcome = match command {
+        Command::Admission { cell, switch, connection } => admission(&connection.open().await?, &cell, switch).await,
+        Command::Migrate { cell, to, connection } => migrate(&connection.open().await?, &cell, to).await,
+        Command::Reopen { cell, connection } => reopen(&connection.open().await?, &cell).await,
+        Command::ReleaseUnproven { cell, reason, connection } => vote(&connection.open().await?, &cell, reason).await,
+        Command::IsFenced { cell, connection } => is_fenced(&connection.open().await?, &cell).await,
+        Command::Cells { json, connection } => match table::rows(&connection.open().await?).await {
+            Ok(rows) if json => Ok(Outcome::Yes(serde_json::to_string_pretty(&rows)?)),
+            rows => rows.map(|rows| Outcome::Yes(table::render(&rows))),
+        },
+    };
+    let (text, code) = match outcome {
+        Ok(Outcome::Yes(text)) => (text, ExitCode::SUCCESS),
+        Ok(Outcome::No(text)) => (text, ExitCode::FAILURE),
+        Err(Error::Refused(refusal)) => {
+            writeln!(std::io::stderr(), "{}", explain_refusal(&refusal))?;
+            return Ok(refused);
+        }
+        Err(Error::Unknown(error)) => return Err(explain_silence(&error)),
+    };
+    writeln!(std::io::stdout(), "{text}").context("cannot print the outcome")?;
+    Ok(code)
+}
+
+async fn status(director: &Director, cell: &CellId) -> Result<CellStatus, Error> {
+    let statuses: Vec<CellStatus> = director.get(&format!("/v1/status/cells?cell={cell}")).await?;
+    let missing = || http::Error::NotUnderstood(format!("{cell} is not in it")).into();
+    statuses.into_iter().find(|status| status.cell == *cell).ok_or_else(missing)
+}
+
+async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result<Outcome, Error> {
+    let wanted = Admission { admitting: switch == Switch::On };
+    let set: Admission = director.call(Method::PUT, &format!("/v1/cells/{cell}/admission"), Some(&wanted)).await?;
+    Ok(Outcome::Yes(if set.admitting {
+        format!(
+            "Admission is on for {cell}.\nNext: `cellfence-ctl cells` shows whether it is healthy and has capacity."
+        )
+    } else {
+        format!(
+            "Admission is off for {cell}. It keeps the work that it has.\n\
+             Next: to move that work, run `cellfence-ctl migrate {cell} --to OTHER`."
+        )
+    }))
+}
+
+async fn migrate(director: &Director, cell: &CellId, to: CellId) -> Result<Outcome, Error> {
+    let admitting = status(director, cell).await?.admitting;
+    let left: Evacuation =
+        director.call(Method::POST, &format!("/v1/cells/{cell}/migrations"), Some(&Migrate { to })).await?;
+    let done = match left.assignments {
+        0 => format!("The director holds no assignments on {cell}."),
+        all => format!(
+            "{} of {all} assignments are leaving {cell}. Each moves when the cell releases it or is fenced.",
+            left.migrating
+        ),
+    };
+    let next = if admitting {
+        format!("{cell} still admits new work. Run `cellfence-ctl admission {cell} off`, then this command again.")
+    } else {
+        format!("watch `cellfence-ctl cells`. To switch {cell} off, merge a commit that fences it and run `prepare`.")
+    };
+    Ok(Outcome::Yes(format!("{done}\nNext: {next}")))
+}
+
+async fn reopen(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
+    let status: CellStatus = director.call(Method::POST, &format!("/v1/cells/{cell}/reopen"), None::<&()>).await?;
+    Ok(Outcome::Yes(if status.admitting {
+        format!("{cell} is open and admitting already.\nNext: nothing.")
+    } else {
+        format!(
+            "{cell} is open to new incarnations, with admission off.\n\
+             Next: take it out of the fence set in a reviewed commit, if you have not, and apply as usual with \
+             `cellfence plan guard --allow-restore ADDRESS`. Once it is healthy, run `cellfence-ctl admission {cell} on`."
+        )
+    }))
+}
+
+async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Outcome, Error> {
+    let path = format!("/v1/cells/{cell}/unproven-release");
+    let votes: Votes = director.call(Method::POST, &path, Some(&Vote { reason })).await?;
+    let voters = printable(&votes.operators.join(", "));
+    Ok(if votes.released {
+        Outcome::Yes(format!(
+            "The work of {cell} is released without proof. Votes: {voters}. The cell is not fenced and may still run.\n\
+             Next: move any work that is left with `cellfence-ctl migrate {cell} --to OTHER`, and fence the cell once \
+             Google answers again."
+        ))
+    } else {
+        Outcome::No(format!(
+            "Your vote is recorded, and the work of {cell} is not released yet. Votes: {voters}.\n\
+             Next: a second operator, with another service account, runs \
+             `cellfence-ctl release-unproven {cell} --reason TEXT`."
+        ))
+    })
+}
+
+async fn is_fenced(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
+    let no = |why: &str, next: &str| Outcome::No(format!("{cell} is not fenced: {why}.\nNext: {next}."));
+    Ok(match status(director, cell).await?.standing {
+        Standing::Fenced => Outcome::Yes(format!("{cell} is fenced.\nNext: its work may be given to another cell.")),
+        Standing::Open => no("it may serve", "to fence it, merge a commit that does so and run `prepare`"),
+        Standing::Fencing => no("a fence has started and is not proved", "wait for that run, or run `resume`"),
+        Standing::Unproven => no("two operators released its work without proof", "fence it once Google answers again"),
+    })
+}
+
+fn explain_refusal(refusal: &Refusal) -> String {
+    let hint = match refusal.reason {
+        Reason::TokenRejected => {
+            "\nAn ID token lasts an hour, and needs an email and the director's URL as its audience."
+        }
+        Reason::CellUnknown => "\n`cellfence-ctl cells` lists the cells that the director knows.",
+        _ => "",
+    };
+    let [reason, message, advice] = [refusal.reason.code(), &refusal.message, &refusal.advice].map(printable);
+    format!("refused ({reason}): {message}\nNext: {advice}{hint}")
+}
+
+fn explain_silence(error: &http::Error) -> anyhow::Error {
+    let next = match error {
+        http::Error::Status { status: 401 | 403, .. } => {
+            "check that the token has not expired, that its audience is the director's URL, and that its account may \
+             invoke the director"
+        }
+        _ => "check the director's URL and its logs, then run this command again. It is safe to repeat",
+    };
+    anyhow!("the outcome is unknown: the director gave {}\nNext: {next}.", printable(&error.to_string()))
+}
+
+/// Text from the network must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,97 @@
+//! `cellfence-ctl cells`: the director's three views of each cell, joined.
+
+use cellfence_core::{
+    Incarnation, Time,
+    api::director::{CellStatus, Evacuation, Runtime, Standing},
+};
+use cellfence_service::director::{Director, Error};
+use serde::Serialize;
+
+const HEADINGS: [&str; 10] = [
+    "CELL",
+    "STANDING",
+    "HEALTHY",
+    "ADMISSION",
+    "ASSIGNED",
+    "LEAVING",
+    "CAPACITY",
+    "LEASES",
+    "CONNECTIONS",
+    "HEARTBEAT",
+];
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    #[serde(flatten)]
+    status: CellStatus,
+    migrating: Option<u64>,
+    incoming: Option<u64>,
+    incarnation: Option<Incarnation>,
+    leases: Option<u32>,
+    connections: Option<u32>,
+    heartbeat_at: Option<Time>,
+    last_contact_at: Option<Time>,
+}
+
+pub(super) async fn rows(director: &Director) -> Result<Vec<Row>, Error> {
+    let statuses: Vec<CellStatus> = director.get("/v1/status/cells").await?;
+    let evacuations: Vec<Evacuation> = director.get("/v1/status/evacuation").await?;
+    let runtimes: Vec<Runtime> = director.get("/v1/status/runtime").await?;
+    let join = |status: CellStatus| {
+        let evacuation = evacuations.iter().find(|it| it.cell == status.cell);
+        let runtime = runtimes.iter().find(|it| it.cell == status.cell);
+        Row {
+            status,
+            migrating: evacuation.map(|it| it.migrating),
+            incoming: evacuation.map(|it| it.incoming),
+            incarnation: runtime.map(|it| it.incarnation.clone()),
+            leases: runtime.and_then(|it| it.leases),
+            connections: runtime.and_then(|it| it.connections),
+            heartbeat_at: runtime.map(|it| it.heartbeat_at),
+            last_contact_at: runtime.map(|it| it.last_contact_at),
+        }
+    };
+    Ok(statuses.into_iter().map(join).collect())
+}
+
+pub(super) fn render(rows: &[Row]) -> String {
+    if rows.is_empty() {
+        return "No cell has sent a heartbeat.\nNext: run `cellfence-ctl agent` on each cell's machine.".to_owned();
+    }
+    let lines: Vec<_> = std::iter::once(HEADINGS.map(str::to_owned)).chain(rows.iter().map(Row::columns)).collect();
+    let widths: [usize; HEADINGS.len()] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0));
+    let pad = |line: &[String; HEADINGS.len()]| {
+        let padded: Vec<_> = line.iter().zip(widths).map(|(text, width)| format!("{text:width$}")).collect();
+        padded.join("  ").trim_end().to_owned()
+    };
+    lines.iter().map(pad).collect::<Vec<_>>().join("\n")
+}
+
+impl Row {
+    fn columns(&self) -> [String; HEADINGS.len()] {
+        let status = &self.status;
+        let standing = match status.standing {
+            Standing::Open => "open",
+            Standing::Fencing => "fencing",
+            Standing::Fenced => "fenced",
+            Standing::Unproven => "unproven",
+        };
+        [
+            status.cell.to_string(),
+            standing.to_owned(),
+            if status.healthy { "yes" } else { "no" }.to_owned(),
+            if status.admitting { "on" } else { "off" }.to_owned(),
+            status.assignments.to_string(),
+            known(self.migrating),
+            known(status.capacity),
+            known(self.leases),
+            known(self.connections),
+            known(self.heartbeat_at),
+        ]
+    }
+}
+
+fn known(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "unknown".to_owned(), |value| value.to_string())
+}
