@@ -23,6 +23,10 @@ data "google_secret_manager_secret_version_access" "join" {
   secret = "join-token"
 }
 
+# A saved plan leaves these out, so the apply needs them again.
+variable "from_secret_manager" { ephemeral = true }
+variable "from_a_file" { ephemeral = true }
+
 locals {
   startup_script = join(" ", [
     data.terraform_remote_state.shared.outputs.command,
@@ -57,12 +61,13 @@ fn split_the_root(sandbox: &Sandbox) {
 
     fs::write(repo.join("infra/reads.tf"), FURTHER_READS.replace("BUCKET", &address(sandbox, "state_bucket"))).unwrap();
     edit(sandbox, "infra/main.tf", "= var.startup_script", "= local.startup_script");
-    edit(sandbox, "infra/production.tfvars", "join_token ", "# join_token ");
+    edit(sandbox, "infra/production.tfvars", "join_token ", "from_a_file = \"x\"\n# join_token ");
     let settings = format!(
         r#"[cells.cell-1]
 workspace = "production"
 backend = {{ prefix = "live/{{cell}}" }}
-secret_variables = {{ join_token = "projects/{project}/secrets/join-token/versions/latest" }}
+secret_variables.join_token = "projects/{project}/secrets/join-token/versions/latest"
+secret_variables.from_secret_manager = "projects/{project}/secrets/join-token/versions/1"
 
 [cells.cell-2]
 root = "legacy"

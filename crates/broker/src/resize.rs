@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cellfence_core::{Attempt, Reason, RequestId, Resize, Stage, facts::Unknown, ledger::Move, next::Obstacle};
+use cellfence_google::Error;
 use cellfence_service::director;
 use tokio::time::{Instant, sleep};
 
@@ -34,7 +35,12 @@ pub(crate) async fn send(broker: &Broker, attempt: &Attempt, id: &RequestId) -> 
         return Ok(known.stage.clone());
     }
     let sent = broker.compute.resize_to_zero(&attempt.binding.group.link, id).await;
-    let stage = sent.map_err(|error| Obstacle::new(Reason::ResizeFailed, compute_unknown(error)))?;
+    let stage = sent.map_err(|error| match error {
+        Error::Status { status: 400..=407 | 409..=428, .. } => {
+            Obstacle::new(Reason::ResizeFailed, compute_unknown(error))
+        }
+        unclear => compute_unknown(unclear).into(),
+    })?;
     record(broker, attempt, id, &stage).await?;
     Ok(stage)
 }

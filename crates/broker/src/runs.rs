@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::body::Bytes;
-use cellfence_core::api::broker::{AttemptSummary, LONG_POLL, Progress, Report};
+use cellfence_core::api::broker::{AttemptSummary, LONG_POLL, Outcome, Progress, Report};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -106,11 +106,15 @@ impl Run {
             return Err(Unavailable("this instance has handed the run over"));
         }
         let story = self.story.borrow();
+        let mut report = story.end.as_ref().map(|(report, _)| report.clone());
+        if let Some(report) = report.as_mut().filter(|report| !others.is_empty() && report.reason.may_pass()) {
+            report.result = Outcome::Unfinished;
+        }
         Ok(Progress {
             cursor: format!("{}.{}{others}", self.id, story.events.len()),
             events: story.events.iter().skip(seen).cloned().collect(),
             attempt: story.attempt.clone(),
-            report: story.end.as_ref().map(|(report, _)| report.clone()),
+            report,
         })
     }
 

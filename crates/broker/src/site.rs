@@ -38,6 +38,7 @@ pub(crate) struct Site {
     pub location: StateLocation,
     bucket: Bucket,
     terraform: Terraform,
+    has_ephemerals: bool,
     initialised: OnceCell<()>,
     /// The last state that was read, with its generation.
     cached: Mutex<Option<(i64, Arc<State>)>>,
@@ -54,6 +55,7 @@ impl Site {
             root: root.clone(),
             bucket: broker.storage.bucket(&location.bucket),
             terraform: Terraform::new(broker.engine.clone(), &broker.workdir, &broker.image.checkout, root.clone())?,
+            has_ephemerals: root::mentions_ephemeral(&broker.image.checkout, root)?,
             initialised: OnceCell::new(),
             cached: Mutex::default(),
             location,
@@ -112,11 +114,7 @@ impl Site {
         options: &PlanOptions<'_>,
     ) -> Result<(Vec<u8>, Plan), Obstacle> {
         self.ready(broker).await?;
-        let mut secrets = Variables::new();
-        for (name, version) in &self.root.secret_variables {
-            let unreadable = |error| Obstacle::new(Reason::TerraformFailed, format!("cannot read {version}: {error}"));
-            secrets.push((format!("TF_VAR_{name}"), broker.secrets.access(version).await.map_err(unreadable)?));
-        }
+        let secrets = self.secrets(broker).await?;
         let dir = broker.workdir.private_dir().map_err(disk_failed)?;
         let file = dir.path().join(PLAN_FILE);
         let permit = Permit { location: self.location.clone(), tenure: Some(tenure.clone()), apply: None };
@@ -140,7 +138,19 @@ impl Site {
         let file = dir.path().join(PLAN_FILE);
         tokio::fs::write(&file, plan).await.map_err(disk_failed)?;
         let permit = Permit { location: self.location.clone(), tenure: Some(tenure.clone()), apply: Some(apply) };
-        self.behind_gate(broker, permit, async |variables| self.terraform.apply(&file, &variables).await).await
+        let secrets = if self.has_ephemerals { self.secrets(broker).await? } else { Variables::new() };
+        let apply =
+            async |variables| self.terraform.apply(&file, self.has_ephemerals, &[variables, secrets].concat()).await;
+        self.behind_gate(broker, permit, apply).await
+    }
+
+    async fn secrets(&self, broker: &Broker) -> Result<Variables, Obstacle> {
+        let mut secrets = Variables::new();
+        for (name, version) in &self.root.secret_variables {
+            let unreadable = |error| Obstacle::new(Reason::TerraformFailed, format!("cannot read {version}: {error}"));
+            secrets.push((format!("TF_VAR_{name}"), broker.secrets.access(version).await.map_err(unreadable)?));
+        }
+        Ok(secrets)
     }
 
     /// When the gate trips, Terraform is killed before it can write a state that would make the plan stale.

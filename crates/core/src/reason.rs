@@ -219,6 +219,19 @@ reasons! {
         "Switch admission on for a healthy cell, or raise its capacity.";
 }
 
+impl Reason {
+    /// Whether a run waits for this to pass. If it gives up, a twin run on another instance may still get through.
+    pub fn may_pass(&self) -> bool {
+        use Reason::{
+            ComputeUnavailable, DirectorUnavailable, KeepsChanging, LeaseBusy, StateLocked, StorageUnavailable,
+        };
+        matches!(
+            self,
+            ComputeUnavailable | DirectorUnavailable | KeepsChanging | LeaseBusy | StateLocked | StorageUnavailable
+        )
+    }
+}
+
 impl From<String> for Reason {
     fn from(code: String) -> Self {
         Self::ALL.iter().find(|reason| reason.code() == code).cloned().unwrap_or(Self::Other(code))

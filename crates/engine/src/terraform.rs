@@ -107,9 +107,11 @@ impl Terraform {
         plan.map_err(|error| Error::Unreadable(error.to_string()))
     }
 
-    pub async fn apply(&self, plan_file: &Path, variables: &Variables) -> Result<(), Error> {
+    /// Ephemeral variables are not in a saved plan, so a root that has some needs its variables files again.
+    pub async fn apply(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<(), Error> {
         let _leftover = RemoveOnDrop(self.dir.join("errored.tfstate"));
         let mut command = self.command("apply", variables);
+        command.args(self.root.var_files.iter().filter(|_| with_var_files).map(|file| format!("-var-file={file}")));
         command.args(["-input=false", "-lock=true"]).arg(plan_file);
         self.run("apply", command).await
     }

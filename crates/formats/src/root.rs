@@ -85,6 +85,16 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     Ok(StateLocation::new(bucket, settings.get("prefix").map_or("", String::as_str), &root.workspace))
 }
 
+/// Whether the root may declare an ephemeral variable, which a saved plan leaves out.
+pub fn mentions_ephemeral(checkout: &Path, root: &Root) -> Result<bool, Error> {
+    for name in file_names(checkout, root)?.iter().filter(|name| name.ends_with(".tf") || name.ends_with(".tf.json")) {
+        if String::from_utf8_lossy(&read(checkout, root, name)?.1).contains("ephemeral") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 fn backend_block(name: &str, text: &str) -> Option<BTreeMap<String, String>> {
     if !text.contains("\"gcs\"") {
         return None;

@@ -4,7 +4,7 @@ use super::scene::{MARK_SENT, Scene};
 
 #[test]
 fn a_zone_that_is_down_frees_lock_and_lease() {
-    fence_beside("zone-api-down", &["resize-failed", "compute-unavailable"]);
+    fence_beside("zone-api-down", &["compute-unavailable"]);
 }
 
 #[test]

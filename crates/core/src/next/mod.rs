@@ -62,7 +62,10 @@ pub fn next(run: Run, facts: &Facts) -> Step {
     let refuse = |reason: Reason, next| Step::Finish(Verdict::plain(run.refusal(ledger), reason, next));
     let seeing = |decide: &dyn Fn(&Sight) -> Step| match Sight::of(facts, ledger) {
         Ok(sight) => decide(&sight),
-        Err(check) => run.blocked(ledger, vec![check]),
+        Err(check) => match attempt {
+            Some((Status::Pending, attempt)) if check.failed() => pending::without_group(run, attempt, check),
+            _ => run.blocked(ledger, vec![check]),
+        },
     };
     match (mode, attempt) {
         (Mode::Abort, Some((Status::Pending, attempt))) => seeing(&|sight| pending::abort(run, attempt, sight)),
@@ -82,8 +85,9 @@ pub fn next(run: Run, facts: &Facts) -> Step {
 /// The answer of a run whose patience with `obstacle` has run out.
 pub fn give_up(run: Run, facts: &Facts, obstacle: Obstacle) -> Verdict {
     match &facts.ledger {
-        Ok(ledger) => run.stopped(ledger, obstacle),
-        Err(_) => obstacle.verdict(Outcome::Unfinished, Some(run.request.mode)),
+        // A completed attempt that cannot be looked at may well be this caller's own work.
+        Ok(ledger) if ledger.status() != Some(Status::Completed) => run.stopped(ledger, obstacle),
+        _ => obstacle.verdict(Outcome::Unfinished, Some(run.request.mode)),
     }
 }
 
@@ -107,7 +111,9 @@ fn turn_away(run: Run, ledger: &Ledger) -> Option<Verdict> {
         checks.extend(scope.checks(request.mode));
     }
     let next = match blocking(&checks)?.reason {
-        Reason::WrongCommit if own_commit && status == Some(Status::Started) => Some(Mode::Resume),
+        Reason::WrongCommit if own_commit && request.mode == Mode::Apply && status != Some(Status::Pending) => {
+            Some(Mode::Resume)
+        }
         Reason::AttemptMismatch => Some(Mode::Prepare),
         _ => None,
     };

@@ -44,6 +44,14 @@ pub(super) fn abort(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     }
 }
 
+/// The group is gone, or is no cell any more. Only `prepare` may end the attempt, as it would replace it.
+pub(super) fn without_group(run: Run, attempt: &Attempt, check: Check) -> Step {
+    match run.request.mode {
+        Mode::Prepare => Step::Move(Move::Retire { attempt: attempt.reference() }),
+        _ => Step::Finish(Obstacle::of(vec![check]).verdict(Outcome::Refused, Some(Mode::Prepare))),
+    }
+}
+
 pub(super) fn aborted(run: Run) -> Verdict {
     let message = format!(
         "No apply began and {} is untouched. It is still listed under {}: remove it there in a separate reviewed commit.",

@@ -157,10 +157,10 @@ fn each_guard_of_a_source_stops_the_start_by_itself() {
             (Reason::LastHealthyCell, again, |facts| ledger(facts).other_healthy_cells = 0),
             (Reason::AutoscalerAttached, again, |facts| group(facts).autoscaled = true),
             (Reason::RouteMissing, again, |facts| facts.routing.as_mut().unwrap().backends.clear()),
-            (Reason::SizeUnsupported, again, |facts| group(facts).size = 2),
-            (Reason::GroupMissing, again, |facts| facts.group = Ok(None)),
-            (Reason::CellUnknown, again, |facts| ledger(facts).cell = None),
-            (Reason::RegionalGroup, again, |facts| state(facts).link = link("regions/r/instanceGroupManagers/g")),
+            (Reason::SizeUnsupported, prepare, |facts| group(facts).size = 2),
+            (Reason::GroupMissing, prepare, |facts| facts.group = Ok(None)),
+            (Reason::CellUnknown, prepare, |facts| ledger(facts).cell = None),
+            (Reason::RegionalGroup, prepare, |facts| state(facts).link = link("regions/r/instanceGroupManagers/g")),
             (Reason::WrongEnvironment, None, |facts| ledger(facts).environment = "staging".parse().unwrap()),
             (Reason::RouteChanged, prepare, |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("x")),
             (Reason::SizeChanged, prepare, |facts| group(facts).size = 0),
@@ -211,4 +211,23 @@ fn a_commit_that_drops_the_cell_can_abort_or_attest_but_not_resize() {
     let step = decide(&world, &dropped, Mode::Resume, |_| {});
     assert!(matches!(&step, Step::Finish(it) if it.reason == Reason::CellNotInIncident), "{step:?}");
     assert!(matches!(decide(&ready_to_attest(), &dropped, Mode::Resume, |_| {}), Step::Move(Move::Attest { .. })));
+}
+
+#[test]
+fn a_pending_attempt_whose_group_is_gone_is_ended_by_prepare() {
+    let world = prepared(Role::Source);
+    let step = |mode| decide(&world, &world.scope(), mode, |facts| facts.group = Ok(None));
+    assert!(matches!(step(Mode::Abort), Step::Finish(it) if it.next == Some(Mode::Prepare)));
+    assert!(matches!(step(Mode::Prepare), Step::Move(Move::Retire { .. })));
+}
+
+#[test]
+fn at_the_attempts_old_commit_only_apply_is_sent_on_to_resume() {
+    let world = ready_to_attest();
+    let redeployed = Scope { commit: "d".repeat(40).parse().unwrap(), ..world.scope() };
+    // `resume` may send the engineer to `prepare`, which must not send them back.
+    for (mode, next) in [(Mode::Apply, Some(Mode::Resume)), (Mode::Prepare, None)] {
+        let step = decide(&world, &redeployed, mode, |_| {});
+        assert!(matches!(&step, Step::Finish(it) if (&it.reason, it.next) == (&Reason::WrongCommit, next)), "{step:?}");
+    }
 }

@@ -16,13 +16,10 @@ impl Store {
     }
 
     pub async fn assign(&self, assign: &Assign) -> Result<Assignment, Error> {
-        if let Some(owner) = self.owner(&assign.key).await? {
-            let mut locked = self.lock(&owner.cell).await?;
-            if locked.known()?.closed.is_none() {
-                return Ok(owner);
-            }
-            unassign(&mut locked, &owner.cell, &assign.key).await?;
-            locked.commit().await?;
+        if let Some(owner) = self.owner(&assign.key).await?
+            && self.lock(&owner.cell).await?.known()?.closed.is_none()
+        {
+            return Ok(owner);
         }
         let candidates = match &assign.cell {
             Some(cell) => vec![cell.clone()],
@@ -31,8 +28,11 @@ impl Store {
         for cell in &candidates {
             let mut locked = self.lock(cell).await?;
             if self.can_take(&mut locked, cell, 1).await? {
-                let insert =
-                    sqlx::query("INSERT INTO assignments (work_key, cell) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+                let insert = sqlx::query(
+                    "INSERT INTO assignments (work_key, cell) VALUES ($1, $2)
+                     ON CONFLICT (work_key) DO UPDATE SET cell = $2, migrating_to = NULL
+                     WHERE EXISTS (SELECT 1 FROM cells c WHERE c.id = assignments.cell AND c.closed IS NOT NULL)",
+                );
                 insert.bind(assign.key.as_str()).bind(cell.as_str()).execute(&mut *locked.db).await?;
                 locked.commit().await?;
                 return self.assignment(&assign.key).await;

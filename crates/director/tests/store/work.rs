@@ -10,7 +10,11 @@ use crate::{
     scene::{FIRST_LIFE, Scene, failed_target, id, reason},
 };
 
-on_both_databases!(a_migration_completes_on_release_or_on_the_fence, a_dead_cell_keeps_its_work_until_it_is_fenced);
+on_both_databases!(
+    a_migration_completes_on_release_or_on_the_fence,
+    a_dead_cell_keeps_its_work_until_it_is_fenced,
+    work_left_on_a_fenced_cell_stays_until_another_takes_it
+);
 
 async fn a_migration_completes_on_release_or_on_the_fence(db: Database) {
     let scene = Scene::new(db, &["released", "kept"]).await;
@@ -46,4 +50,17 @@ async fn a_dead_cell_keeps_its_work_until_it_is_fenced(db: Database) {
     let onto_the_fenced = Assign { key: id("new"), cell: Some(id("cell-1")) };
     assert_eq!(reason(scene.store.assign(&onto_the_fenced).await), Reason::NoRoom);
     assert_eq!(reason(scene.store.migrate(&id("cell-3"), &scene.cell).await), Reason::NoRoom);
+}
+
+async fn work_left_on_a_fenced_cell_stays_until_another_takes_it(db: Database) {
+    let scene = Scene::new(db, &["tenant"]).await;
+    let attempt = scene.switched_off(failed_target()).await;
+    scene.admit("cell-3", false).await.unwrap();
+    scene.attest(&attempt).await.unwrap();
+
+    let onto = |cell| Assign { key: id("tenant"), cell: Some(id(cell)) };
+    assert_eq!(reason(scene.store.assign(&onto("cell-3")).await), Reason::NoRoom);
+    assert_eq!(scene.owner("tenant").await, "cell-1");
+    scene.store.assign(&onto("cell-2")).await.unwrap();
+    assert_eq!(scene.owner("tenant").await, "cell-2");
 }
