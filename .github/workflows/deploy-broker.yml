@@ -51,21 +51,25 @@ jobs:
           TOKEN: ${{ steps.google.outputs.access_token }}
         run: docker login --username oauth2accesstoken --password-stdin "${IMAGE%%/*}" <<<"$TOKEN"
 
-      - name: Take cellfence-ctl from the base image
+      # Baking runs the engine to download a root's remote modules.
+      - name: Take cellfence-ctl and the engine from the base image
         run: |
           if [[ $BASE != *@sha256:* ]]; then
             echo "::error::Set the variable CELLFENCE_BROKER_BASE_IMAGE to an image with its digest, NAME@sha256:..."
             exit 1
           fi
           container=$(docker create "$BASE")
-          docker cp "$container:/usr/local/bin/cellfence-ctl" "$RUNNER_TEMP/cellfence-ctl"
+          docker cp "$container:/usr/local/bin" "$RUNNER_TEMP/cellfence"
           docker rm "$container"
 
       - name: Bake the reviewed commit
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: |
-          "$RUNNER_TEMP/cellfence-ctl" bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker
+          PATH=$RUNNER_TEMP/cellfence:$PATH
+          engine=terraform
+          if [[ -e $RUNNER_TEMP/cellfence/tofu ]]; then engine=tofu; fi
+          cellfence-ctl bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker --engine "$engine"
 
       - name: Push it, and deploy it by digest
         env:
