@@ -86,7 +86,7 @@ variable "machine_type" {
 variable "image" {
   description = "The boot image or image family."
   type        = string
-  default     = "projects/debian-cloud/global/images/family/debian-12"
+  default     = "projects/debian-cloud/global/images/family/debian-13"
 }
 
 variable "disk_size_gb" {
