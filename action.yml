@@ -6,17 +6,19 @@ branding:
 
 inputs:
   mode:
-    description: One of `prepare`, `apply`, `resume` and `abort`.
+    description: One of `prepare`, `apply`, `resume`, `abort` and `doctor`.
     required: true
   cell:
-    description: The id of the cell, such as `cell-1`.
-    required: true
+    description: The id of the cell, such as `cell-1`. Every mode but `doctor` needs it.
+    required: false
   fence_commit:
-    description: The full SHA of the reviewed commit that puts the cell in the fence set.
-    required: true
+    description: >-
+      The full SHA of the reviewed commit that puts the cell in the fence set. For `doctor` it is the commit that the
+      broker should be at, by default the workflow's own.
+    required: false
   confirm:
-    description: The words `fence CELL`, or `abort CELL` to abort.
-    required: true
+    description: The words `fence CELL`, or `abort CELL` to abort. Every mode but `doctor` needs it.
+    required: false
   broker_url:
     description: The https URL of the broker.
     required: true

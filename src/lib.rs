@@ -4,7 +4,9 @@
 
 pub mod action;
 pub mod checkout;
+pub mod doctor;
 pub mod github;
 pub mod http;
+pub mod init;
 pub mod log;
 pub mod review;

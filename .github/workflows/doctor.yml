@@ -31,8 +31,6 @@ jobs:
         uses: ./
         with:
           mode: doctor
-          cell: ""
-          confirm: ""
           fence_commit: ${{ github.sha }}
           broker_url: ${{ vars.CELLFENCE_BROKER_URL }}
           workload_identity_provider: ${{ vars.CELLFENCE_WORKLOAD_IDENTITY_PROVIDER }}

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use cellfence_core::Reason;
-use cellfence_core::api::broker::{self as api, Outcome, Progress, Request};
+use cellfence_core::api::broker::{self as api, Outcome, Progress};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Url};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::identity::Tokens;
+use super::task::Task;
 use crate::http::{self, Answer, Failure};
 
 const POLL_TIMEOUT: Duration = api::LONG_POLL.saturating_add(Duration::from_secs(15));
@@ -30,7 +31,7 @@ pub(super) enum Reply {
 pub(super) struct Broker<'a> {
     client: &'a Client,
     url: String,
-    request: &'a Request,
+    task: &'a Task,
     body: Vec<u8>,
     /// Makes a repeated call join the run that the first one started.
     key: Uuid,
@@ -38,10 +39,11 @@ pub(super) struct Broker<'a> {
 }
 
 impl<'a> Broker<'a> {
-    pub fn new(client: &'a Client, url: &Url, request: &'a Request) -> Self {
-        let url = format!("{}{}", http::base(url), api::RUNS_PATH);
-        let body = serde_json::json!(request).to_string().into_bytes();
-        Self { client, url, request, body, key: Uuid::new_v4(), cursor: None }
+    pub fn new(client: &'a Client, url: &Url, task: &'a Task) -> Self {
+        let (path, body) = task.call();
+        let url = format!("{}{}", http::base(url), path);
+        let body = body.to_string().into_bytes();
+        Self { client, url, task, body, key: Uuid::new_v4(), cursor: None }
     }
 
     /// The audience that ties a GitHub token to this request and no other.
@@ -92,7 +94,11 @@ impl<'a> Broker<'a> {
 
     fn is_about_our_cell(&self, progress: &Progress) -> bool {
         let reported = progress.report.as_ref().and_then(|report| report.attempt.as_ref());
-        progress.attempt.iter().chain(reported).all(|attempt| attempt.cell == self.request.cell)
+        progress
+            .attempt
+            .iter()
+            .chain(reported)
+            .all(|attempt| self.task.fence().is_some_and(|it| it.cell == attempt.cell))
     }
 }
 

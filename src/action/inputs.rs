@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cellfence_core::api::broker::{Mode, Request};
+use cellfence_core::api::broker::{CheckupRequest, Mode, Request};
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
 use jiff::SignedDuration;
 use reqwest::Url;
@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::identity::{self, Federation, TokenService};
 use super::next_step::Workflow;
+use super::task::{DOCTOR, Task};
 use crate::github::{self, RepositoryName};
 use crate::http::private_url;
 
@@ -24,7 +25,7 @@ const MAX_VALUE_BYTES: usize = 16 << 10;
 const PROVIDER_EXAMPLE: &str = "projects/123456789/locations/global/workloadIdentityPools/github/providers/fence";
 
 pub(super) struct Settings {
-    pub request: Request,
+    pub task: Task,
     pub broker: Url,
     pub federation: Federation,
     pub checkout: PathBuf,
@@ -58,6 +59,7 @@ struct Runner {
     github_api_url: Option<String>,
     github_server_url: Option<String>,
     github_repository: Option<String>,
+    github_sha: Option<String>,
     github_workflow_ref: Option<String>,
     github_workspace: Option<String>,
     actions_id_token_request_url: Option<String>,
@@ -83,7 +85,7 @@ impl Settings {
     }
 
     fn parse(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Self> {
-        let request = request(inputs, faults);
+        let task = task(inputs, runner, faults);
         let broker =
             faults.required("broker_url", &inputs.broker_url, "https://cellfence-broker-abc123.a.run.app", service_url);
         let federation = federation(inputs, runner, faults);
@@ -97,7 +99,7 @@ impl Settings {
         let repository =
             faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
         Some(Self {
-            request: request?,
+            task: task?,
             broker: broker?,
             federation: federation?,
             checkout: PathBuf::from(runner.github_workspace.as_deref().unwrap_or(DEFAULT_PATH))
@@ -117,10 +119,19 @@ impl Settings {
     }
 }
 
+fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
+    if !inputs.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case(DOCTOR)) {
+        return request(inputs, faults).map(Task::Fence);
+    }
+    let given = inputs.fence_commit.clone().or_else(|| runner.github_sha.clone());
+    let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()))?;
+    Some(Task::Doctor(CheckupRequest { commit }))
+}
+
 fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
     let mode = faults.required("mode", &inputs.mode, Mode::Prepare.as_str(), |text| {
         let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
-        mode.ok_or("not one of prepare, apply, resume and abort")
+        mode.ok_or("not one of prepare, apply, resume, abort and doctor")
     });
     let cell = faults.required("cell", &inputs.cell, CellId::EXAMPLE, id::<CellId>);
     let fence_commit =

@@ -9,6 +9,7 @@ mod outputs;
 mod run;
 mod runner_files;
 mod summary;
+mod task;
 
 use std::process::ExitCode;
 
@@ -64,7 +65,7 @@ fn invalid(mut checks: Vec<Check>, file_faults: Vec<Check>) -> Report {
 }
 
 fn finish(mut files: RunnerFiles, report: &Report, settings: Option<&Settings>) -> ExitCode {
-    let summary = Summary::new(report, settings.map(|settings| (&settings.request, &settings.workflow)));
+    let summary = Summary::new(report, settings.map(|settings| (&settings.task, &settings.workflow)));
     files.write(&outputs::render(report), |room| summary.markdown(room));
     summary.print();
     if settings.is_none() && std::env::var_os("GITHUB_ACTIONS").is_none() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use backon::BackoffBuilder;
 use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, Report};
-use cellfence_core::{Check, Commit, Reason, blocking};
+use cellfence_core::{Check, Commit, Reason, blocking, checkup};
 use reqwest::Client;
 use tokio::time::sleep;
 
@@ -15,10 +15,11 @@ use super::Stop;
 use super::broker::{Broker, Reply};
 use super::identity::Identity;
 use super::inputs::Settings;
+use super::task::Task;
 use crate::checkout::Checkout;
 use crate::github::GitHub;
 use crate::http::{self, Failure};
-use crate::{log, review};
+use crate::{doctor, log, review};
 
 /// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
@@ -70,50 +71,64 @@ impl<'a> Run<'a> {
     fn stopped(&self, stop: Stop) -> Report {
         let result = if stop.is_definite && !self.maybe_delivered { Outcome::Refused } else { Outcome::Unfinished };
         // No mode can succeed at a commit that was not reviewed.
-        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.request.mode);
+        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.task.mode()).flatten();
         self.complete(Report { next, ..Report::new(result, stop.reason, stop.message) })
     }
 
     fn complete(&self, mut report: Report) -> Report {
         report.checks.extend(self.checks.iter().cloned());
         report.attempt = report.attempt.or_else(|| self.attempt.clone());
+        // The broker has not seen the checkout, so its verdict is drawn again over all the checks.
+        if matches!(report.reason, Reason::NoFindings | Reason::DoctorFindings)
+            && !self.checks.iter().all(Check::passed)
+        {
+            return Report { broker_commit: report.broker_commit, ..checkup::report(report.checks) };
+        }
         report
     }
 
     async fn check_and_follow(&mut self) -> Result<Report, Stop> {
-        let Settings { request, github_api, github_token, workflow, .. } = self.settings;
-        log::line(&format!(
-            "cellfence {}: {} {} at {}",
-            env!("CARGO_PKG_VERSION"),
-            request.mode,
-            request.cell,
-            request.fence_commit
-        ));
+        let Settings { task, github_api, github_token, workflow, .. } = self.settings;
+        log::line(&format!("cellfence {}: {task}", env!("CARGO_PKG_VERSION")));
         let client = http::client().map_err(|error| {
             let message = format!("HTTPS cannot be set up: {:#}.", anyhow::Error::from(error));
             Stop::definite(Reason::RunnerUnusable, message)
         })?;
         let github = GitHub::new(client.clone(), github_api, workflow.repository.clone(), github_token.as_deref())
             .map_err(github_stop)?;
-        // `resume` and `abort` finish what an earlier run began, so neither a checkout nor GitHub's API may block them.
-        if matches!(request.mode, Mode::Prepare | Mode::Apply) {
-            self.check_checkout().await?;
-            self.check_review(&github).await?;
+        match task {
+            Task::Fence(request) if matches!(request.mode, Mode::Prepare | Mode::Apply) => {
+                self.check_checkout(&request.fence_commit).await?;
+                self.check_review(&github, &request.fence_commit).await?;
+            }
+            // `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them.
+            Task::Fence(_) => {}
+            Task::Doctor(_) => self.examine_checkout()?,
         }
         self.follow(&client, &github).await
     }
 
-    async fn check_checkout(&mut self) -> Result<(), Stop> {
+    /// Findings do not stop the run: one report should name everything.
+    fn examine_checkout(&mut self) -> Result<(), Stop> {
+        let findings = doctor::examine(&self.settings.checkout)
+            .map_err(|error| Stop::definite(Reason::NoCheckout, format!("{error:#}")))?;
+        self.checks.extend(findings.iter().map(doctor::Finding::check));
+        if findings.is_empty() {
+            self.checks.push(Check::equal("checkout", Reason::ConfigInvalid, "no findings", "no findings"));
+        }
+        Ok(())
+    }
+
+    async fn check_checkout(&mut self, commit: &Commit) -> Result<(), Stop> {
         let path = &self.settings.checkout;
         let checkout = Checkout::inspect(path).await.map_err(|error| {
             Stop::definite(Reason::NoCheckout, format!("Cannot read a checkout at {}: {error:#}", path.display()))
         })?;
-        self.require(checkout.checks(&self.settings.request.fence_commit))
+        self.require(checkout.checks(commit))
     }
 
-    async fn check_review(&mut self, github: &GitHub) -> Result<(), Stop> {
+    async fn check_review(&mut self, github: &GitHub, commit: &Commit) -> Result<(), Stop> {
         self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
-        let commit = &self.settings.request.fence_commit;
         let facts = github.review_facts(commit).await.map_err(github_stop)?;
         let verdict = review::judge(commit, &facts, self.settings.required_approvals);
         if let Some(approval) = &verdict.approval {
@@ -133,7 +148,7 @@ impl<'a> Run<'a> {
 
     async fn follow(&mut self, client: &Client, github: &GitHub) -> Result<Report, Stop> {
         let settings = self.settings;
-        let mut broker = Broker::new(client, &settings.broker, &settings.request);
+        let mut broker = Broker::new(client, &settings.broker, &settings.task);
         let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
         self.waiting_for =
             Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
@@ -208,7 +223,7 @@ impl<'a> Run<'a> {
         let Some(deployed) = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit) else {
             return false;
         };
-        let wanted = &self.settings.request.fence_commit;
+        let Some(wanted) = self.settings.task.fence().map(|request| &request.fence_commit) else { return false };
         let message = format!("The broker is still at {deployed}, and {wanted} has not been deployed.");
         self.waiting_for = Stop::definite(Reason::WrongCommit, message);
         if self.known_ancestor.as_ref() != Some(deployed) {
@@ -228,7 +243,7 @@ impl<'a> Run<'a> {
     fn turned_away(&self, mut report: Report) -> Report {
         if self.maybe_delivered {
             report.result = Outcome::Unfinished;
-            report.next = Some(self.settings.request.mode);
+            report.next = self.settings.task.mode();
             report.message.push_str("\nAn earlier call of this run may have been carried out.");
         }
         report

@@ -5,6 +5,7 @@ use cellfence_core::{Check, CheckStatus, Reason};
 
 use super::markdown::{clip, prose, text};
 use super::next_step::Workflow;
+use super::task::Task;
 use crate::log;
 
 /// With these two bounds only the table of checks can outgrow a summary.
@@ -17,15 +18,22 @@ pub(super) struct Summary<'a> {
     verdict: String,
     message: String,
     advice: String,
-    checks: Vec<&'a Check>,
+    checks: Vec<Check>,
     /// What each command is for, and the command.
     commands: Vec<(String, String)>,
 }
 
 impl<'a> Summary<'a> {
     /// `origin` is absent when the inputs could not be read.
-    pub fn new(report: &'a Report, origin: Option<(&Request, &Workflow)>) -> Self {
-        let mut checks: Vec<_> = report.checks.iter().collect();
+    pub fn new(report: &'a Report, origin: Option<(&Task, &Workflow)>) -> Self {
+        let is_doctor = matches!(origin, Some((Task::Doctor(_), _)));
+        let origin = origin.and_then(|(task, workflow)| Some((task.fence()?, workflow)));
+        // A finding shows its code, which leads to its fix in the message.
+        let labelled = |check: &Check| match is_doctor && !check.passed() {
+            true => Check { name: format!("{} ({})", check.name, check.reason), ..check.clone() },
+            false => check.clone(),
+        };
+        let mut checks: Vec<_> = report.checks.iter().map(labelled).collect();
         checks.sort_by_key(|check| (check.passed(), !check.failed()));
         let mut commands = Vec::new();
         // The command names this workflow, which is no help if this workflow is what was refused.
@@ -37,7 +45,11 @@ impl<'a> Summary<'a> {
             }
         }
         let message = message(report);
-        let verdict = verdict(report.result, origin.map(|(request, _)| request));
+        let verdict = if is_doctor {
+            diagnosis(report).to_owned()
+        } else {
+            verdict(report.result, origin.map(|(request, _)| request))
+        };
         // Advice names its commands with a placeholder; filled in, they can be pasted.
         let cell = origin.map_or("CELL", |(request, _)| request.cell.as_str());
         let advice = clip(&report.advice.replace(" CELL", &format!(" {cell}")), MAX_PARAGRAPH_BYTES);
@@ -161,6 +173,15 @@ fn verdict(result: Outcome, request: Option<&Request>) -> String {
         Outcome::Refused => format!("Refused: this {mode} of {cell} changed nothing"),
         Outcome::Invalid => "Invalid: nothing was sent".to_owned(),
         Outcome::Unfinished => format!("Unfinished: do not treat {cell} as fenced yet"),
+    }
+}
+
+fn diagnosis(report: &Report) -> &'static str {
+    match report.reason {
+        Reason::NoFindings => "Observed: doctor found nothing that would stop a fence",
+        Reason::DoctorFindings => "Refused: doctor has findings",
+        _ if report.result == Outcome::Refused => "Refused: doctor could not check the cells",
+        _ => "Unfinished: doctor has not checked every cell",
     }
 }
 

@@ -1,6 +1,8 @@
 //! The commands that work on files. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
 
+mod doctor;
 mod fence_set;
+mod init;
 mod plan_check;
 mod plan_guard;
 
@@ -16,6 +18,10 @@ use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write cellfence.toml and the workflows for a Terraform root, then run `doctor`
+    Init(init::Args),
+    /// Find what in a checkout could stop a fence. Needs no Terraform, credentials or network
+    Doctor(doctor::Args),
     /// Judge the output of `terraform show -json PLANFILE`
     #[command(subcommand)]
     Plan(PlanCommand),
@@ -39,6 +45,8 @@ enum Answer {
 impl Command {
     pub fn run(self) -> ExitCode {
         let answer = match self {
+            Self::Init(args) => init::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
             Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
             Self::FenceSet(args) => fence_set::run(&args),

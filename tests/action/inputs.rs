@@ -56,7 +56,8 @@ fn all_missing_inputs_are_named_at_once_and_agree_with_action_yml() {
     let ended = job.run();
     ended.is("2 invalid invalid-input -");
     for (name, input) in declared {
-        assert_eq!(ended.log.contains(&format!("- {name}: ")), input["required"] == true, "{name}");
+        let is_for_fences = ["cell", "fence_commit", "confirm"].contains(&name.as_str());
+        assert_eq!(ended.log.contains(&format!("- {name}: ")), input["required"] == true || is_for_fences, "{name}");
     }
     assert!(ended.outputs.keys().eq(manifest["outputs"].as_object().unwrap().keys()));
 }

@@ -3,6 +3,7 @@
 
 mod broker;
 mod checkout;
+mod doctor;
 mod identity;
 mod inputs;
 mod job;

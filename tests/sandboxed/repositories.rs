@@ -120,6 +120,9 @@ fn roots_per_cell_are_fenced_with_exactly_the_permissions_of_the_access_table() 
     for reader in ["requester", "monitor"] {
         assert_eq!(director(&sandbox, reader, "GET /v1/status/cells", &Value::Null).status, 200);
     }
+    // A real checkup would use the broker's reads too, and hide one that no fence needs.
+    let turned_away = sandbox.command("run", &["resume", "cell-1", "--workflow", "doctor"]).output().unwrap();
+    assert_eq!(turned_away.status.code(), Some(1));
     for (identity, access) in sandbox.json("access").as_object().unwrap() {
         assert_eq!((&access["unused"], &access["denied"]), (&json!({}), &json!({})), "{identity}");
     }

@@ -41,6 +41,7 @@ pub(crate) struct Broker {
     pub compute: Compute,
     pub storage: Storage,
     pub secrets: Secrets,
+    pub resource_manager: Api,
     /// The other Google services that Terraform may read, by the provider's name for them.
     pub services: BTreeMap<String, Api>,
     /// The broker's private bucket. Its name is also the identity that marks our state locks.
@@ -71,6 +72,7 @@ impl Broker {
             director: Director::new(http.clone(), endpoints.director, Identity::Metadata(metadata.clone())),
             compute: Compute(api(&endpoints.compute)),
             secrets: Secrets(api(&endpoints.secrets)),
+            resource_manager: api(&endpoints.resource_manager),
             services: image.config.gate.services.iter().map(service).collect::<anyhow::Result<_>>()?,
             lease: Lease::new(bucket.clone(), LEASE_OBJECT, settings.waits.lease_term),
             plans: Plans(bucket.clone()),

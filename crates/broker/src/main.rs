@@ -1,6 +1,7 @@
 //! `cellfence-broker`: observes, asks the core what comes next, and does it.
 
 mod broker;
+mod checkup;
 mod door;
 mod fence;
 mod gate;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    body::{Body, to_bytes},
+    body::{Body, Bytes, to_bytes},
     extract::{Query, State, rejection::QueryRejection},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
@@ -12,7 +12,7 @@ use axum::{
 };
 use cellfence_core::{
     Reason,
-    api::broker::{Outcome, Progress, RUNS_PATH, Report, Request},
+    api::broker::{CHECKUPS_PATH, CheckupRequest, Outcome, Progress, RUNS_PATH, Report, Request},
     blocking,
 };
 use cellfence_google::{http::shorten, token};
@@ -22,7 +22,8 @@ use utoipa::{IntoParams, OpenApi};
 
 use crate::{
     broker::Broker,
-    door::Denial,
+    checkup,
+    door::{Denial, Purpose},
     fence,
     runs::{Runs, Unavailable},
 };
@@ -49,7 +50,11 @@ struct Follow {
 }
 
 pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
-    Router::new().route(RUNS_PATH, post(run)).route("/readyz", get(ready)).with_state(App { broker, runs })
+    Router::new()
+        .route(RUNS_PATH, post(run))
+        .route(CHECKUPS_PATH, post(check_up))
+        .route("/readyz", get(ready))
+        .with_state(App { broker, runs })
 }
 
 async fn ready(State(app): State<App>) -> (StatusCode, String) {
@@ -72,15 +77,7 @@ async fn run(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Progress>, NoRun> {
-    let misconfigured = |problem| NoRun::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem);
-    let broker = app.broker.map_err(misconfigured)?;
-    let body = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
-    let body = body.ok_or_else(|| NoRun::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
-    let actor = broker.door.admit(bearer(&headers), &body).await?;
-    let Query(follow) = follow.map_err(NoRun::bad)?;
-    if follow.key.is_empty() || follow.key.len() > MAX_KEY_BYTES {
-        return Err(NoRun::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
-    }
+    let Admitted { broker, actor, follow, body } = admit(&app, Purpose::Fence, follow, &headers, body).await?;
     let request: Request = serde_json::from_slice(&body).map_err(NoRun::bad)?;
     let confirmation = request.mode.confirmation(&request.cell);
     if request.confirm != confirmation {
@@ -88,6 +85,51 @@ async fn run(
     }
     let run = app.runs.join(&follow.key, &body, |journal| fence::run(broker, request, actor, journal))?;
     Ok(Json(run.news(follow.after.as_deref()).await?))
+}
+
+/// Starts or follows a check that every cell could be fenced. It plans, and never applies or saves a plan.
+#[utoipa::path(post, path = "/v1/checkups", params(Follow), request_body = CheckupRequest, responses(
+    (status = OK, body = Progress),
+    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
+    (status = "5XX", description = "Nothing is known. Repeat the call."),
+))]
+async fn check_up(
+    State(app): State<App>,
+    follow: Result<Query<Follow>, QueryRejection>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Progress>, NoRun> {
+    let Admitted { broker, actor, follow, body } = admit(&app, Purpose::Checkup, follow, &headers, body).await?;
+    // Runs are found by their body. No fence's body parses as this, so this route cannot follow a fence.
+    let request: CheckupRequest = serde_json::from_slice(&body).map_err(NoRun::bad)?;
+    let run = app.runs.join(&follow.key, &body, |journal| checkup::run(broker, request, actor, journal))?;
+    Ok(Json(run.news(follow.after.as_deref()).await?))
+}
+
+struct Admitted {
+    broker: Arc<Broker>,
+    actor: String,
+    follow: Follow,
+    body: Bytes,
+}
+
+async fn admit(
+    app: &App,
+    purpose: Purpose,
+    follow: Result<Query<Follow>, QueryRejection>,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Admitted, NoRun> {
+    let misconfigured = |problem| NoRun::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem);
+    let broker = app.broker.clone().map_err(misconfigured)?;
+    let body = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
+    let body = body.ok_or_else(|| NoRun::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
+    let actor = broker.door.admit(purpose, bearer(headers), &body).await?;
+    let Query(follow) = follow.map_err(NoRun::bad)?;
+    if follow.key.is_empty() || follow.key.len() > MAX_KEY_BYTES {
+        return Err(NoRun::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
+    }
+    Ok(Admitted { broker, actor, follow, body })
 }
 
 enum NoRun {
@@ -146,7 +188,7 @@ impl IntoResponse for NoRun {
         description = "Send a Google ID token in `X-Serverless-Authorization`, and in `Authorization` a GitHub OIDC \
                        token whose audience is `cellfence:` followed by the SHA-256 of the body in hex."
     ),
-    paths(run)
+    paths(run, check_up)
 )]
 struct Description;
 

@@ -6,7 +6,7 @@ use cellfence_engine::terraform::Engine;
 use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, secrets, storage};
 use cellfence_service::settings::{Endpoint, Settings, variable};
 
-use crate::door::Trust;
+use crate::{checkup, door::Trust};
 
 pub(crate) struct BrokerSettings {
     pub image_dir: PathBuf,
@@ -23,6 +23,7 @@ pub(crate) struct Endpoints {
     pub compute: Endpoint,
     pub storage: Endpoint,
     pub secrets: Endpoint,
+    pub resource_manager: Endpoint,
     pub metadata_host: String,
 }
 
@@ -65,7 +66,13 @@ fn trust(read: &mut Settings) -> Option<Trust> {
     let workflow =
         read.required("CELLFENCE_GITHUB_WORKFLOW_REF", "org/repo/.github/workflows/fence.yml@refs/heads/main");
     let environment = read.required("CELLFENCE_GITHUB_ENVIRONMENT", "production");
-    Some(Trust { issuer: issuer?, repository_id: repository_id?, fence_workflow: workflow?, environment: environment? })
+    Some(Trust {
+        issuer: issuer?,
+        repository_id: repository_id?,
+        fence_workflow: workflow?,
+        doctor_workflow: variable("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF"),
+        environment: environment?,
+    })
 }
 
 fn endpoints(read: &mut Settings) -> Option<Endpoints> {
@@ -73,8 +80,16 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
     let compute = read.or("CELLFENCE_COMPUTE_URL", compute::DEFAULT_URL);
     let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
     let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
+    let resource_manager = read.or("CELLFENCE_RESOURCE_MANAGER_URL", checkup::RESOURCE_MANAGER_URL);
     let metadata_host = read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST)?;
-    Some(Endpoints { director: director?, compute: compute?, storage: storage?, secrets: secrets?, metadata_host })
+    Some(Endpoints {
+        director: director?,
+        compute: compute?,
+        storage: storage?,
+        secrets: secrets?,
+        resource_manager: resource_manager?,
+        metadata_host,
+    })
 }
 
 fn waits(read: &mut Settings) -> Option<Waits> {

@@ -4,6 +4,7 @@ pub mod api;
 mod attempt;
 pub mod attest;
 mod check;
+pub mod checkup;
 pub mod facts;
 pub mod guards;
 mod ids;

@@ -206,6 +206,34 @@ reasons! {
     KeepsChanging = "keeps-changing", "The cell, its group or its attempt changed at every look.",
         "Stop whatever else is working on this cell, then run the next mode.";
 
+    // Doctor.
+    NoFindings = "no-findings", "Every check passed. This run changed nothing in the cloud or in state.",
+        "Nothing is needed.";
+    DoctorFindings = "doctor-findings", "`doctor` found something that could stop a fence.",
+        "Apply the fix that each finding names, then run `doctor` again.";
+    ConfigInvalid = "config-invalid", "cellfence.toml, or a file that it names, cannot be used.",
+        "Correct what the finding names.";
+    WorkflowUnreadable = "workflow-unreadable", "A workflow file cannot be read, so it was not checked.",
+        "Correct the file; `actionlint` shows how.";
+    SizeIgnored = "size-ignored", "A lifecycle rule makes Terraform ignore the group's size.",
+        "Take `target_size` out of `ignore_changes`. In place of `all`, list the other attributes.";
+    SizeNotDerived = "size-not-derived", "The group's size does not follow the fence set.",
+        "Make `target_size` 0 when the fence set contains the cell, and 1 otherwise.";
+    ReplacementFenced = "replacement-fenced", "The replacement target is in the fence set.",
+        "Name another `replacement_target`, or take this one out of the fence set.";
+    ApplyUnguarded = "apply-unguarded", "A workflow applies Terraform without `plan guard`, so it could fence or restore a cell.",
+        "Save the plan, pipe `terraform show -json` of it into `cellfence plan guard -`, and then apply that plan.";
+    BrokerElsewhere = "broker-elsewhere", "The broker was baked from another commit than the one being checked.",
+        "Run the workflow that deploys the broker, and find out why the last merge did not.";
+    PermissionMissing = "permission-missing", "The broker lacks a permission that a fence needs.",
+        "Grant the broker's account the permission that the check names, for example by applying the `broker` module again.";
+    ResizeUnproven = "resize-unproven", "Google did not say whether the broker may resize, and a resize cannot be tried.",
+        "Enable cloudresourcemanager.googleapis.com in the broker's project, then run `doctor` again.";
+    UnappliedChange = "unapplied-change", "A merged change is not applied, so a fence's plan would carry it and be rejected.",
+        "Apply the change through your ordinary pipeline, or revert it.";
+    ConsoleEdit = "console-edit", "Something was changed outside Terraform, so a fence's plan would undo it and be rejected.",
+        "Undo the edit, by hand or with an ordinary apply, or put it in the sources.";
+
     // The director's own refusals.
     Forbidden = "forbidden", "The caller's role may not use this route.", "Call it as an identity that has the role.";
     NotFound = "not-found", "The director has no such record.", "Check the id.";

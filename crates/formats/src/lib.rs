@@ -7,6 +7,8 @@ pub mod bake;
 pub mod config;
 pub mod plan;
 pub mod root;
+pub mod sources;
 pub mod state;
 pub mod text;
 pub mod tfvars;
+pub mod workflow;

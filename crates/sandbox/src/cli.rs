@@ -25,7 +25,12 @@ pub enum Cli {
     Run {
         dir: PathBuf,
         mode: String,
+        /// Every mode but doctor needs one
+        #[arg(default_value = "", hide_default_value = true)]
         cell: String,
+        /// The workflow that the job belongs to [default: doctor for that mode, otherwise fence]
+        #[arg(long)]
+        workflow: Option<Workflow>,
         /// Override an input
         #[arg(long = "input", value_name = "NAME=VALUE", value_parser = input)]
         inputs: Vec<(String, String)>,
@@ -137,6 +142,10 @@ pub struct Settings {
     /// No incident: every cell is healthy and working, and the fence set is empty
     #[arg(long)]
     pub busy: bool,
+    /// Start from a copy of these files instead of the example. They need a cellfence.toml, and a root in infra/ that
+    /// makes the groups, hosts and URL map that the example does
+    #[arg(long, value_name = "CHECKOUT", value_parser = directory)]
+    pub adopt: Option<PathBuf>,
     /// Shrink the waits: staleness to 3 s, the lease's term to 4 s, operations to under a second
     #[arg(long)]
     pub fast: bool,
@@ -157,15 +166,27 @@ impl Engine {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Workflow {
+    /// Started by hand, in the protected environment
+    Fence,
+    /// Started by a schedule, in no environment
+    Doctor,
+}
+
+fn directory(text: &str) -> Result<PathBuf, String> {
+    std::fs::canonicalize(text).map_err(|error| error.to_string())
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Program {
-    Action,
+    Action(Workflow),
     Pipeline,
     RunAs(Identity),
 }
 
 fn program(text: &str) -> Result<Program, String> {
-    if text == "action" { Ok(Program::Action) } else { text.parse().map(Program::RunAs) }
+    if text == "action" { Ok(Program::Action(Workflow::Fence)) } else { text.parse().map(Program::RunAs) }
 }
 
 fn input(text: &str) -> Result<(String, String), &'static str> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::cli::Program;
+use crate::cli::{Program, Workflow};
 use crate::faults::{self, Fault};
 use crate::http::{Port, Reply};
 use crate::names::{Cell, Identity, random_id};
@@ -87,6 +87,6 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             Value::Null
         }
         Command::Urls => inspect::urls(world),
-        Command::WorkflowToken { audience } => github::oidc_token(world, &audience)?.into(),
+        Command::WorkflowToken { audience } => github::oidc_token(world, Workflow::Fence, &audience)?.into(),
     })
 }

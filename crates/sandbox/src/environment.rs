@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::cli::Program;
+use crate::cli::{Program, Workflow};
 use crate::github::{self, OIDC_PATH};
 use crate::http::authority;
 use crate::names::{AUTHOR, IDENTITY_PROVIDER, Identity, OWNER, REPOSITORY, REPOSITORY_ID};
@@ -25,7 +25,7 @@ pub fn basics(home: &Path) -> Variables {
 pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
     let mut all = basics(world.layout.top());
     all.extend(match program {
-        Program::Action => action(world)?,
+        Program::Action(workflow) => action(world, workflow)?,
         Program::Pipeline => backend(world).into_iter().chain(provider(world)).collect(),
         Program::RunAs(identity) => machine(world, identity).await?,
     });
@@ -33,15 +33,19 @@ pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
 }
 
 /// What a runner sets, with the inputs that are the same in every run.
-fn action(world: &World) -> Result<Variables> {
+fn action(world: &World, workflow: Workflow) -> Result<Variables> {
     let (urls, commit) = (&world.urls, world.github.repo.newest()?.merge_commit);
+    let (job, account) = match workflow {
+        Workflow::Fence => ("", Identity::Requester),
+        Workflow::Doctor => ("&job=doctor", Identity::Doctor),
+    };
     Ok(variables([
         ("CI", "true"),
         ("GITHUB_ACTIONS", "true"),
         ("GITHUB_ACTOR", AUTHOR),
         ("GITHUB_API_URL", &urls.github),
         ("GITHUB_SERVER_URL", &urls.github),
-        ("GITHUB_EVENT_NAME", "workflow_dispatch"),
+        ("GITHUB_EVENT_NAME", github::event(workflow)),
         ("GITHUB_REF", "refs/heads/main"),
         ("GITHUB_REF_NAME", "main"),
         ("GITHUB_REPOSITORY", REPOSITORY),
@@ -50,16 +54,16 @@ fn action(world: &World) -> Result<Variables> {
         ("GITHUB_RUN_ATTEMPT", "1"),
         ("GITHUB_RUN_ID", "1"),
         ("GITHUB_SHA", &commit),
-        ("GITHUB_WORKFLOW_REF", github::workflow_ref(world)),
+        ("GITHUB_WORKFLOW_REF", github::workflow_ref(world, workflow)),
         ("GITHUB_WORKSPACE", &world.layout.repo().to_string_lossy()),
-        ("ACTIONS_ID_TOKEN_REQUEST_URL", &format!("{}{OIDC_PATH}?api-version=2.0", urls.github)),
+        ("ACTIONS_ID_TOKEN_REQUEST_URL", &format!("{}{OIDC_PATH}?api-version=2.0{job}", urls.github)),
         ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", &world.github.oidc_request_token),
         ("CELLFENCE_STS_URL", &urls.accounts),
         ("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts),
         ("INPUT_FENCE_COMMIT", &commit),
         ("INPUT_BROKER_URL", &urls.broker),
         ("INPUT_WORKLOAD_IDENTITY_PROVIDER", IDENTITY_PROVIDER),
-        ("INPUT_SERVICE_ACCOUNT", &Identity::Requester.email()),
+        ("INPUT_SERVICE_ACCOUNT", &account.email()),
         ("INPUT_GITHUB_TOKEN", &world.github.api_token),
     ]))
 }

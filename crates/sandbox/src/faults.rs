@@ -79,6 +79,10 @@ pub enum Fault {
     ResizeHangs,
     /// Until --clear: an autoscaler owns the group's size
     Autoscaler,
+    /// Until --clear: the broker lacks the permission to resize
+    ResizeForbidden,
+    /// Until --clear: the broker lacks the permissions to read machines and instance templates
+    ReadsForbidden,
     /// Until --clear: a stranger holds Terraform's state lock
     ForeignLock,
     /// Until --clear: the broker's door answers 503
@@ -159,6 +163,10 @@ async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()>
         Fault::AdmissionOn if on || !cells::admits(world, cell) => cells::set_admission(world, cell, on).await?,
         Fault::RouteRemoved => world.compute.lock().route(cell, !on)?,
         Fault::ZoneApiDown => world.compute.lock().take_zone_down(cell, on),
+        Fault::ResizeForbidden => world.iam.revoke_from_broker(&["compute.instanceGroupManagers.update"], on),
+        Fault::ReadsForbidden => {
+            world.iam.revoke_from_broker(&["compute.instances.get", "compute.instanceTemplates.get"], on)
+        }
         Fault::ForeignLock => foreign_lock(world, on)?,
         Fault::Autoscaler
         | Fault::InstanceAbandoned

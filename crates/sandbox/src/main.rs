@@ -57,9 +57,9 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::Down { dir } => return client::down(&Layout::new(&dir)?).await.map(done),
         Cli::Supervise { dir } => return supervisor::run(Layout::new(&dir)?).await.map(done),
         Cli::Terraform { dir, args } => return pipeline::exec(&Layout::new(&dir)?, &args).await,
-        Cli::Run { dir, mode, cell, inputs, out } => {
+        Cli::Run { dir, mode, cell, workflow, inputs, out } => {
             let layout = Layout::new(&dir)?;
-            return runner::run(&layout, &mode, &cell, inputs, &out.unwrap_or_else(|| layout.last())).await;
+            return runner::run(&layout, &mode, &cell, workflow, inputs, &out.unwrap_or_else(|| layout.last())).await;
         }
         Cli::Fault { list: true, .. } => return print(&Fault::catalogue().into()),
         Cli::Fault { dir, name, cell, .. } => (

@@ -22,6 +22,7 @@ pub const OWNER: &str = "sandbox-org";
 pub const REPOSITORY: &str = "sandbox-org/relay";
 pub const REPOSITORY_ID: u64 = 424_242;
 pub const WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/fence.yml@refs/heads/main";
+pub const DOCTOR_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/doctor.yml@refs/heads/main";
 pub const OTHER_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/other.yml@refs/heads/main";
 pub const AUTHOR: &str = "sandbox-author";
 pub const REVIEWER: &str = "sandbox-reviewer";
@@ -75,6 +76,7 @@ pub enum Identity {
     /// The project's owner and its ordinary pipeline. The access table does not limit it.
     Admin,
     Requester,
+    Doctor,
     Monitor,
     Broker,
     Director,
@@ -84,9 +86,10 @@ pub enum Identity {
 }
 
 impl Identity {
-    const NAMED: [Self; 7] = [
+    const NAMED: [Self; 8] = [
         Self::Admin,
         Self::Requester,
+        Self::Doctor,
         Self::Monitor,
         Self::Broker,
         Self::Director,
@@ -99,6 +102,7 @@ impl Identity {
         match self {
             Self::Admin => "admin",
             Self::Requester => "requester",
+            Self::Doctor => "doctor",
             Self::Monitor => "monitor",
             Self::Broker => "broker",
             Self::Director => "director",

@@ -45,7 +45,10 @@ pub async fn create_cells(world: &Arc<World>) -> Result<()> {
     let mut command = Command::new(world.settings.engine.program());
     command.env_clear().envs(environment::of(world, Program::Pipeline).await?);
     command.args(["apply", "-no-color", "-auto-approve", "-lock-timeout=60s"]);
-    command.args(["-var-file=production.tfvars", "-var=relay_gce_fenced_cells=[]"]);
+    if world.layout.terraform_root().join("production.tfvars").exists() {
+        command.arg("-var-file=production.tfvars");
+    }
+    command.args(world.settings.adopt.is_none().then_some("-var=relay_gce_fenced_cells=[]"));
     finish(world, command, "apply").await
 }
 

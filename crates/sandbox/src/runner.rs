@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::Program;
+use crate::cli::{Program, Workflow};
 use crate::environment::Variables;
 use crate::layout::{Layout, sibling};
 use crate::{client, control, process_tree};
@@ -21,10 +21,12 @@ pub async fn run(
     layout: &Layout,
     mode: &str,
     cell: &str,
+    workflow: Option<Workflow>,
     overrides: Vec<(String, String)>,
     out: &Path,
 ) -> Result<ExitCode> {
-    let variables = client::send(layout, &control::Command::Env(Program::Action)).await?;
+    let usual = if mode.trim().eq_ignore_ascii_case("doctor") { Workflow::Doctor } else { Workflow::Fence };
+    let variables = client::send(layout, &control::Command::Env(Program::Action(workflow.unwrap_or(usual)))).await?;
     let verb = Some(mode.trim().to_lowercase()).filter(|mode| mode == "abort" || mode == "drain");
     let confirm = format!("{} {}", verb.as_deref().unwrap_or("fence"), cell.trim());
     let inputs = [("mode", mode), ("cell", cell), ("confirm", &confirm), ("attempt_id", "")];

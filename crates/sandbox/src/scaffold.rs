@@ -1,8 +1,9 @@
 //! The rehearsed user's repository: the example root, its module and `cellfence.toml`.
 
 use std::fs;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::names::{CANARY, Cell, ENVIRONMENT, PROJECT, STATE_BUCKET};
@@ -23,6 +24,10 @@ const MODULE: [(&str, &str); 5] = [
 ];
 
 pub fn write_root(world: &World) -> Result<()> {
+    if let Some(checkout) = &world.settings.adopt {
+        return copy_files(checkout, &world.layout.repo())
+            .with_context(|| format!("cannot copy {}", checkout.display()));
+    }
     let root = world.layout.terraform_root();
     let module = root.join("modules/cells");
     fs::create_dir_all(&module)?;
@@ -38,10 +43,27 @@ pub fn write_root(world: &World) -> Result<()> {
     Ok(fs::write(world.layout.repo().join(".gitignore"), ".terraform/\n*.tfplan\n")?)
 }
 
+fn copy_files(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if !entry.file_type()?.is_dir() {
+            fs::copy(entry.path(), to.join(name))?;
+        } else if name != ".git" && name != ".terraform" {
+            copy_files(&entry.path(), &to.join(name))?;
+        }
+    }
+    Ok(())
+}
+
 /// One merged pull request for the cells and, in an incident, a second that fences two of them.
 pub async fn write_history(world: &World) -> Result<()> {
     let repo = &world.github.repo;
     repo.create().await?;
+    if world.settings.adopt.is_some() {
+        return repo.merge("Describe the cells").await.map(drop);
+    }
     write_settings(world, false)?;
     repo.merge("Describe the cells").await?;
     if !world.settings.busy {

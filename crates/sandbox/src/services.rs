@@ -12,7 +12,9 @@ use crate::environment::basics;
 use crate::google::Caller;
 use crate::google::credentials::JWKS_PATH;
 use crate::layout::sibling;
-use crate::names::{BROKER_BUCKET, ENVIRONMENT, Identity, PROJECT, REPOSITORY_ID, REVIEWER, WORKFLOW_REF};
+use crate::names::{
+    BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, Identity, PROJECT, REPOSITORY_ID, REVIEWER, WORKFLOW_REF,
+};
 use crate::world::World;
 
 const FAST_BROKER: [(&str, &str); 5] = [
@@ -76,6 +78,8 @@ fn broker(world: &World, mut command: Command) -> Command {
         .env("CELLFENCE_GITHUB_ISSUER", &world.urls.github)
         .env("CELLFENCE_GITHUB_REPOSITORY_ID", REPOSITORY_ID.to_string())
         .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
+        .env("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF", DOCTOR_WORKFLOW_REF)
+        .env("CELLFENCE_RESOURCE_MANAGER_URL", &world.urls.accounts)
         .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)
         .env("CELLFENCE_SECRETS_URL", &world.urls.secrets)

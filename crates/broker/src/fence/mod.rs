@@ -19,6 +19,7 @@ use cellfence_engine::lease::Held;
 use tracing::Instrument;
 
 use self::patience::Patience;
+pub(crate) use self::{observe::cloud, tidy::give_back};
 use crate::{broker::Broker, runs::Journal};
 
 struct Fence {

@@ -15,6 +15,8 @@ use utoipa::ToSchema;
 use crate::{AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time};
 
 pub const RUNS_PATH: &str = "/v1/runs";
+/// Takes a [`CheckupRequest`], and is followed in the same way.
+pub const CHECKUPS_PATH: &str = "/v1/checkups";
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 
 /// The audience of the GitHub token that vouches for one request, from the SHA-256 of the body as sent.
@@ -65,6 +67,14 @@ pub struct Request {
     pub confirm: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt_id: Option<AttemptId>,
+}
+
+/// Asks whether every cell could be fenced. Nothing is applied or saved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckupRequest {
+    /// The commit that the broker should be at.
+    pub commit: Commit,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

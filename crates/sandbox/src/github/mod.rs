@@ -10,11 +10,13 @@ use anyhow::Result;
 use serde_json::json;
 
 use self::repo::Repo;
+use crate::cli::Workflow;
 use crate::faults::Fault;
 use crate::http::{Call, Reply};
 use crate::keys::SigningKey;
 use crate::names::{
-    AUTHOR, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, REPOSITORY, REPOSITORY_ID, WORKFLOW_REF, random_id,
+    AUTHOR, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, REPOSITORY, REPOSITORY_ID, WORKFLOW_REF,
+    random_id,
 };
 use crate::world::World;
 
@@ -45,7 +47,9 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
         JWKS_PATH => Reply::ok(&github.key.jwks),
         OIDC_PATH if token == Some(&github.oidc_request_token) => {
             let audience = call.query("audience").unwrap_or_else(|| format!("{}/{OWNER}", world.urls.github));
-            match oidc_token(&world, &audience) {
+            let workflow =
+                if call.query("job").as_deref() == Some("doctor") { Workflow::Doctor } else { Workflow::Fence };
+            match oidc_token(&world, workflow, &audience) {
                 Ok(token) => Reply::ok(&json!({"value": token})),
                 Err(cause) => error(500, &cause.to_string()),
             }
@@ -59,23 +63,36 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
     }
 }
 
-pub fn workflow_ref(world: &World) -> &'static str {
-    if world.faults.lock().anywhere(Fault::WrongWorkflow) { OTHER_WORKFLOW_REF } else { WORKFLOW_REF }
+pub fn workflow_ref(world: &World, workflow: Workflow) -> &'static str {
+    match workflow {
+        _ if world.faults.lock().anywhere(Fault::WrongWorkflow) => OTHER_WORKFLOW_REF,
+        Workflow::Fence => WORKFLOW_REF,
+        Workflow::Doctor => DOCTOR_WORKFLOW_REF,
+    }
 }
 
-pub fn oidc_token(world: &World, audience: &str) -> Result<String> {
+pub fn event(workflow: Workflow) -> &'static str {
+    if workflow == Workflow::Doctor { "schedule" } else { "workflow_dispatch" }
+}
+
+pub fn oidc_token(world: &World, kind: Workflow, audience: &str) -> Result<String> {
     let (now, commit) = (jiff::Timestamp::now().as_second(), world.github.repo.newest()?.merge_commit);
-    let workflow = workflow_ref(world);
-    world.github.key.sign(&json!({
-        "iss": world.urls.github, "aud": audience, "sub": format!("repo:{REPOSITORY}:environment:{ENVIRONMENT}"),
+    let workflow = workflow_ref(world, kind);
+    let mut claims = json!({
+        "iss": world.urls.github, "aud": audience, "sub": format!("repo:{REPOSITORY}:ref:refs/heads/main"),
         "jti": random_id(), "iat": now, "nbf": now - 600, "exp": now + 300,
         "repository": REPOSITORY, "repository_id": REPOSITORY_ID.to_string(), "repository_visibility": "private",
         "repository_owner": OWNER, "repository_owner_id": rest::user_id(OWNER).to_string(),
         "actor": AUTHOR, "actor_id": rest::user_id(AUTHOR).to_string(),
-        "event_name": "workflow_dispatch", "environment": ENVIRONMENT,
+        "event_name": event(kind),
         "ref": "refs/heads/main", "ref_type": "branch", "sha": commit, "head_ref": "", "base_ref": "",
         "workflow": "Fence", "workflow_ref": workflow, "workflow_sha": commit,
         "job_workflow_ref": workflow, "job_workflow_sha": commit,
         "run_id": "1", "run_number": "1", "run_attempt": "1", "runner_environment": "github-hosted",
-    }))
+    });
+    if kind == Workflow::Fence {
+        claims["sub"] = format!("repo:{REPOSITORY}:environment:{ENVIRONMENT}").into();
+        claims["environment"] = ENVIRONMENT.into();
+    }
+    world.github.key.sign(&claims)
 }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::iam::Scope;
 use super::{Answer, ApiError, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
-use crate::names::{IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, random_id};
+use crate::names::{DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, random_id};
 use crate::world::{Shared, World};
 
 const LIFETIME_SECONDS: i64 = 3600;
@@ -19,8 +20,8 @@ pub const JWKS_PATH: &str = "/oauth2/v3/certs";
 #[derive(Clone, Copy)]
 enum Holder {
     Account(Caller),
-    /// A workflow that passed the attribute condition. It can only ask for the requester's ID token.
-    Federated,
+    /// A workflow that passed the attribute condition. It can only ask for this account's tokens.
+    Federated(Identity),
 }
 
 pub struct Credentials {
@@ -62,7 +63,9 @@ impl Credentials {
     pub fn authenticate(&self, call: &Call) -> Answer<Caller> {
         match self.holder(call) {
             Some(Holder::Account(caller)) => Ok(caller),
-            Some(Holder::Federated) => Err(ApiError::new(403, "forbidden", "The federated principal has no role here")),
+            Some(Holder::Federated(_)) => {
+                Err(ApiError::new(403, "forbidden", "The federated principal has no role here"))
+            }
             None => Err(ApiError::new(401, "authError", "Invalid Credentials")),
         }
     }
@@ -88,7 +91,7 @@ impl Credentials {
     }
 }
 
-/// STS, IAM credentials and Google's public keys, on one port.
+/// STS, IAM credentials, Resource Manager and Google's public keys, on one port.
 pub fn serve_accounts(world: &World, call: &Call) -> Reply {
     match (call.method.as_str(), borrowed(&call.segments()).as_slice()) {
         ("GET", _) if call.path() == JWKS_PATH => {
@@ -98,6 +101,9 @@ pub fn serve_accounts(world: &World, call: &Call) -> Reply {
             Reply::json(400, &json!({"error": error, "error_description": description}))
         }),
         ("POST", ["v1", "projects", "-", "serviceAccounts", method]) => impersonate(world, call, method),
+        ("POST", ["v1", "projects", method]) if method.strip_suffix(":testIamPermissions") == Some(PROJECT) => {
+            test_permissions(world, call).unwrap_or_else(|error| error.reply())
+        }
         _ => Reply::html(404, "Not Found"),
     }
 }
@@ -129,20 +135,31 @@ fn exchange(world: &World, call: &Call) -> Result<Reply, (&'static str, &'static
     let claims = world.github.key.verify(&field("subjectToken", "subject_token"), &audiences);
     let claims =
         claims.ok_or(("invalid_grant", "The ID token is stale, not signed by the issuer, or for another audience."))?;
-    if !meets_attribute_condition(&claims) {
-        return Err(("unauthorized_client", "The given credential is rejected by the attribute condition."));
-    }
+    let account = account_of_workflow(&claims)
+        .ok_or(("unauthorized_client", "The given credential is rejected by the attribute condition."))?;
     let expires = claims["exp"].as_i64().unwrap_or_default();
     Ok(Reply::ok(&json!({
-        "access_token": world.credentials.issue(Holder::Federated, expires),
+        "access_token": world.credentials.issue(Holder::Federated(account), expires),
         "issued_token_type": ACCESS_TOKEN_TYPE, "token_type": "Bearer", "expires_in": expires - now(),
     })))
 }
 
-fn meets_attribute_condition(claims: &Value) -> bool {
-    text(&claims["repository_id"]) == REPOSITORY_ID.to_string()
-        && claims["workflow_ref"] == WORKFLOW_REF
-        && claims["ref"] == "refs/heads/main"
+/// None if the token fails the provider's attribute condition.
+fn account_of_workflow(claims: &Value) -> Option<Identity> {
+    let is_ours = text(&claims["repository_id"]) == REPOSITORY_ID.to_string() && claims["ref"] == "refs/heads/main";
+    match text(&claims["workflow_ref"]) {
+        WORKFLOW_REF if is_ours => Some(Identity::Requester),
+        DOCTOR_WORKFLOW_REF if is_ours => Some(Identity::Doctor),
+        _ => None,
+    }
+}
+
+/// Resource Manager's `projects.testIamPermissions`, which itself needs no permission.
+fn test_permissions(world: &World, call: &Call) -> Answer {
+    let (caller, asked) = (world.credentials.authenticate(call)?, call.json());
+    let is_held = |name: &&Value| world.iam.holds(caller.identity, Scope::Project, text(name));
+    let held: Vec<&Value> = crate::http::items(&asked["permissions"]).iter().filter(is_held).collect();
+    Ok(Reply::ok(&if held.is_empty() { json!({}) } else { json!({"permissions": held}) }))
 }
 
 fn impersonate(world: &World, call: &Call, method: &str) -> Reply {
@@ -153,11 +170,13 @@ fn impersonate(world: &World, call: &Call, method: &str) -> Reply {
         return error(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.");
     };
     let (account, verb) = method.split_once(':').unwrap_or((method, ""));
-    if !matches!(holder, Holder::Federated) || account != Identity::Requester.email() {
-        let message = "Permission 'iam.serviceAccounts.getOpenIdToken' denied on resource (or it may not exist).";
-        return error(403, "PERMISSION_DENIED", message);
-    }
-    let (body, caller) = (call.json(), Identity::Requester.into());
+    let (body, caller) = match holder {
+        Holder::Federated(identity) if account == identity.email() => (call.json(), identity.into()),
+        _ => {
+            let message = "Permission 'iam.serviceAccounts.getOpenIdToken' denied on resource (or it may not exist).";
+            return error(403, "PERMISSION_DENIED", message);
+        }
+    };
     match (verb, body["audience"].as_str()) {
         ("generateIdToken", Some(audience)) => {
             match world.credentials.id_token(caller, audience, body["includeEmail"] == true) {

@@ -73,6 +73,23 @@ impl Iam {
         Err(ApiError::new(403, "forbidden", format!("Required '{permission}' permission for {}", identity.email())))
     }
 
+    /// Unlike `require`, this does not count as a use.
+    pub fn holds(&self, identity: Identity, scope: Scope, permission: &str) -> bool {
+        let roles = self.0.lock();
+        let granted = roles.get(identity.role()).and_then(|role| role.permissions.get(&scope));
+        identity == Identity::Admin || granted.is_some_and(|all| all.contains(permission))
+    }
+
+    /// Takes permissions on the project away from the broker, or gives them back.
+    pub fn revoke_from_broker(&self, permissions: &[&str], revoked: bool) {
+        let mut roles = self.0.lock();
+        if let Some(all) = roles.get_mut(Identity::Broker.role()).and_then(|it| it.permissions.get_mut(&Scope::Project))
+        {
+            all.retain(|name| !permissions.contains(&name.as_str()));
+            all.extend(permissions.iter().filter(|_| !revoked).map(|name| (*name).to_owned()));
+        }
+    }
+
     pub fn report(&self) -> Value {
         let describe = |role: &Role| json!({"used": role.used, "unused": role.unused(), "denied": role.denied});
         self.0.lock().iter().map(|(name, role)| (name.clone(), describe(role))).collect()

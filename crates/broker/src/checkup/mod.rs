@@ -1,0 +1,75 @@
+//! Mode `doctor`: looks at every cell and plans its fence. No plan is saved, and the gate is never open to a resize.
+
+mod access;
+mod rehearsal;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use cellfence_core::{
+    CellId, Check, Reason,
+    api::{broker::CheckupRequest, director::CellStatus},
+    checkup,
+    facts::{Facts, Unknown},
+};
+use tracing::Instrument;
+
+pub(crate) use self::access::RESOURCE_MANAGER_URL;
+use self::{access::Access, rehearsal::Rehearsal};
+use crate::{broker::Broker, fence, runs::Journal};
+
+/// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
+pub(crate) async fn run(broker: Arc<Broker>, request: CheckupRequest, actor: String, journal: Journal) {
+    let whole = async move {
+        let mut rehearsal = Rehearsal::new(broker.clone());
+        let ended = journal.stop.run_until_cancelled(examine(&broker, &request, &journal, &mut rehearsal)).await;
+        journal.decided();
+        rehearsal.give_lease_back().await;
+        if let Some(checks) = ended {
+            let mut report = checkup::report(checks);
+            report.broker_commit = Some(broker.image.bake.commit.clone());
+            journal.end(report);
+        }
+    };
+    whole.instrument(tracing::info_span!("run", mode = "doctor", actor)).await;
+}
+
+async fn examine(
+    broker: &Broker,
+    request: &CheckupRequest,
+    journal: &Journal,
+    rehearsal: &mut Rehearsal,
+) -> Vec<Check> {
+    let mut checks =
+        vec![checkup::commit(&request.commit, &broker.image.bake.commit), access::own_bucket(broker).await];
+    let cells = match cells(broker).await {
+        Ok(cells) => cells,
+        Err(unknown) => {
+            checks.push(checkup::about("director", unknown.check("cells", "a list")));
+            return checks;
+        }
+    };
+    checks.push(checkup::any_cell(&cells));
+    let mut access = Access::default();
+    for (index, cell) in cells.iter().enumerate() {
+        journal.say(format!("Checking {cell} ({} of {})", index + 1, cells.len()));
+        let facts = match broker.director.ledger(cell, None).await {
+            Ok(ledger) => fence::cloud(broker, cell, ledger).await,
+            Err(error) => Facts::of_ledger(Err(Unknown::new(Reason::DirectorUnavailable, error))),
+        };
+        let (mut own, running) = checkup::cell(&broker.image.scope(cell), &facts);
+        if let Some(group) = running {
+            checks.extend(access.once_per_project(broker, group).await);
+            own.extend(rehearsal.checks(cell).await);
+        }
+        checks.extend(own.into_iter().map(|check| checkup::about(cell.as_str(), check)));
+    }
+    checks
+}
+
+async fn cells(broker: &Broker) -> Result<BTreeSet<CellId>, Unknown> {
+    let known = broker.director.get::<Vec<CellStatus>>("/v1/status/cells").await;
+    let known = known.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error))?;
+    let config = &broker.image.config;
+    let named = config.named_cells().into_iter().chain(config.incident.replacement_target.clone());
+    Ok(known.into_iter().map(|status| status.cell).chain(named).collect())
+}

@@ -1,0 +1,2 @@
+pool_zones   = ["us-central1-b", "us-central1-c"]
+switched_off = []

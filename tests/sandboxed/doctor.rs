@@ -1,0 +1,79 @@
+//! Mode `doctor` against the real broker, Terraform and provider.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::harness::{Run, Sandbox, assert_has, wait_until};
+use crate::probes::{edit, without_mutation, writes_to};
+
+/// Checks the whole set of findings, each as `SUBJECT CODE`.
+#[track_caller]
+fn assert_findings(run: &Run, expected: &[&str]) {
+    run.expect("refused", "doctor-findings", "");
+    let finding = |line: &str| {
+        let (name, _) = line.strip_prefix("  - ")?.split_once("): expected ")?;
+        let (name, code) = name.rsplit_once(" (")?;
+        assert!(run.log.contains(&format!("  `{code}`: ")), "{code} has no fix in\n{}", run.log);
+        Some(format!("{} {code}", name.split(':').next()?))
+    };
+    let found: BTreeSet<String> = run.log.lines().filter_map(finding).collect();
+    assert_eq!(found, expected.iter().map(ToString::to_string).collect(), "\n{}", run.log);
+    assert!(![&run.log, &run.summary].iter().any(|text| text.contains("sandbox-canary-secret")));
+}
+
+#[track_caller]
+fn assert_only_looked(sandbox: &Sandbox) {
+    assert!(writes_to(sandbox, "director").is_empty());
+    assert_has(&sandbox.json("inspect"), &json!({"state_locked": false, "lease_held": false, "saved_plans": 0}));
+}
+
+#[test]
+fn doctor_finds_nothing_in_the_example_and_then_each_problem() {
+    let sandbox = Sandbox::up(&[]);
+    without_mutation(&sandbox, || {
+        let clean = sandbox.run("doctor", "");
+        clean.expect("observed", "no-findings", "");
+        assert_eq!(clean.summary.matches("plan of a fence").count(), 3, "{}", clean.summary);
+    });
+    assert_only_looked(&sandbox);
+
+    // The doctor workflow passes Google's doors with its own account, so only the broker stands in its way.
+    for mode in ["prepare", "apply", "resume", "abort"] {
+        let output = sandbox.command("run", &[mode, "cell-1", "--workflow", "doctor"]).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.code() == Some(1) && log.contains("(wrong-workflow)"), "{log}");
+    }
+
+    for (fault, cell) in [
+        ("resized-by-hand", "cell-1"),
+        ("autoscaler", "cell-2"),
+        ("route-removed", "cell-2"),
+        ("version-name-edited", "cell-3"),
+        ("resize-forbidden", "cell-1"),
+    ] {
+        sandbox.fault(fault, cell);
+    }
+    wait_until("cell-1 is at zero", || sandbox.json("inspect")["cells"]["cell-1"]["live_size"] == 0);
+    edit(&sandbox, "infra/modules/cells/main.tf", "initial_delay_sec = 300", "initial_delay_sec = 200");
+    sandbox.call("commit", &["--no-deploy"]);
+    let run = sandbox.run("doctor", "");
+    let permission = "projects/cellfence-sandbox permission-missing";
+    let live = ["cell-2 autoscaler-attached", "cell-2 route-missing", "cell-3 console-edit", permission];
+    assert_findings(&run, &[&live[..], &["broker's commit broker-elsewhere"]].concat());
+    assert!(run.log.contains("version[0].name") && run.log.contains("instanceGroupManagers.update"), "{}", run.log);
+
+    sandbox.clear();
+    sandbox.fault("resized-by-hand", "cell-3");
+    sandbox.call("deploy", &[]);
+    assert_findings(&sandbox.run("doctor", ""), &["cell-2 unapplied-change"]);
+
+    // The fence workflow may ask too.
+    sandbox.fault("reads-forbidden", "cell-1");
+    let out = sandbox.command("run", &["doctor", "--workflow", "fence"]).output().unwrap();
+    let log = String::from_utf8_lossy(&out.stdout);
+    for finding in ["compute.instances.get (permission-missing)", "cell-2: plan of a fence (permission-missing)"] {
+        assert!(log.contains(finding), "{log}");
+    }
+    assert!(writes_to(&sandbox, "compute").is_empty());
+}
