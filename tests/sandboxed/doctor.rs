@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::harness::{Run, Sandbox, assert_has, wait_until};
-use crate::probes::{edit, without_mutation, writes_to};
+use crate::probes::{address, edit, request, send, without_mutation, writes_to};
 
 /// Checks the whole set of findings, each as `SUBJECT CODE`.
 #[track_caller]
@@ -28,6 +28,12 @@ fn assert_only_looked(sandbox: &Sandbox) {
     assert_has(&sandbox.json("inspect"), &json!({"state_locked": false, "lease_held": false, "saved_plans": 0}));
 }
 
+fn lease_takings(sandbox: &Sandbox) -> u64 {
+    let [storage, bucket] = ["storage", "broker_bucket"].map(|name| address(sandbox, name));
+    let read = request("GET", &format!("{storage}/storage/v1/b/{bucket}/o/lease.json?alt=media"));
+    send(read.bearer_auth(sandbox.call("token", &["admin"]))).json()["counter"].as_u64().unwrap()
+}
+
 #[test]
 fn doctor_finds_nothing_in_the_example_and_then_each_problem() {
     let sandbox = Sandbox::up(&[]);
@@ -37,6 +43,7 @@ fn doctor_finds_nothing_in_the_example_and_then_each_problem() {
         assert_eq!(clean.summary.matches("plan of a fence").count(), 3, "{}", clean.summary);
     });
     assert_only_looked(&sandbox);
+    assert_eq!(lease_takings(&sandbox), 3, "one for each cell, so that a fence can come between");
 
     // The doctor workflow passes Google's doors with its own account, so only the broker stands in its way.
     for mode in ["prepare", "apply", "resume", "abort"] {
