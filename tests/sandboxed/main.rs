@@ -5,6 +5,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod attestation;
+mod bake;
 mod circle;
 mod crash_matrix;
 mod ctl;

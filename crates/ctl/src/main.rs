@@ -1,6 +1,7 @@
 //! What operators and cells run. Exit 0 means done or yes, 1 refused or no, 2 bad input or not known.
 
 mod agent;
+mod bake;
 mod files;
 mod identity;
 mod operator;
@@ -22,12 +23,15 @@ enum Command {
     Operator(operator::Command),
     /// Send heartbeats for the service on this machine, and tell it whether it may serve
     Agent(agent::Args),
+    /// Build the broker's image from one clean, reviewed commit
+    Bake(bake::Args),
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Operator(command) => operator::run(command).await,
         Command::Agent(args) => agent::run(args).await,
+        Command::Bake(args) => bake::run(args).await,
     }
 }
 

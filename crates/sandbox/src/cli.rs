@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 
+use crate::containers::Images;
 use crate::faults::Fault;
 use crate::names::{Cell, Identity};
 use crate::traffic::Effect;
@@ -114,7 +115,11 @@ pub enum Cli {
         no_deploy: bool,
     },
     /// Restart the brokers at the newest merged commit, and print it
-    Deploy { dir: PathBuf },
+    Deploy {
+        dir: PathBuf,
+        #[command(flatten)]
+        images: Images,
+    },
     #[command(hide = true)]
     Supervise { dir: PathBuf },
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::cli::{Program, Workflow};
+use crate::containers::Images;
 use crate::faults::{self, Fault};
 use crate::http::{Port, Reply};
 use crate::names::{Cell, Identity, random_id};
@@ -27,7 +28,7 @@ pub enum Command {
     Access,
     Clear,
     Commit { deploy: bool },
-    Deploy,
+    Deploy(Images),
     Down,
     Env(Program),
     Fault(Fault, Cell),
@@ -68,7 +69,7 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             }
             commit.into()
         }
-        Command::Deploy => services::deploy(world).await?.into(),
+        Command::Deploy(images) => services::deploy_images(world, images).await?.into(),
         Command::Down => {
             down.notify_one();
             Value::Null

@@ -4,6 +4,7 @@
 mod cells;
 mod cli;
 mod client;
+mod containers;
 mod control;
 mod database;
 mod environment;
@@ -83,7 +84,7 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::Access { dir } => (dir, Command::Access),
         Cli::Env { dir, program } => (dir, Command::Env(program)),
         Cli::Commit { dir, no_deploy } => (dir, Command::Commit { deploy: !no_deploy }),
-        Cli::Deploy { dir } => (dir, Command::Deploy),
+        Cli::Deploy { dir, images } => (dir, Command::Deploy(images)),
     };
     print(&client::send(&Layout::new(&dir)?, &command).await?)
 }

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::process::Command;
 
+use crate::containers::{Images, contain};
 use crate::environment::basics;
 use crate::google::Caller;
 use crate::google::credentials::JWKS_PATH;
@@ -34,7 +35,9 @@ fn service(binary: &Path, disk: &Path) -> Command {
 pub fn start_directors(world: &Arc<World>) -> Result<()> {
     for index in 0..world.directors.instances.len() {
         let (binary, owner) = (sibling("cellfence-director")?, world.clone());
-        world.directors.keep(index, world.layout.clone(), move |disk| director(&owner, service(&binary, disk)));
+        world.directors.keep(index, world.layout.clone(), move |disk| {
+            contain(director(&owner, service(&binary, disk)), owner.images.lock().director.as_deref())
+        });
     }
     Ok(())
 }
@@ -62,7 +65,7 @@ pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
         world.brokers.keep(index, world.layout.clone(), move |disk| {
             let mut command = broker(&owner, service(&binary, disk));
             command.env("GCE_METADATA_HOST", &metadata).env("CELLFENCE_WORK_DIR", disk);
-            command
+            contain(command, owner.images.lock().broker.as_deref())
         });
     }
     Ok(())
@@ -100,6 +103,19 @@ async fn bake(world: &World) -> Result<String> {
     }
     world.deployed.lock().clone_from(&pull.merge_commit);
     Ok(pull.merge_commit)
+}
+
+/// A service that is given no image runs from its binary.
+pub async fn deploy_images(world: &World, images: Images) -> Result<String> {
+    let can_reach_database = images.director.is_none() || world.settings.database.is_some();
+    ensure!(can_reach_database, "a director in a container needs Postgres; start the sandbox with --database");
+    images.require_present().await?;
+    let before = std::mem::replace(&mut *world.images.lock(), images.clone());
+    if before.director.is_some() || images.director.is_some() {
+        world.directors.restart().await;
+        world.directors.ready(world).await?;
+    }
+    deploy(world).await
 }
 
 pub async fn deploy(world: &World) -> Result<String> {

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::cells::Process;
 use crate::cli::Settings;
+use crate::containers::Images;
 use crate::faults::Lasting;
 use crate::fleet::Fleet;
 use crate::github::{self, GitHub};
@@ -67,6 +68,7 @@ pub struct World {
     pub directors: Fleet,
     /// The commit whose image brokers start from.
     pub deployed: Shared<String>,
+    pub images: Shared<Images>,
     pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
     pub faults: Shared<Lasting>,
     pub flakiness: Shared<Flakiness>,
@@ -102,6 +104,7 @@ impl World {
             brokers: Fleet::new("broker", settings.brokers),
             directors: Fleet::new("director", settings.directors),
             deployed: Shared::default(),
+            images: Shared::default(),
             cells: Cell::first(settings.cells).map(|cell| (cell, Process::default().into())).collect(),
             faults: Shared::default(),
             flakiness: Shared::default(),

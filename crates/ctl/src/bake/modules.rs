@@ -1,0 +1,105 @@
+//! Makes a root complete, so that the broker's `init` has no module to download.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::Deserialize;
+use tokio::process::Command;
+
+use super::program;
+use super::sources::{self, Provider};
+
+const DATA_DIR: &str = ".terraform";
+const MAX_MANIFEST_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Engine {
+    Terraform,
+    Tofu,
+}
+
+/// Fetches the root's remote modules, if it has any, and returns the providers that it is seen to need.
+pub async fn install(files: &Path, directory: &str, engine: Engine) -> Result<BTreeSet<Provider>> {
+    let (files, root) = (files.canonicalize()?, files.join(directory));
+    let survey = |start| Survey::of(&files, start).with_context(|| format!("cannot read the root {directory}"));
+    let local = survey(vec![root.clone()])?;
+    if !local.may_call_remote_modules {
+        return Ok(local.providers);
+    }
+    let fetched = fetch(&root, engine).await.with_context(|| format!("cannot fetch the modules of {directory}"))?;
+    Ok(survey([root].into_iter().chain(fetched).collect())?.providers)
+}
+
+#[derive(Default)]
+struct Survey {
+    providers: BTreeSet<Provider>,
+    may_call_remote_modules: bool,
+}
+
+impl Survey {
+    /// Of these modules and the local ones that they call.
+    fn of(files: &Path, mut waiting: Vec<PathBuf>) -> Result<Self> {
+        let (mut survey, mut seen) = (Self::default(), BTreeSet::new());
+        while let Some(module) = waiting.pop() {
+            let name = module.strip_prefix(files).unwrap_or(&module).display();
+            let directory = module.canonicalize().ok().filter(|directory| directory.starts_with(files));
+            let directory = directory.with_context(|| {
+                format!("the module {name} is not in the commit; commit it, or check out the submodule that has it")
+            })?;
+            if seen.insert(directory.clone()) {
+                let needs = sources::needs_of(&directory).with_context(|| name.to_string())?;
+                waiting.extend(needs.local_modules.iter().map(|source| directory.join(source)));
+                survey.providers.extend(needs.providers);
+                survey.may_call_remote_modules |= needs.may_call_remote_modules;
+            }
+        }
+        Ok(survey)
+    }
+}
+
+/// Returns the directory of every module.
+async fn fetch(root: &Path, engine: Engine) -> Result<Vec<PathBuf>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Manifest {
+        modules: Vec<Module>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Module {
+        dir: PathBuf,
+    }
+    ensure!(root.join(DATA_DIR).symlink_metadata().is_err(), "{DATA_DIR} is committed; remove it and ignore it");
+    let mut get = Command::new(match engine {
+        Engine::Terraform => "terraform",
+        Engine::Tofu => "tofu",
+    });
+    // The rest of the environment stays, since it holds the credentials for private modules.
+    get.env_remove("TF_DATA_DIR").env_remove("TF_CLI_ARGS").env_remove("TF_CLI_ARGS_get");
+    get.env("CHECKPOINT_DISABLE", "1").env("GIT_TERMINAL_PROMPT", "0");
+    program::run(get.args(["get", "-no-color"]).current_dir(root), "--engine").await?;
+
+    let store = root.join(DATA_DIR).join("modules");
+    if !store.exists() {
+        return Ok(Vec::new());
+    }
+    remove_git_data(&store)?;
+    let manifest: Manifest = serde_json::from_slice(&sources::read(&store.join("modules.json"), MAX_MANIFEST_BYTES)?)?;
+    Ok(manifest.modules.into_iter().map(|module| root.join(module.dir)).collect())
+}
+
+/// A clone's history is large, and its configuration may hold a token.
+fn remove_git_data(directory: &Path) -> Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true if entry.file_name() == ".git" => fs::remove_dir_all(entry.path())?,
+            true => remove_git_data(&entry.path())?,
+            false => {}
+        }
+    }
+    Ok(())
+}

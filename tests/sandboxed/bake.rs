@@ -1,0 +1,175 @@
+//! `cellfence-ctl bake --context-only`, against the sandbox's GitHub. `scripts/rehearse-containers` builds the image.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::{Value, json};
+
+use crate::harness::{Sandbox, binary};
+
+struct Bakery {
+    sandbox: Sandbox,
+    repo: PathBuf,
+    context: PathBuf,
+}
+
+impl Bakery {
+    fn open() -> Self {
+        let sandbox = Sandbox::up(&[]);
+        Self { repo: sandbox.dir.join("repo"), context: sandbox.dir.join("context"), sandbox }
+    }
+
+    /// The exit code and standard error.
+    fn bake(&self, flags: &[&str]) -> (i32, String) {
+        let _ = fs::remove_dir_all(&self.context);
+        let variables: Value = serde_json::from_str(&self.sandbox.call("env", &["action"])).unwrap();
+        let variable = |name: &str| variables[name].as_str().unwrap();
+        let mut bake = Command::new(binary("cellfence-ctl"));
+        bake.args(["bake", "--base", "base:1", "--path"]).arg(&self.repo).arg("--context-only").arg(&self.context);
+        bake.env_clear().envs(["PATH", "HOME", "GITHUB_API_URL", "GITHUB_REPOSITORY"].map(|it| (it, variable(it))));
+        let output = bake.env("GITHUB_TOKEN", variable("INPUT_GITHUB_TOKEN")).args(flags).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    }
+
+    /// The directory that the image holds.
+    #[track_caller]
+    fn baked(&self, flags: &[&str]) -> PathBuf {
+        let (code, errors) = self.bake(flags);
+        assert_eq!(code, 0, "{errors}");
+        self.context.join("image")
+    }
+
+    #[track_caller]
+    fn fails(&self, flags: &[&str], exit_code: i32, cause: &str) {
+        let (code, errors) = self.bake(flags);
+        assert!(code == exit_code && errors.contains(cause), "exit {code}: {errors}");
+        assert!(!self.context.exists(), "a failed bake left a context");
+    }
+
+    fn write(&self, path: &str, content: &str) {
+        write(&self.repo.join(path), content);
+    }
+
+    fn merge(&self) -> String {
+        self.sandbox.call("commit", &["--no-deploy"])
+    }
+
+    /// Commits a module in a repository of its own, and returns that.
+    fn publish_module(&self, name: &str, content: &str) -> PathBuf {
+        let remote = self.sandbox.dir.join(name);
+        write(&remote.join("main.tf"), content);
+        for args in [&["init"][..], &["add", "."], &["commit", "--message=Publish"]] {
+            git(&remote, args);
+        }
+        remote
+    }
+
+    fn call_module(&self, source: &str) -> String {
+        self.write("infra/extra.tf", &format!("module \"extra\" {{\n  source = \"{source}\"\n}}\n"));
+        self.merge()
+    }
+}
+
+fn write(path: &Path, content: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+fn git(directory: &Path, args: &[&str]) {
+    let mut git = Command::new("git");
+    git.current_dir(directory).envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]);
+    let output = git.args(["-c", "user.name=author", "-c", "user.email=author@example.com"]).args(args).output();
+    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+}
+
+#[test]
+fn bake_takes_exactly_one_reviewed_commit_with_all_that_a_fence_needs() {
+    let bakery = Bakery::open();
+    the_image_has_the_commits_files_and_no_others(&bakery);
+    a_dirty_or_unreviewed_checkout_is_refused(&bakery);
+    a_configuration_that_the_broker_would_reject_is_named(&bakery);
+    a_provider_outside_the_allow_list_is_refused(&bakery);
+    a_broker_fences_when_a_remote_module_is_gone(&bakery);
+}
+
+fn the_image_has_the_commits_files_and_no_others(bakery: &Bakery) {
+    bakery.write(".gitattributes", "*.tfvars export-ignore\n*.sh export-subst ident eol=crlf\n");
+    bakery.write("start.sh", "# $Format:%H$ $Id$\n");
+    fs::set_permissions(bakery.repo.join("start.sh"), fs::Permissions::from_mode(0o700)).unwrap();
+    symlink("start.sh", bakery.repo.join("link")).unwrap();
+    bakery.write("infra/ignored.tfplan", "not committed");
+    let commit = bakery.merge();
+
+    let image = bakery.baked(&[]);
+    let record: Value = serde_json::from_slice(&fs::read(image.join("bake.json")).unwrap()).unwrap();
+    assert_eq!(record, json!({"version": 1, "commit": commit, "pull_request": 3, "approvers": ["sandbox-reviewer"]}));
+    let file = |path| image.join("checkout").join(path);
+    let mode = |path| file(path).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode("start.sh"), mode("infra"), mode("infra/production.tfvars")), (0o755, 0o755, 0o644));
+    assert_eq!(fs::read_to_string(file("start.sh")).unwrap(), "# $Format:%H$ $Id$\n");
+    assert_eq!(fs::read_link(file("link")).unwrap(), Path::new("start.sh"));
+    for absent in [".git", "infra/ignored.tfplan", "infra/.terraform"] {
+        assert!(!file(absent).exists(), "{absent}");
+    }
+    assert!(fs::read_to_string(bakery.context.join("Dockerfile")).unwrap().starts_with("FROM base:1\n"));
+}
+
+fn a_dirty_or_unreviewed_checkout_is_refused(bakery: &Bakery) {
+    bakery.fails(&["--required-approvals", "2"], 1, "approvals: expected at least 2, observed sandbox-reviewer");
+    bakery.sandbox.fault("unreviewed-commit", "cell-1");
+    bakery.fails(&[], 1, "an approved pull request");
+    bakery.sandbox.clear();
+
+    bakery.write("infra/local.auto.tfvars", "");
+    bakery.fails(&[], 1, "changed or untracked: infra/local.auto.tfvars");
+    git(&bakery.repo, &["add", "infra"]);
+    git(&bakery.repo, &["commit", "--message=Never merged"]);
+    bakery.fails(&[], 1, "observed not on main");
+}
+
+fn a_configuration_that_the_broker_would_reject_is_named(bakery: &Bakery) {
+    let good = fs::read_to_string(bakery.repo.join("cellfence.toml")).unwrap();
+    let (without_incident, _) = good.split_once("[incident]").unwrap();
+    for (text, cause) in [
+        (good.replace("policy", "polcy"), "unknown field `polcy`"),
+        (without_incident.replace("production.tfvars", "absent.tfvars"), "cannot read infra/absent.tfvars"),
+    ] {
+        bakery.write("cellfence.toml", &text);
+        bakery.merge();
+        bakery.fails(&[], 2, cause);
+    }
+    bakery.write("cellfence.toml", &good);
+    bakery.call_module("../..");
+    bakery.fails(&[], 2, "is not in the commit");
+}
+
+fn a_provider_outside_the_allow_list_is_refused(bakery: &Bakery) {
+    let runs_a_program = "data \"external\" \"run\" {\n  program = [\"true\"]\n}\n";
+    bakery.write("shared/main.tf", runs_a_program);
+    let remote = bakery.publish_module("external", runs_a_program);
+    for source in ["../shared".to_owned(), format!("git::file://{}", remote.display())] {
+        bakery.call_module(&source);
+        bakery.fails(&[], 1, "not allowed: hashicorp/external.");
+    }
+    bakery.baked(&["--allow-provider", "hashicorp/google", "--allow-provider", "hashicorp/external"]);
+}
+
+fn a_broker_fences_when_a_remote_module_is_gone(bakery: &Bakery) {
+    let remote = bakery.publish_module("labels", "output \"team\" {\n  value = \"relay\"\n}\n");
+    let commit = bakery.call_module(&format!("git::file://{}", remote.display()));
+    let image = bakery.baked(&[]);
+    let module = image.join("checkout/infra/.terraform/modules/extra");
+    assert!(module.join("main.tf").exists() && !module.join(".git").exists());
+    fs::remove_dir_all(remote).unwrap();
+
+    let sandbox = &bakery.sandbox;
+    fs::rename(image, sandbox.dir.join("images").join(commit)).unwrap();
+    sandbox.call("deploy", &[]);
+    sandbox.run("prepare", "cell-1").prepared();
+    sandbox.run("apply", "cell-1").fenced();
+    sandbox.assert_fenced("cell-1", 1);
+}
