@@ -34,6 +34,8 @@ pub(super) struct Run<'a> {
     attempt: Option<AttemptSummary>,
     /// Once true, nothing but the broker's own report can say that nothing changed.
     maybe_delivered: bool,
+    /// A call got no usable answer, so another instance of the broker may still be working on it.
+    lost_a_call: bool,
     /// What to report if time runs out now.
     waiting_for: Stop,
     /// The broker's commit, once GitHub has said that `fence_commit` descends from it.
@@ -43,7 +45,15 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         let waiting_for = Stop::unknown(Reason::TimedOut, "The checkout was still being inspected.");
-        Self { settings, checks: Vec::new(), attempt: None, maybe_delivered: false, waiting_for, known_ancestor: None }
+        Self {
+            settings,
+            checks: Vec::new(),
+            attempt: None,
+            maybe_delivered: false,
+            lost_a_call: false,
+            waiting_for,
+            known_ancestor: None,
+        }
     }
 
     pub async fn perform(&mut self) -> Report {
@@ -162,8 +172,14 @@ impl<'a> Run<'a> {
             let was_delivered = std::mem::replace(&mut self.maybe_delivered, true);
             let reply = broker.poll(&tokens).await;
             self.maybe_delivered = was_delivered || matches!(reply, Reply::Progress(_) | Reply::Unknown(_));
+            self.lost_a_call |= matches!(reply, Reply::Unknown(_));
             let failure = match reply {
                 Reply::Progress(progress) => match self.absorb(*progress).await {
+                    Some(report)
+                        if self.lost_a_call && report.result == Outcome::Refused && report.reason.may_pass() =>
+                    {
+                        return Ok(self.in_doubt(report));
+                    }
                     Some(report) => return Ok(report),
                     None => {
                         pauses = None;
@@ -240,12 +256,14 @@ impl<'a> Run<'a> {
         true
     }
 
-    fn turned_away(&self, mut report: Report) -> Report {
-        if self.maybe_delivered {
-            report.result = Outcome::Unfinished;
-            report.next = self.settings.task.mode();
-            report.message.push_str("\nAn earlier call of this run may have been carried out.");
-        }
+    fn turned_away(&self, report: Report) -> Report {
+        if self.maybe_delivered { self.in_doubt(report) } else { report }
+    }
+
+    fn in_doubt(&self, mut report: Report) -> Report {
+        report.result = Outcome::Unfinished;
+        report.next = report.next.or(self.settings.task.mode());
+        report.message.push_str("\nAn earlier call of this run may have been carried out.");
         report
     }
 }

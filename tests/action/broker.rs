@@ -154,3 +154,19 @@ fn field_a_cancelled_job_writes_its_outputs_and_tells_the_broker_nothing() {
         assert_eq!(job.mock.calls(Route::Broker).len(), 2);
     }
 }
+
+#[test]
+fn after_a_lost_call_a_refusal_that_may_pass_is_unfinished_and_keeps_the_brokers_next() {
+    for (is_lost, reason, expected) in [
+        (true, "lease-busy", "3 unfinished lease-busy prepare"),
+        (true, "plan-rejected", "1 refused plan-rejected prepare"),
+        (false, "lease-busy", "1 refused lease-busy prepare"),
+    ] {
+        let job = Job::new();
+        let mut refusal = report("refused", reason);
+        refusal["next"] = "prepare".into();
+        job.mock.once(Route::Broker, is_lost.then_some(Reply::Cut));
+        job.mock.always(Route::Broker, Reply::report(200, refusal));
+        job.run().is(expected);
+    }
+}
