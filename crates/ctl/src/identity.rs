@@ -78,7 +78,7 @@ async fn impersonate(account: &str, director: &Endpoint) -> Result<Identity> {
     ensure!(
         output.status.success(),
         "gcloud gave no token for {account}. Run `gcloud auth login`, and check that you have \
-         roles/iam.serviceAccountTokenCreator on that account. gcloud said: {}",
+         roles/iam.workloadIdentityUser on that account. gcloud said: {}",
         shorten(complaint.trim())
     );
     token(&output.stdout, "gcloud's output")
