@@ -15,6 +15,7 @@ ARG ENGINE_URL=https://releases.hashicorp.com/terraform/1.15.5/terraform_1.15.5_
 ARG ENGINE_SHA256=702b2136af6728c8ff037f843dd2dbce2b7ad88786b7381d1d72aefa250f601c
 RUN curl --fail --silent --show-error --location --max-time 600 --output /tmp/engine.zip "$ENGINE_URL" \
     && echo "$ENGINE_SHA256  /tmp/engine.zip" | sha256sum --check --strict \
+    && mkdir /engine \
     && unzip -q /tmp/engine.zip "$ENGINE" -d /engine/bin \
     && unzip -q /tmp/engine.zip 'LICENSE*' -d /engine/licence \
     && rm /tmp/engine.zip
