@@ -6,7 +6,7 @@ branding:
 
 inputs:
   mode:
-    description: One of `prepare`, `apply`, `resume`, `abort` and `doctor`.
+    description: One of `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
     required: true
   cell:
     description: The id of the cell, such as `cell-1`. Every mode but `doctor` needs it.
@@ -20,7 +20,7 @@ inputs:
     description: The words `fence CELL`, or `abort CELL` to abort. Every mode but `doctor` needs it.
     required: false
   broker_url:
-    description: The https URL of the broker.
+    description: The https URL of the broker, or for `reconcile` and `sync` that of the workspaces service.
     required: true
   workload_identity_provider:
     description: The provider's full name, `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID`.
@@ -47,11 +47,19 @@ inputs:
     description: How long to wait in all, such as `90s` or `15m`. The broker's work goes on afterwards.
     required: false
     default: 15m
+  workspace:
+    description: For `reconcile` and `sync`, the name of the one claim to work on, at once. Empty means all that are due.
+    required: false
+  fail_on_drift:
+    description: For `reconcile` and `sync`, whether `drifted` fails the step.
+    required: false
+    default: "false"
 
 outputs:
   result:
     description: >-
-      `prepared`, `fenced`, `aborted` or `observed` (exit 0), `refused` (1), `invalid` (2) or `unfinished` (3).
+      `prepared`, `fenced`, `aborted`, `observed`, `in-sync` or `drifted` (exit 0), `refused` or `failed` (1),
+      `invalid` (2) or `unfinished` (3).
   reason:
     description: A stable kebab-case code for why the run ended as it did.
   next:
@@ -69,7 +77,7 @@ outputs:
   expires_at:
     description: When the attempt expires, in RFC 3339.
   evidence:
-    description: The record of a completed or aborted attempt, as JSON.
+    description: The record of a completed or aborted attempt, or how each workspace stands, as JSON.
 
 runs:
   using: docker

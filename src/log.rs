@@ -9,8 +9,20 @@ pub fn line(text: &str) {
 
 /// Prints an annotation, which GitHub shows at the top of the run's page.
 pub(crate) fn error(title: &str, text: &str) {
-    let escape = |text| inert(text).replace('%', "%25");
-    print(&format!("::error title={}::{}", escape(title).replace(':', "%3A").replace(',', "%2C"), escape(text)));
+    print(&format!("::error title={}::{}", property(title), escape(text)));
+}
+
+/// Prints an annotation, which GitHub shows beside that line of the file. `level` is `error` or `warning`.
+pub fn annotate_file(level: &'static str, file: &str, line: u64, text: &str) {
+    print(&format!("::{level} file={},line={line}::{}", property(file), escape(text)));
+}
+
+fn escape(text: &str) -> String {
+    inert(text).replace('%', "%25")
+}
+
+fn property(text: &str) -> String {
+    escape(text).replace(':', "%3A").replace(',', "%2C")
 }
 
 /// Makes line breaks and terminal escapes visible, and breaks up both of the runner's command markers: `::` counts at

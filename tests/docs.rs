@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
-use cellfence_core::Reason;
+use cellfence_core::{
+    Reason,
+    policy::{Operation, Policies, RULES},
+};
 use serde_json::Value;
 
 fn read(path: impl AsRef<Path>) -> String {
@@ -42,23 +45,48 @@ fn inputs_and_outputs_are_those_of_action_yml() {
     assert_eq!(names("Action outputs"), action["outputs"].as_object().unwrap().keys().cloned().collect());
 }
 
+fn known_keys(table: &str) -> Vec<String> {
+    let error = cellfence_formats::config::read(format!("{table}\nno_such_key = 1").as_bytes()).unwrap_err();
+    let listed = error.to_string().split_once("expected").unwrap().1.to_owned();
+    listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
+}
+
 #[test]
 fn configuration_keys_are_those_that_the_parser_knows() {
-    let known = |table: &str| {
-        let error = cellfence_formats::config::read(format!("{table}\nno_such_key = 1").as_bytes()).unwrap_err();
-        let listed = error.to_string().split_once("expected").unwrap().1.to_owned();
-        listed.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>()
+    let tables = ["", "[terraform]", "[incident]", "[gate]"];
+    assert_eq!(names("cellfence.toml"), tables.into_iter().flat_map(known_keys).collect());
+    let page = read("docs/workspaces.md");
+    for key in known_keys("[workspaces]") {
+        assert!(page.contains(&format!("\n| `{key}` |")), "docs/workspaces.md lacks {key}");
+    }
+}
+
+#[test]
+fn the_table_of_policies_is_made_from_the_code() {
+    const MARK: &str = "<!-- policies -->\n";
+    let row = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let line = |first: &str, cell: &dyn Fn(usize) -> String| {
+        row([first.to_owned()].into_iter().chain((0..4).map(cell)).collect())
     };
-    assert_eq!(
-        names("cellfence.toml"),
-        ["", "[terraform]", "[incident]", "[gate]"].into_iter().flat_map(known).collect()
-    );
+    let mut table = line("", &|index| format!("`{}`", RULES[index].name)) + "|---|---|---|---|---|\n";
+    table += &line("Alias", &|index| RULES[index].alias.map(|alias| format!("`{alias}`")).unwrap_or_default());
+    table += &line("Weight", &|index| RULES[index].weight.to_string());
+    for operation in Operation::ALL {
+        let decide = |index: usize| Policies::read(Some(RULES[index].name), None, "").unwrap().decide(operation);
+        table += &line(&format!("`{operation}`"), &|index| decide(index).as_str().to_owned());
+    }
+    let page = read("docs/workspaces.md");
+    let parts: Vec<&str> = page.split(MARK).collect();
+    assert_generated("docs/workspaces.md", &[parts[0], &format!("\n{table}\n"), parts[2]].join(MARK));
 }
 
 #[test]
 fn settings_and_their_default_waits_are_those_that_the_services_read() {
     let director = read("crates/director/src/settings.rs") + &read("crates/director/src/auth.rs");
-    for (heading, source) in [("Broker", read("crates/broker/src/settings.rs")), ("Director", director)] {
+    let with_door = |service| read(format!("crates/{service}/src/settings.rs")) + &read("crates/service/src/door.rs");
+    for (heading, source) in
+        [("Broker", with_door("broker")), ("Director", director), ("Workspaces service", with_door("workspaces"))]
+    {
         let is_name = |text: &&str| text.contains('_') && text.chars().all(|it| it.is_ascii_uppercase() || it == '_');
         let mut in_code: BTreeSet<String> = source.split('"').filter(is_name).map(str::to_owned).collect();
         in_code.remove("K_SERVICE");
@@ -84,7 +112,7 @@ fn the_page_of_reasons_is_made_from_the_code() {
 
 #[test]
 fn openapi_descriptions_are_made_from_the_code() {
-    for service in ["broker", "director"] {
+    for service in ["broker", "director", "workspaces"] {
         let binary = Path::new(env!("CARGO_BIN_EXE_cellfence")).with_file_name(format!("cellfence-{service}"));
         let printed = Command::new(binary).arg("openapi").output().expect("scripts/test builds every binary").stdout;
         assert_generated(&format!("docs/openapi/{service}.json"), &String::from_utf8(printed).unwrap());

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cellfence_core::api::broker::{CheckupRequest, Mode, Request};
+use cellfence_core::api::workspaces;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
 use jiff::SignedDuration;
 use reqwest::Url;
@@ -52,6 +53,8 @@ struct Inputs {
     path: Option<String>,
     required_approvals: Option<String>,
     timeout: Option<String>,
+    workspace: Option<String>,
+    fail_on_drift: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,18 +123,28 @@ impl Settings {
 }
 
 fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
-    if !inputs.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case(DOCTOR)) {
+    let is = |name: &str| inputs.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case(name));
+    let workspace_mode = workspaces::Mode::ALL.into_iter().find(|mode| is(mode.as_str()));
+    if !is(DOCTOR) && workspace_mode.is_none() {
         return request(inputs, faults).map(Task::Fence);
     }
     let given = inputs.fence_commit.clone().or_else(|| runner.github_sha.clone());
-    let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()))?;
-    Some(Task::Doctor(CheckupRequest { commit }))
+    let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
+    let Some(mode) = workspace_mode else { return Some(Task::Doctor(CheckupRequest { commit: commit? })) };
+    let workspace = faults.optional("workspace", &inputs.workspace, "network", workspace_name);
+    let fail_on_drift = faults.defaulted("fail_on_drift", &inputs.fail_on_drift, "false", |text| {
+        text.to_lowercase().parse().map_err(|_| "neither true nor false")
+    });
+    Some(Task::Workspaces {
+        request: workspaces::Request { mode, commit: commit?, workspace },
+        fail_on_drift: fail_on_drift?,
+    })
 }
 
 fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
     let mode = faults.required("mode", &inputs.mode, Mode::Prepare.as_str(), |text| {
         let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
-        mode.ok_or("not one of prepare, apply, resume, abort and doctor")
+        mode.ok_or("not one of prepare, apply, resume, abort, doctor, reconcile and sync")
     });
     let cell = faults.required("cell", &inputs.cell, CellId::EXAMPLE, id::<CellId>);
     let fence_commit =
@@ -246,6 +259,11 @@ fn email(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("not an email address")
 }
 
+fn workspace_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.len() <= 256 && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    is_plain.then(|| text.to_owned()).ok_or("not the name of a claim")
+}
+
 fn token(text: &str) -> Result<String, &'static str> {
     github::check_token(text).map(|()| text.to_owned())
 }
@@ -275,6 +293,7 @@ mod tests {
         let defaults: Value =
             declared.iter().filter_map(|(name, it)| Some((name, it.get("default")?.clone()))).collect();
         let expected = json!({
+            "fail_on_drift": "false",
             "github_token": "${{ github.token }}",
             "path": DEFAULT_PATH,
             "required_approvals": DEFAULT_APPROVALS,

@@ -66,12 +66,12 @@ fn invalid(mut checks: Vec<Check>, file_faults: Vec<Check>) -> Report {
 
 fn finish(mut files: RunnerFiles, report: &Report, settings: Option<&Settings>) -> ExitCode {
     let summary = Summary::new(report, settings.map(|settings| (&settings.task, &settings.workflow)));
-    files.write(&outputs::render(report), |room| summary.markdown(room));
+    files.write(&outputs::render(report, settings.map(|settings| &settings.task)), |room| summary.markdown(room));
     summary.print();
     if settings.is_none() && std::env::var_os("GITHUB_ACTIONS").is_none() {
         log::line("With no command, cellfence runs as a GitHub action. `cellfence --help` lists the commands.");
     }
-    ExitCode::from(report.result.exit_code())
+    ExitCode::from(settings.map_or(report.result.exit_code(), |settings| settings.task.exit_code(report.result)))
 }
 
 /// Why the action ends without a report from the broker.

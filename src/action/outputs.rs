@@ -1,14 +1,17 @@
 //! The step's outputs. Every run writes all of them, empty where it has no value.
 
-use cellfence_core::api::broker::{AttemptSummary, Report};
+use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Report};
 use uuid::Uuid;
 
-pub(super) fn render(report: &Report) -> String {
+use super::task::Task;
+
+pub(super) fn render(report: &Report, task: Option<&Task>) -> String {
+    let again = task.filter(|task| task.fence().is_none() && report.result == Outcome::Unfinished).map(Task::mode_name);
     let of_attempt = |field: fn(&AttemptSummary) -> Option<String>| report.attempt.as_ref().and_then(field);
     let outputs = [
         ("result", Some(report.result.as_str().to_owned())),
         ("reason", Some(report.reason.to_string())),
-        ("next", report.next.map(|mode| mode.to_string())),
+        ("next", report.next.map(Mode::as_str).or(again).map(str::to_owned)),
         ("attempt_id", of_attempt(|attempt| Some(attempt.id.to_string()))),
         ("attempt_status", of_attempt(|attempt| Some(attempt.status.to_string()))),
         ("incarnation", of_attempt(|attempt| Some(attempt.incarnation.to_string()))),

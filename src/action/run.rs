@@ -113,6 +113,8 @@ impl<'a> Run<'a> {
             }
             // `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them.
             Task::Fence(_) => {}
+            // The service works on its own commit, whose review `bake` has checked.
+            Task::Workspaces { .. } => {}
             Task::Doctor(_) => self.examine_checkout()?,
         }
         self.follow(&client, &github).await
@@ -239,7 +241,7 @@ impl<'a> Run<'a> {
         let Some(deployed) = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit) else {
             return false;
         };
-        let Some(wanted) = self.settings.task.fence().map(|request| &request.fence_commit) else { return false };
+        let Some(wanted) = self.settings.task.awaited_commit() else { return false };
         let message = format!("The broker is still at {deployed}, and {wanted} has not been deployed.");
         self.waiting_for = Stop::definite(Reason::WrongCommit, message);
         if self.known_ancestor.as_ref() != Some(deployed) {

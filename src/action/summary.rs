@@ -27,6 +27,7 @@ impl<'a> Summary<'a> {
     /// `origin` is absent when the inputs could not be read.
     pub fn new(report: &'a Report, origin: Option<(&Task, &Workflow)>) -> Self {
         let is_doctor = matches!(origin, Some((Task::Doctor(_), _)));
+        let is_about_workspaces = matches!(origin, Some((Task::Workspaces { .. }, _)));
         let origin = origin.and_then(|(task, workflow)| Some((task.fence()?, workflow)));
         // A finding shows its code, which leads to its fix in the message.
         let labelled = |check: &Check| match is_doctor && !check.passed() {
@@ -47,6 +48,8 @@ impl<'a> Summary<'a> {
         let message = message(report);
         let verdict = if is_doctor {
             diagnosis(report).to_owned()
+        } else if is_about_workspaces {
+            workspaces_verdict(report.result).to_owned()
         } else {
             verdict(report.result, origin.map(|(request, _)| request))
         };
@@ -172,7 +175,18 @@ fn verdict(result: Outcome, request: Option<&Request>) -> String {
         Outcome::Observed => format!("Observed: {cell} is not fenced"),
         Outcome::Refused => format!("Refused: this {mode} of {cell} changed nothing"),
         Outcome::Invalid => "Invalid: nothing was sent".to_owned(),
+        Outcome::InSync | Outcome::Drifted | Outcome::Failed => workspaces_verdict(result).to_owned(),
         Outcome::Unfinished => format!("Unfinished: do not treat {cell} as fenced yet"),
+    }
+}
+
+fn workspaces_verdict(result: Outcome) -> &'static str {
+    match result {
+        Outcome::InSync => "In sync: every workspace matches its claim",
+        Outcome::Drifted => "Drifted: a workspace differs from its claim",
+        Outcome::Failed => "Failed: a workspace needs attention",
+        Outcome::Refused => "Refused: this run changed no workspace",
+        _ => "Unfinished: not every workspace has been dealt with",
     }
 }
 
@@ -187,7 +201,9 @@ fn diagnosis(report: &Report) -> &'static str {
 
 fn icon(result: Outcome) -> &'static str {
     match result {
-        Outcome::Fenced => "✅",
+        Outcome::Fenced | Outcome::InSync => "✅",
+        Outcome::Drifted => "⚠️",
+        Outcome::Failed => "❌",
         Outcome::Prepared | Outcome::Observed => "📋",
         Outcome::Aborted => "↩️",
         Outcome::Refused | Outcome::Invalid => "⛔",

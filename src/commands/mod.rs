@@ -1,10 +1,12 @@
 //! The commands that work on files. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
 
+mod claims;
 mod doctor;
 mod fence_set;
 mod init;
 mod plan_check;
 mod plan_guard;
+mod policy_decide;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -27,6 +29,26 @@ pub enum Command {
     Plan(PlanCommand),
     /// Print the fence set in a .tfvars or .tfvars.json file, sorted, one id a line
     FenceSet(fence_set::Args),
+    /// Ask what a workspace's policy allows
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Work with TFWorkspaceClaim files
+    #[command(subcommand)]
+    Claims(ClaimsCommand),
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Print what an operation comes to: apply, destroy, plan, plan-destroy, nothing or refused
+    Decide(policy_decide::Args),
+}
+
+#[derive(Subcommand)]
+pub enum ClaimsCommand {
+    /// Validate claims, and name the file, line, cause and fix of every mistake
+    Check(claims::CheckArgs),
+    /// Print a claim's next sync times, in UTC
+    Next(claims::NextArgs),
 }
 
 #[derive(Subcommand)]
@@ -50,6 +72,9 @@ impl Command {
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
             Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
             Self::FenceSet(args) => fence_set::run(&args),
+            Self::Policy(PolicyCommand::Decide(args)) => policy_decide::run(&args),
+            Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),
+            Self::Claims(ClaimsCommand::Next(args)) => claims::next(&args),
         };
         match answer {
             Ok(Answer::Yes) => ExitCode::SUCCESS,

@@ -22,3 +22,4 @@ mod refusals;
 mod repositories;
 mod required;
 mod tokens;
+mod workspaces;

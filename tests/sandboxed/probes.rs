@@ -126,3 +126,11 @@ pub fn edit(sandbox: &Sandbox, file: &str, old: &str, new: &str) {
     assert!(text.contains(old), "{file} lacks {old}");
     fs::write(path, text.replace(old, new)).unwrap();
 }
+
+/// The chosen identities have used every permission that the access table gives them, and were denied none.
+#[track_caller]
+pub fn assert_access_is_exact(sandbox: &Sandbox, chosen: impl Fn(&str) -> bool) {
+    for (identity, access) in sandbox.json("access").as_object().unwrap().iter().filter(|(name, _)| chosen(name)) {
+        assert_eq!((&access["unused"], &access["denied"]), (&json!({}), &json!({})), "{identity}");
+    }
+}

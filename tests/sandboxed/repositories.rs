@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::{
     harness::{Sandbox, assert_has, wait_until},
     leaks,
-    probes::{address, director, edit, read_state, request, send},
+    probes::{address, assert_access_is_exact, director, edit, read_state, request, send},
+    workspaces,
 };
 
 const MOVED_STATE: &str = "live/cell-1/production.tfstate";
@@ -123,7 +124,5 @@ fn roots_per_cell_are_fenced_with_exactly_the_permissions_of_the_access_table() 
     // A real checkup would use the broker's reads too, and hide one that no fence needs.
     let turned_away = sandbox.command("run", &["resume", "cell-1", "--workflow", "doctor"]).output().unwrap();
     assert_eq!(turned_away.status.code(), Some(1));
-    for (identity, access) in sandbox.json("access").as_object().unwrap() {
-        assert_eq!((&access["unused"], &access["denied"]), (&json!({}), &json!({})), "{identity}");
-    }
+    assert_access_is_exact(&sandbox, |identity| !workspaces::IDENTITIES.contains(&identity));
 }

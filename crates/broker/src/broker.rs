@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use cellfence_core::{CellId, Reason, facts::Unknown};
-use cellfence_engine::{lease::Lease, plans::Plans, terraform::Engine, workdir::Workdir};
+use cellfence_engine::{image::Image, lease::Lease, plans::Plans, terraform::Engine, workdir::Workdir};
 use cellfence_formats::config::{Root, Target};
 use cellfence_google::{
     Api,
@@ -19,14 +19,14 @@ use cellfence_google::{
 };
 use cellfence_service::{
     director::{Director, Identity},
+    door::Door,
     settings::{Endpoint, Settings},
 };
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
-    door::Door,
-    image::Image,
-    settings::{BrokerSettings, Waits},
+    scope,
+    settings::{BrokerSettings, Trust, Waits},
     site::Site,
 };
 
@@ -35,6 +35,7 @@ const LEASE_OBJECT: &str = "lease.json";
 pub(crate) struct Broker {
     pub image: Image,
     pub door: Door,
+    pub trust: Trust,
     pub waits: Waits,
     pub engine: Engine,
     pub director: Director,
@@ -59,6 +60,7 @@ impl Broker {
         let settings = Settings::read(BrokerSettings::read)?;
         let workdir = Workdir::claim(&settings.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
         let image = Image::load(&settings.image_dir, &workdir)?;
+        scope::validate(&image)?;
         let (http, endpoints) = (Http::new(settings.waits.call)?, settings.endpoints);
         let metadata = Metadata::new(http.clone(), &endpoints.metadata_host);
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
@@ -66,7 +68,8 @@ impl Broker {
         let storage = Storage(api(&endpoints.storage));
         let bucket = storage.bucket(&settings.bucket);
         Ok(Self {
-            door: Door::new(http.clone(), settings.trust),
+            door: Door::new(http.clone(), &settings.trust.repository),
+            trust: settings.trust,
             waits: settings.waits,
             engine: settings.engine,
             director: Director::new(http.clone(), endpoints.director, Identity::Metadata(metadata.clone())),

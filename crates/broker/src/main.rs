@@ -2,22 +2,20 @@
 
 mod broker;
 mod checkup;
-mod door;
 mod fence;
 mod gate;
-mod image;
 mod resize;
 mod routes;
-mod runs;
+mod scope;
 mod settings;
 mod site;
 
 use std::{process::ExitCode, sync::Arc};
 
-use cellfence_service::serve;
+use cellfence_service::{runs::Runs, serve};
 use clap::{Parser, Subcommand};
 
-use crate::{broker::Broker, runs::Runs};
+use crate::broker::Broker;
 
 /// Applies one reviewed Terraform plan to fence a cell. Settings come from CELLFENCE_* variables.
 #[derive(Parser)]

@@ -1,52 +1,27 @@
 //! The broker's HTTP routes.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    body::{Body, Bytes, to_bytes},
-    extract::{Query, State, rejection::QueryRejection},
-    http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Response},
+    extract::{Request as Call, State},
+    http::StatusCode,
     routing::{get, post},
 };
-use cellfence_core::{
-    Reason,
-    api::broker::{CHECKUPS_PATH, CheckupRequest, Outcome, Progress, RUNS_PATH, Report, Request},
-    blocking,
+use cellfence_core::api::broker::{CHECKUPS_PATH, CheckupRequest, Progress, RUNS_PATH, Request};
+use cellfence_service::{
+    door::{Follow, NoRun},
+    runs::Runs,
 };
-use cellfence_google::{http::shorten, token};
-use cellfence_service::serve::bearer;
-use serde::Deserialize;
-use utoipa::{IntoParams, OpenApi};
+use utoipa::OpenApi;
 
-use crate::{
-    broker::Broker,
-    checkup,
-    door::{Denial, Purpose},
-    fence,
-    runs::{Runs, Unavailable},
-};
-
-const MAX_BODY_BYTES: usize = 4 << 10;
-const MAX_KEY_BYTES: usize = 128;
-const BODY_DEADLINE: Duration = Duration::from_secs(10);
+use crate::{broker::Broker, checkup, fence};
 
 #[derive(Clone)]
 struct App {
     /// Or what is wrong with the configuration.
     broker: Result<Arc<Broker>, String>,
     runs: Runs,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-struct Follow {
-    /// Picked at random by the caller, and the same in every call for one run.
-    key: String,
-    /// The `cursor` of the last answer.
-    after: Option<String>,
 }
 
 pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
@@ -71,20 +46,14 @@ async fn ready(State(app): State<App>) -> (StatusCode, String) {
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn run(
-    State(app): State<App>,
-    follow: Result<Query<Follow>, QueryRejection>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Progress>, NoRun> {
-    let Admitted { broker, actor, follow, body } = admit(&app, Purpose::Fence, follow, &headers, body).await?;
-    let request: Request = serde_json::from_slice(&body).map_err(NoRun::bad)?;
-    let confirmation = request.mode.confirmation(&request.cell);
-    if request.confirm != confirmation {
+async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
+    let broker = app.broker.map_err(NoRun::misconfigured)?;
+    let admitted = broker.door.admit::<Request>(&broker.trust.fence, None, call).await?;
+    let confirmation = admitted.request.mode.confirmation(&admitted.request.cell);
+    if admitted.request.confirm != confirmation {
         return Err(NoRun::bad(format!("confirm must be `{confirmation}`")));
     }
-    let run = app.runs.join(&follow.key, &body, |journal| fence::run(broker, request, actor, journal))?;
-    Ok(Json(run.news(follow.after.as_deref()).await?))
+    admitted.follow(&app.runs, |request, actor, journal| fence::run(broker, request, actor, journal)).await
 }
 
 /// Starts or follows a check that every cell could be fenced. It plans, and never applies or saves a plan.
@@ -93,92 +62,10 @@ async fn run(
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn check_up(
-    State(app): State<App>,
-    follow: Result<Query<Follow>, QueryRejection>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Progress>, NoRun> {
-    let Admitted { broker, actor, follow, body } = admit(&app, Purpose::Checkup, follow, &headers, body).await?;
-    // Runs are found by their body. No fence's body parses as this, so this route cannot follow a fence.
-    let request: CheckupRequest = serde_json::from_slice(&body).map_err(NoRun::bad)?;
-    let run = app.runs.join(&follow.key, &body, |journal| checkup::run(broker, request, actor, journal))?;
-    Ok(Json(run.news(follow.after.as_deref()).await?))
-}
-
-struct Admitted {
-    broker: Arc<Broker>,
-    actor: String,
-    follow: Follow,
-    body: Bytes,
-}
-
-async fn admit(
-    app: &App,
-    purpose: Purpose,
-    follow: Result<Query<Follow>, QueryRejection>,
-    headers: &HeaderMap,
-    body: Body,
-) -> Result<Admitted, NoRun> {
-    let misconfigured = |problem| NoRun::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem);
-    let broker = app.broker.clone().map_err(misconfigured)?;
-    let body = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
-    let body = body.ok_or_else(|| NoRun::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
-    let actor = broker.door.admit(purpose, bearer(headers), &body).await?;
-    let Query(follow) = follow.map_err(NoRun::bad)?;
-    if follow.key.is_empty() || follow.key.len() > MAX_KEY_BYTES {
-        return Err(NoRun::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
-    }
-    Ok(Admitted { broker, actor, follow, body })
-}
-
-enum NoRun {
-    Refused(StatusCode, Box<Report>),
-    Unavailable(String),
-}
-
-impl NoRun {
-    fn refused(status: StatusCode, reason: Reason, message: impl ToString) -> Self {
-        Self::Refused(status, Box::new(Report::new(Outcome::Refused, reason, message.to_string())))
-    }
-
-    fn bad(message: impl ToString) -> Self {
-        Self::refused(StatusCode::BAD_REQUEST, Reason::BadRequest, shorten(&message.to_string()))
-    }
-}
-
-impl From<Unavailable> for NoRun {
-    fn from(Unavailable(why): Unavailable) -> Self {
-        Self::Unavailable(why.to_owned())
-    }
-}
-
-impl From<Denial> for NoRun {
-    fn from(denial: Denial) -> Self {
-        match denial {
-            Denial::Token(error @ token::Error::KeysUnavailable(_)) => Self::Unavailable(error.to_string()),
-            Denial::Token(error) => Self::refused(StatusCode::UNAUTHORIZED, Reason::TokenRejected, error),
-            Denial::Claims(checks) => {
-                let message = blocking(&checks).map(ToString::to_string).unwrap_or_default();
-                let report = Report { checks, ..Report::new(Outcome::Refused, Reason::WrongWorkflow, message) };
-                Self::Refused(StatusCode::FORBIDDEN, Box::new(report))
-            }
-        }
-    }
-}
-
-impl IntoResponse for NoRun {
-    fn into_response(self) -> Response {
-        match self {
-            Self::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why).into_response(),
-            Self::Refused(status, report) => {
-                tracing::warn!(reason = %report.reason, detail = report.message, "turned a request away");
-                let progress =
-                    Progress { cursor: String::new(), events: Vec::new(), attempt: None, report: Some(*report) };
-                (status, Json(progress)).into_response()
-            }
-        }
-    }
+async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
+    let broker = app.broker.map_err(NoRun::misconfigured)?;
+    let admitted = broker.door.admit::<CheckupRequest>(&broker.trust.fence, broker.trust.doctor.as_ref(), call).await?;
+    admitted.follow(&app.runs, |request, actor, journal| checkup::run(broker, request, actor, journal)).await
 }
 
 #[derive(OpenApi)]

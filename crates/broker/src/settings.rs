@@ -4,9 +4,12 @@ use std::{path::PathBuf, time::Duration};
 
 use cellfence_engine::terraform::Engine;
 use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, secrets, storage};
-use cellfence_service::settings::{Endpoint, Settings, variable};
+use cellfence_service::{
+    door::{Repository, Workflow},
+    settings::{Endpoint, Settings, variable},
+};
 
-use crate::{checkup, door::Trust};
+use crate::checkup;
 
 pub(crate) struct BrokerSettings {
     pub image_dir: PathBuf,
@@ -16,6 +19,13 @@ pub(crate) struct BrokerSettings {
     pub trust: Trust,
     pub endpoints: Endpoints,
     pub waits: Waits,
+}
+
+pub(crate) struct Trust {
+    pub repository: Repository,
+    pub fence: Workflow,
+    /// It may ask for a checkup, and for nothing else.
+    pub doctor: Option<Workflow>,
 }
 
 pub(crate) struct Endpoints {
@@ -61,17 +71,15 @@ impl BrokerSettings {
 }
 
 fn trust(read: &mut Settings) -> Option<Trust> {
-    let issuer = read.or("CELLFENCE_GITHUB_ISSUER", "https://token.actions.githubusercontent.com");
-    let repository_id = read.required::<u64>("CELLFENCE_GITHUB_REPOSITORY_ID", "123456789");
+    let repository = Repository::read(read);
     let workflow =
         read.required("CELLFENCE_GITHUB_WORKFLOW_REF", "org/repo/.github/workflows/fence.yml@refs/heads/main");
     let environment = read.required("CELLFENCE_GITHUB_ENVIRONMENT", "production");
+    let doctor = |reference| Workflow { reference, environment: None, events: &["schedule", "workflow_dispatch"] };
     Some(Trust {
-        issuer: issuer?,
-        repository_id: repository_id?,
-        fence_workflow: workflow?,
-        doctor_workflow: variable("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF"),
-        environment: environment?,
+        repository: repository?,
+        fence: Workflow { reference: workflow?, environment: Some(environment?), events: &["workflow_dispatch"] },
+        doctor: variable("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF").map(doctor),
     })
 }
 

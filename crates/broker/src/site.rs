@@ -10,6 +10,7 @@ use cellfence_core::{
 };
 use cellfence_engine::{
     lease::Tenure,
+    state_lock,
     terraform::{self, PlanOptions, Terraform, Variables},
 };
 use cellfence_formats::{
@@ -17,21 +18,15 @@ use cellfence_formats::{
     root::{self, StateLocation},
     state::{self, State},
 };
-use cellfence_google::{
-    http::shorten,
-    storage::{Bucket, Upload},
-};
-use secrecy::ExposeSecret;
-use serde::Deserialize;
+use cellfence_google::storage::Bucket;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
     broker::Broker,
-    gate::{self, Apply, Gate, Permit},
+    gate::{Apply, Gate, Permit},
 };
 
 const PLAN_FILE: &str = "fence.tfplan";
-const MAX_LOCK_BYTES: usize = 64 << 10;
 
 pub(crate) struct Site {
     pub root: Root,
@@ -77,23 +72,7 @@ impl Site {
     }
 
     pub(crate) async fn lock(&self, broker: &Broker) -> Fact<Lock> {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct LockInfo {
-            who: Option<String>,
-            created: Option<String>,
-        }
-        let found = self.bucket.read(&self.location.lock_object(), MAX_LOCK_BYTES).await.map_err(storage_unknown)?;
-        let Some((object, bytes)) = found else { return Ok(Lock::Free) };
-        if object.metadata.get(gate::OWNER_STAMP).is_some_and(|owner| owner == broker.bucket.name()) {
-            return Ok(Lock::Ours { generation: object.generation });
-        }
-        let info: LockInfo = serde_json::from_slice(&bytes).unwrap_or_default();
-        Ok(Lock::Foreign {
-            who: shorten(info.who.as_deref().unwrap_or("somebody")),
-            since: shorten(info.created.as_deref().unwrap_or("an unknown time")),
-            generation: object.generation,
-        })
+        state_lock::read(&self.bucket, &self.location, broker.bucket.name()).await.map_err(storage_unknown)
     }
 
     pub(crate) async fn unlock(&self, generation: i64) -> Fact<()> {
@@ -172,18 +151,9 @@ impl Site {
         let reason = if error.is_lock_conflict() { Reason::StateLocked } else { Reason::TerraformFailed };
         let mut sentences = vec![format!("Terraform's {error}")];
         sentences.extend(gate.complaint());
-        sentences.extend(keep_error_text(broker, &error).await);
+        sentences.extend(error.keep_text(&broker.bucket).await);
         Err(Obstacle::new(reason, sentences.join(". ")))
     }
-}
-
-/// Terraform's own words may quote secrets, so they go where the plans go.
-async fn keep_error_text(broker: &Broker, error: &terraform::Error) -> Option<String> {
-    let terraform::Error::Failed { stderr, .. } = error else { return None };
-    let name = format!("errors/{}.txt", uuid::Uuid::new_v4());
-    let upload = Upload { bytes: stderr.expose_secret().as_bytes(), ..Upload::default() };
-    broker.bucket.write(&name, upload).await.ok()?;
-    Some(format!("Its own text is in gs://{}/{name}", broker.bucket.name()))
 }
 
 fn disk_failed(error: std::io::Error) -> Obstacle {

@@ -16,6 +16,7 @@ mod reason;
 pub mod route;
 pub mod sight;
 mod time;
+pub mod workspace;
 
 pub use attempt::*;
 pub use check::*;

@@ -196,6 +196,24 @@ reasons! {
     FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
         "Run `prepare` to fence it again.";
 
+    // Workspaces.
+    WorkspacesInSync = "workspaces-in-sync", "Every workspace matches its claim, as of its last good check.",
+        "Nothing more is needed.";
+    WorkspaceDrifted = "workspace-drifted", "A workspace differs from its claim, and its policy only reports that.",
+        "Change the claim to match, undo the change by hand, or set `sync.policy: apply`. Then run `sync` with `workspace` set.";
+    WorkspaceDeferred = "workspace-deferred", "A fence, another run or somebody's lock keeps a workspace busy.",
+        "Run this mode again when that has ended.";
+    WorkspaceRefused = "workspace-refused", "A workspace's policy does not allow the operation, or what its plan would do.",
+        "Undo the change to the claim, or allow it in a reviewed commit as the checks say. A refusal is never retried.";
+    WorkspaceOverdue = "workspace-overdue", "A workspace has had no good check since long after one was due.",
+        "Make sure that the scheduled workflow runs, then run `sync`.";
+    WorkspaceFailed = "workspace-failed", "Terraform or a service failed for a workspace.",
+        "Correct what the checks name. It is retried by itself; to try at once, run `reconcile` with `workspace` set.";
+    PossibleOrphans = "possible-orphans", "An apply was killed, and may have created resources that the state lacks.",
+        "Import or delete those that exist, then run `reconcile` with `workspace` set.";
+    ClaimInvalid = "claim-invalid", "A claim is invalid, or asks for something that is not configured. Nothing is deleted meanwhile.",
+        "Correct what the checks name in a reviewed commit. `cellfence claims check` finds most of it beforehand.";
+
     // Outages.
     DirectorUnavailable = "director-unavailable", "The director gave no usable answer.",
         "Check the director and its database, then run the next mode.";

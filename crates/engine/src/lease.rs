@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 64 << 10;
 const RENEWALS_PER_TERM: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Body {
@@ -115,6 +116,20 @@ impl Lease {
         let tenure = Tenure { counter: body.counter, good_until };
         let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
         Ok(Taking::Taken(Box::new(Held { lease: self.clone(), tenure, _renewal: renewal, _local: local })))
+    }
+
+    /// Outwaits a holder that has died, and gives way to one that lives.
+    pub async fn take_unless_alive(&self) -> Result<Option<Held>, Error> {
+        let (end, mut first_seen) = (Instant::now() + self.term * 2, None);
+        while Instant::now() < end {
+            match self.try_take().await? {
+                Taking::Taken(held) => return Ok(Some(*held)),
+                Taking::BusyElsewhere { generation } if *first_seen.get_or_insert(generation) == generation => {}
+                Taking::BusyElsewhere { .. } | Taking::BusyHere => break,
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok(None)
     }
 
     /// Returning drops `extend`, which ends the tenure.

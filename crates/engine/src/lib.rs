@@ -1,8 +1,10 @@
 //! Running Terraform safely: in a private directory, one run at a time, with plans bound by their digest.
 
 mod diagnostics;
+pub mod image;
 pub mod lease;
 pub mod plans;
 mod process;
+pub mod state_lock;
 pub mod terraform;
 pub mod workdir;

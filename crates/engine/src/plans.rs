@@ -52,6 +52,6 @@ fn name(cell: &CellId, digest: &Digest) -> String {
     format!("{PREFIX}{cell}/{digest}.tfplan")
 }
 
-fn digest_of(bytes: &[u8]) -> Digest {
+pub fn digest_of(bytes: &[u8]) -> Digest {
     Digest::from_sha256(Sha256::digest(bytes).into())
 }

@@ -1,4 +1,4 @@
-//! The four Terraform commands, each from an empty environment.
+//! The Terraform commands, each from an empty environment.
 
 use std::{
     fs, io,
@@ -9,6 +9,7 @@ use std::{
 
 use cellfence_core::plan::Plan;
 use cellfence_formats::{config::Root, plan, root::StateLocation};
+use cellfence_google::storage::{Bucket, Upload};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -33,7 +34,7 @@ pub type Variables = Vec<(String, SecretString)>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot run {program} ({cause}); check CELLFENCE_ENGINE and the broker's disk")]
+    #[error("cannot run {program} ({cause}); check CELLFENCE_ENGINE and the service's disk")]
     Io { program: String, cause: io::Error },
     #[error("`{command}` did not end within {} s", .deadline.as_secs())]
     TimedOut { command: &'static str, deadline: Duration },
@@ -45,6 +46,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Terraform's own words may quote secrets, so they go to the private bucket. Returns a sentence that says where.
+    pub async fn keep_text(&self, bucket: &Bucket) -> Option<String> {
+        let Self::Failed { stderr, .. } = self else { return None };
+        let name = format!("errors/{}.txt", uuid::Uuid::new_v4());
+        bucket.write(&name, Upload { bytes: stderr.expose_secret().as_bytes(), ..Upload::default() }).await.ok()?;
+        Some(format!("Its own text is in gs://{}/{name}", bucket.name()))
+    }
+
     pub fn is_lock_conflict(&self) -> bool {
         matches!(self, Self::Failed { summary, .. } if summary.starts_with(diagnostics::LOCKED))
     }
@@ -65,6 +74,7 @@ pub struct Terraform {
     root: Root,
     dir: PathBuf,
     data: TempDir,
+    lock_flag: &'static str,
 }
 
 impl Terraform {
@@ -74,7 +84,19 @@ impl Terraform {
             fs::create_dir(data.path().join("modules"))?;
             fs::write(data.path().join(MODULE_MANIFEST), manifest)?;
         }
-        Ok(Self { engine, root, dir, data })
+        Ok(Self { engine, root, dir, data, lock_flag: "-lock=true" })
+    }
+
+    /// For a caller that holds the state lock itself.
+    pub fn without_locking(self) -> Self {
+        Self { lock_flag: "-lock=false", ..self }
+    }
+
+    /// Makes the module at `address` the root. The directory must be empty.
+    pub async fn fetch_module(&self, address: &str, variables: &Variables) -> Result<(), Error> {
+        let mut command = self.command("init", variables);
+        command.args(["-input=false", "-backend=false", &format!("-from-module={address}")]);
+        self.run("init", command).await
     }
 
     pub async fn init(&self, location: &StateLocation, variables: &Variables) -> Result<(), Error> {
@@ -88,10 +110,16 @@ impl Terraform {
 
     pub async fn plan(&self, options: &PlanOptions<'_>, out: &Path, variables: &Variables) -> Result<(), Error> {
         let mut command = self.command("plan", variables);
-        command.args(["-input=false", "-lock=true", &format!("-refresh={}", options.refresh)]);
+        command.args(["-input=false", self.lock_flag, &format!("-refresh={}", options.refresh)]);
         command.arg(format!("-target={}", options.target)).arg("-out").arg(out);
         command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
         command.args(options.fence_set.iter().map(|set| format!("-var={}={set}", self.root.fence_set_variable)));
+        self.run("plan", command).await
+    }
+
+    pub async fn plan_whole(&self, destroy: bool, out: &Path, variables: &Variables) -> Result<(), Error> {
+        let mut command = self.command("plan", variables);
+        command.args(["-input=false", self.lock_flag]).args(destroy.then_some("-destroy")).arg("-out").arg(out);
         self.run("plan", command).await
     }
 
@@ -112,7 +140,7 @@ impl Terraform {
         let _leftover = RemoveOnDrop(self.dir.join("errored.tfstate"));
         let mut command = self.command("apply", variables);
         command.args(self.root.var_files.iter().filter(|_| with_var_files).map(|file| format!("-var-file={file}")));
-        command.args(["-input=false", "-lock=true"]).arg(plan_file);
+        command.args(["-input=false", self.lock_flag]).arg(plan_file);
         self.run("apply", command).await
     }
 

@@ -8,7 +8,7 @@ use std::{
 use cellfence_core::{CellId, Environment, Link, Role, policy::Policy};
 use serde::Deserialize;
 
-use crate::{text, tfvars};
+use crate::{text, tfvars, workspaces::Workspaces};
 
 pub const FILE_NAME: &str = "cellfence.toml";
 pub const MAX_BYTES: usize = 1 << 20;
@@ -22,6 +22,7 @@ pub struct Error(String);
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub environment: Environment,
+    #[serde(default)]
     terraform: RootKeys,
     /// Keys of `[terraform]` that differ for one cell.
     #[serde(default)]
@@ -30,6 +31,7 @@ pub struct Config {
     pub incident: Incident,
     #[serde(default)]
     pub gate: GateReads,
+    pub workspaces: Option<Workspaces>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,7 +106,8 @@ pub fn read(bytes: &[u8]) -> Result<Config, Error> {
     })?;
     config.incident.validate()?;
     config.gate.validate()?;
-    if config.terraform.group_address.is_some() || config.cells.is_empty() {
+    config.workspaces.iter().try_for_each(Workspaces::validate).map_err(Error)?;
+    if config.terraform.group_address.is_some() || (config.cells.is_empty() && config.workspaces.is_none()) {
         config.resolve(&config.terraform, CellId::EXAMPLE)?;
     }
     config.named_cells().iter().try_for_each(|cell| config.target(cell).map(drop))?;
@@ -151,6 +154,18 @@ impl Config {
 }
 
 impl Root {
+    /// A root that needs no variables from us.
+    pub fn plain(dir: &str, workspace: &str) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            var_files: Vec::new(),
+            fence_set_variable: tfvars::DEFAULT_VARIABLE.to_owned(),
+            workspace: workspace.to_owned(),
+            backend: BTreeMap::new(),
+            secret_variables: BTreeMap::new(),
+        }
+    }
+
     fn validate(&self) -> Result<(), Error> {
         let dir = Path::new(&self.dir);
         let mut paths = self.var_files.iter().map(|file| dir.join(file)).chain([dir.to_owned()]);
@@ -209,16 +224,16 @@ impl GateReads {
     }
 }
 
-fn is_word(text: &str) -> bool {
+pub(crate) fn is_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|each| each.is_ascii_alphanumeric() || "_-".contains(each))
 }
 
-fn is_secret_version(name: &str) -> bool {
+pub(crate) fn is_secret_version(name: &str) -> bool {
     let parts: Vec<&str> = name.split('/').collect();
     matches!(parts[..], ["projects", _, "secrets", _, "versions", _]) && parts.iter().all(|part| is_word(part))
 }
 
-fn stays_inside(path: &Path) -> bool {
+pub(crate) fn stays_inside(path: &Path) -> bool {
     let descend = |depth: usize, component| match component {
         Component::Normal(_) => Some(depth + 1),
         Component::CurDir => Some(depth),

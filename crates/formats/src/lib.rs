@@ -4,11 +4,14 @@
 //! value from a plan, a state or a variables file: it gives a position and a cause.
 
 pub mod bake;
+pub mod claims;
 pub mod config;
 pub mod plan;
 pub mod root;
+pub mod schedule;
 pub mod sources;
 pub mod state;
 pub mod text;
 pub mod tfvars;
 pub mod workflow;
+pub mod workspaces;

@@ -226,7 +226,7 @@ impl Entry {
     fn reduce(self) -> serde_json::Result<ResourceChange> {
         let kind = Kind::of(&self.mode, &self.resource_type);
         let action = Action::of(&self.change.actions.iter().map(String::as_str).collect::<Vec<_>>());
-        let group = if kind.is_group() && action != Action::NoOp { self.change.group_diff()? } else { None };
+        let diff = if action == Action::NoOp { None } else { self.change.group_diff()? };
         Ok(ResourceChange {
             moved: self.previous_address.is_some_and(|previous| previous != self.address),
             imported: self.change.importing.is_some(),
@@ -234,7 +234,8 @@ impl Entry {
             address: self.address,
             kind,
             action,
-            group,
+            paths: diff.as_ref().map(GroupDiff::paths).unwrap_or_default(),
+            group: diff.filter(|_| kind.is_group()),
         })
     }
 }

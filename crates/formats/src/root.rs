@@ -7,6 +7,8 @@ use std::{
     path::Path,
 };
 
+pub use cellfence_core::workspace::StateLocation;
+
 use crate::{config::Root, text, tfvars};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,30 +29,6 @@ pub struct FenceSet {
     pub cells: BTreeSet<String>,
     /// The file whose value wins, relative to the repository.
     pub file: Option<String>,
-}
-
-/// The objects of one workspace in a `gcs` backend.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StateLocation {
-    pub bucket: String,
-    /// Empty, or ending in a slash.
-    pub prefix: String,
-    pub workspace: String,
-}
-
-impl StateLocation {
-    pub fn new(bucket: &str, prefix: &str, workspace: &str) -> Self {
-        let prefix = prefix.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
-        Self { bucket: bucket.to_owned(), prefix, workspace: workspace.to_owned() }
-    }
-
-    pub fn state_object(&self) -> String {
-        format!("{}{}.tfstate", self.prefix, self.workspace)
-    }
-
-    pub fn lock_object(&self) -> String {
-        format!("{}{}.tflock", self.prefix, self.workspace)
-    }
 }
 
 /// The committed fence set, from the last variables file that sets it in Terraform's order.

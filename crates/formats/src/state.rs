@@ -1,6 +1,6 @@
-//! The few things that a fence needs from Terraform state. Nothing else is kept.
+//! The few things that fences and workspaces need from Terraform state. Nothing else is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cellfence_core::{Link, StateVersion};
 use serde::Deserialize;
@@ -43,6 +43,21 @@ struct File<'a> {
     lineage: String,
     #[serde(default, borrow)]
     resources: Vec<Resource<'a>>,
+    #[serde(default, borrow)]
+    outputs: BTreeMap<String, Output<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Output<'a> {
+    #[serde(borrow)]
+    value: &'a RawValue,
+}
+
+/// What a workspace's state holds. It has no `Debug`, because outputs may be secret.
+#[derive(Default)]
+pub struct Inventory {
+    pub addresses: BTreeSet<String>,
+    pub outputs: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -83,11 +98,24 @@ struct Found<'a> {
     text: &'a str,
 }
 
-pub fn read(bytes: &[u8]) -> Result<State, Error> {
+fn parse(bytes: &[u8]) -> Result<File<'_>, Error> {
     let file: File = serde_json::from_slice(bytes).map_err(|error| Error::Unreadable(text::position(&error)))?;
-    if file.version != VERSION {
-        return Err(Error::Version(file.version));
-    }
+    if file.version == VERSION { Ok(file) } else { Err(Error::Version(file.version)) }
+}
+
+pub fn inventory(bytes: &[u8]) -> Result<Inventory, Error> {
+    let file = parse(bytes)?;
+    let managed = file.resources.iter().filter(|resource| resource.mode == "managed");
+    let output =
+        |(name, output): (&String, &Output)| Some((name.clone(), serde_json::from_str(output.value.get()).ok()?));
+    Ok(Inventory {
+        addresses: managed.flat_map(|resource| resource.instances.iter().map(|it| address(resource, it))).collect(),
+        outputs: file.outputs.iter().filter_map(output).collect(),
+    })
+}
+
+pub fn read(bytes: &[u8]) -> Result<State, Error> {
+    let file = parse(bytes)?;
     let (backends, url_maps) = (find(&file, "backend_service"), find(&file, "url_map"));
     let group = |found: Found| {
         let instance_group = Link::from_url(found.attributes.instance_group.as_ref()?).ok()?;

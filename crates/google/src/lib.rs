@@ -3,6 +3,7 @@
 //! Every call has a deadline, a size limit and retries with jitter. An answer that is lost, cut short or not
 //! understood is an [`Error`], never a "no".
 
+pub mod accounts;
 mod api;
 pub mod compute;
 pub mod credentials;

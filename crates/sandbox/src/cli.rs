@@ -26,10 +26,10 @@ pub enum Cli {
     Run {
         dir: PathBuf,
         mode: String,
-        /// Every mode but doctor needs one
+        /// Only the modes that fence need one
         #[arg(default_value = "", hide_default_value = true)]
         cell: String,
-        /// The workflow that the job belongs to [default: doctor for that mode, otherwise fence]
+        /// The workflow that the job belongs to [default: the mode's own]
         #[arg(long)]
         workflow: Option<Workflow>,
         /// Override an input
@@ -177,6 +177,8 @@ pub enum Workflow {
     Fence,
     /// Started by a schedule, in no environment
     Doctor,
+    /// Started by a schedule, for reconcile and sync
+    Workspaces,
 }
 
 fn directory(text: &str) -> Result<PathBuf, String> {

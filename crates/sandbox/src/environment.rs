@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::cli::{Program, Workflow};
 use crate::github::{self, OIDC_PATH};
 use crate::http::authority;
 use crate::names::{AUTHOR, IDENTITY_PROVIDER, Identity, OWNER, REPOSITORY, REPOSITORY_ID};
+use crate::services;
 use crate::world::World;
 
 pub type Variables = BTreeMap<String, String>;
@@ -35,10 +36,15 @@ pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
 /// What a runner sets, with the inputs that are the same in every run.
 fn action(world: &World, workflow: Workflow) -> Result<Variables> {
     let (urls, commit) = (&world.urls, world.github.repo.newest()?.merge_commit);
-    let (job, account) = match workflow {
-        Workflow::Fence => ("", Identity::Requester),
-        Workflow::Doctor => ("&job=doctor", Identity::Doctor),
+    let (job, account, service) = match workflow {
+        Workflow::Fence => ("", Identity::Requester, &urls.broker),
+        Workflow::Doctor => ("&job=doctor", Identity::Doctor, &urls.broker),
+        Workflow::Workspaces => ("&job=workspaces", Identity::Reconciler, &urls.workspaces),
     };
+    ensure!(
+        workflow != Workflow::Workspaces || services::has_workspaces(world),
+        "no workspaces service is deployed; add [workspaces] to cellfence.toml in the sandbox's repo, then run `commit`"
+    );
     Ok(variables([
         ("CI", "true"),
         ("GITHUB_ACTIONS", "true"),
@@ -61,7 +67,7 @@ fn action(world: &World, workflow: Workflow) -> Result<Variables> {
         ("CELLFENCE_STS_URL", &urls.accounts),
         ("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts),
         ("INPUT_FENCE_COMMIT", &commit),
-        ("INPUT_BROKER_URL", &urls.broker),
+        ("INPUT_BROKER_URL", service),
         ("INPUT_WORKLOAD_IDENTITY_PROVIDER", IDENTITY_PROVIDER),
         ("INPUT_SERVICE_ACCOUNT", &account.email()),
         ("INPUT_GITHUB_TOKEN", &world.github.api_token),

@@ -169,16 +169,23 @@ pub struct Fleet {
     pub instances: Vec<Arc<Instance>>,
     turn: AtomicUsize,
     closed: Arc<AtomicBool>,
+    kept: AtomicBool,
 }
 
 impl Fleet {
     pub fn new(service: &str, size: u8) -> Self {
         let instance = |number| Arc::new(Instance { name: format!("{service}-{number}"), state: Shared::default() });
-        Self { instances: (1..=size).map(instance).collect(), turn: AtomicUsize::new(0), closed: Arc::default() }
+        Self {
+            instances: (1..=size).map(instance).collect(),
+            turn: AtomicUsize::new(0),
+            closed: Arc::default(),
+            kept: AtomicBool::new(false),
+        }
     }
 
     /// Keeps one instance running. `launch` is given its disk.
     pub fn keep(&self, index: usize, layout: Layout, launch: impl Fn(&Path) -> Command + Send + Sync + 'static) {
+        self.kept.store(true, Ordering::SeqCst);
         let (instance, closed) = (self.instances[index].clone(), self.closed.clone());
         tokio::spawn(async move {
             while !closed.load(Ordering::SeqCst) {
@@ -204,6 +211,10 @@ impl Fleet {
             serving.min_by_key(|(frozen, _)| *frozen).map(|(_, url)| url)
         })
         .await
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.kept.load(Ordering::SeqCst)
     }
 
     pub fn pids(&self) -> Vec<Option<u32>> {

@@ -58,7 +58,10 @@ pub fn urls(world: &World) -> Value {
     let urls = &world.urls;
     json!({
         "compute": urls.compute, "storage": urls.storage, "director": urls.director, "broker": urls.broker,
-        "github": urls.github, "accounts": urls.accounts, "secrets": urls.secrets, "project": PROJECT,
+        "github": urls.github, "accounts": urls.accounts, "secrets": urls.secrets,
+        "workspaces": urls.workspaces, "workspaces_bucket": crate::names::WORKSPACES_BUCKET,
+        "workspaces_pids": world.workspaces.pids(), "admin_account": crate::names::Identity::Admin.email(),
+        "project": PROJECT,
         "state_bucket": STATE_BUCKET, "broker_bucket": BROKER_BUCKET,
         "state_object": STATE_OBJECT, "lock_object": LOCK_OBJECT,
         "zones": per_cell(|cell| cell.zone().into()), "groups": per_cell(Cell::group),

@@ -11,6 +11,7 @@ pub const STATE_BUCKET: &str = "cellfence-sandbox-state";
 pub const STATE_OBJECT: &str = "cells/default.tfstate";
 pub const LOCK_OBJECT: &str = "cells/default.tflock";
 pub const BROKER_BUCKET: &str = "cellfence-sandbox-broker";
+pub const WORKSPACES_BUCKET: &str = "cellfence-sandbox-workspaces";
 pub const LEASE_OBJECT: &str = "lease.json";
 pub const PLAN_PREFIX: &str = "plans/";
 pub const URL_MAP: &str = "relay-cells";
@@ -23,6 +24,7 @@ pub const REPOSITORY: &str = "sandbox-org/relay";
 pub const REPOSITORY_ID: u64 = 424_242;
 pub const WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/fence.yml@refs/heads/main";
 pub const DOCTOR_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/doctor.yml@refs/heads/main";
+pub const WORKSPACES_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/workspaces.yml@refs/heads/main";
 pub const OTHER_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/other.yml@refs/heads/main";
 pub const AUTHOR: &str = "sandbox-author";
 pub const REVIEWER: &str = "sandbox-reviewer";
@@ -77,6 +79,9 @@ pub enum Identity {
     Admin,
     Requester,
     Doctor,
+    /// The workflow that asks for `reconcile` and `sync`.
+    Reconciler,
+    Workspaces,
     Monitor,
     Broker,
     Director,
@@ -86,10 +91,12 @@ pub enum Identity {
 }
 
 impl Identity {
-    const NAMED: [Self; 8] = [
+    const NAMED: [Self; 10] = [
         Self::Admin,
         Self::Requester,
         Self::Doctor,
+        Self::Reconciler,
+        Self::Workspaces,
         Self::Monitor,
         Self::Broker,
         Self::Director,
@@ -103,6 +110,8 @@ impl Identity {
             Self::Admin => "admin",
             Self::Requester => "requester",
             Self::Doctor => "doctor",
+            Self::Reconciler => "reconciler",
+            Self::Workspaces => "workspaces",
             Self::Monitor => "monitor",
             Self::Broker => "broker",
             Self::Director => "director",

@@ -25,7 +25,11 @@ pub async fn run(
     overrides: Vec<(String, String)>,
     out: &Path,
 ) -> Result<ExitCode> {
-    let usual = if mode.trim().eq_ignore_ascii_case("doctor") { Workflow::Doctor } else { Workflow::Fence };
+    let usual = match mode.trim().to_lowercase().as_str() {
+        "doctor" => Workflow::Doctor,
+        "reconcile" | "sync" => Workflow::Workspaces,
+        _ => Workflow::Fence,
+    };
     let variables = client::send(layout, &control::Command::Env(Program::Action(workflow.unwrap_or(usual)))).await?;
     let verb = Some(mode.trim().to_lowercase()).filter(|mode| mode == "abort" || mode == "drain");
     let confirm = format!("{} {}", verb.as_deref().unwrap_or("fence"), cell.trim());

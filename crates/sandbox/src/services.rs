@@ -1,4 +1,4 @@
-//! How the real director and broker are configured and deployed.
+//! How the real services are configured and deployed.
 
 use std::fs;
 use std::path::Path;
@@ -15,6 +15,7 @@ use crate::google::credentials::JWKS_PATH;
 use crate::layout::sibling;
 use crate::names::{
     BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, Identity, PROJECT, REPOSITORY_ID, REVIEWER, WORKFLOW_REF,
+    WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
 };
 use crate::world::World;
 
@@ -24,6 +25,13 @@ const FAST_BROKER: [(&str, &str); 5] = [
     ("CELLFENCE_RESIZE_DEADLINE", "5s"),
     ("CELLFENCE_OUTAGE_PATIENCE", "5s"),
     ("CELLFENCE_SETTLE_PATIENCE", "12s"),
+];
+
+const FAST_WORKSPACES: [(&str, &str); 4] = [
+    ("CELLFENCE_LEASE_TERM", "4s"),
+    ("CELLFENCE_CALL_DEADLINE", "4s"),
+    ("CELLFENCE_RETRY_BACKOFF", "2s"),
+    ("CELLFENCE_OVERDUE_AFTER", "10m"),
 ];
 
 fn service(binary: &Path, disk: &Path) -> Command {
@@ -51,6 +59,7 @@ fn director(world: &World, mut command: Command) -> Command {
         .env("CELLFENCE_ROLE_MONITOR", Identity::Monitor.email())
         .env("CELLFENCE_ROLE_REQUESTER", Identity::Requester.email())
         .env("CELLFENCE_ROLE_OPERATOR", [Identity::Operator.email(), Identity::SecondOperator.email()].join(","))
+        .env("CELLFENCE_ROLE_WORKSPACES", Identity::Workspaces.email())
         .env("CELLFENCE_ROLE_BROKER", Identity::Broker.email())
         .env("CELLFENCE_ROLE_CELL", format!("relay-{{cell}}@{PROJECT}.iam.gserviceaccount.com"))
         .envs(world.settings.fast.then_some(("CELLFENCE_STALE_AFTER", "3s")));
@@ -71,24 +80,59 @@ pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
     Ok(())
 }
 
-fn broker(world: &World, mut command: Command) -> Command {
+/// What the two services that run Terraform have in common.
+fn baked(world: &World, mut command: Command) -> Command {
     command
         .env("CELLFENCE_IMAGE_DIR", world.layout.image(&world.deployed.lock()))
         .env("CELLFENCE_ENGINE", world.settings.engine.program())
         .env("TF_CLI_CONFIG_FILE", world.layout.cli_config())
         .env("CELLFENCE_DIRECTOR_URL", &world.urls.director)
-        .env("CELLFENCE_BUCKET", BROKER_BUCKET)
         .env("CELLFENCE_GITHUB_ISSUER", &world.urls.github)
         .env("CELLFENCE_GITHUB_REPOSITORY_ID", REPOSITORY_ID.to_string())
+        .env("CELLFENCE_SECRETS_URL", &world.urls.secrets)
+        .env("CELLFENCE_STORAGE_URL", &world.urls.storage);
+    command
+}
+
+fn broker(world: &World, command: Command) -> Command {
+    let mut command = baked(world, command);
+    command
+        .env("CELLFENCE_BUCKET", BROKER_BUCKET)
         .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
         .env("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF", DOCTOR_WORKFLOW_REF)
         .env("CELLFENCE_RESOURCE_MANAGER_URL", &world.urls.accounts)
         .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)
-        .env("CELLFENCE_SECRETS_URL", &world.urls.secrets)
-        .env("CELLFENCE_STORAGE_URL", &world.urls.storage)
         .envs(FAST_BROKER.into_iter().filter(|_| world.settings.fast));
     command
+}
+
+pub fn has_workspaces(world: &World) -> bool {
+    let configuration = world.layout.image(&world.deployed.lock()).join("checkout/cellfence.toml");
+    fs::read_to_string(configuration).is_ok_and(|text| text.lines().any(|line| line.trim().starts_with("[workspaces")))
+}
+
+async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
+    if world.workspaces.is_kept() {
+        world.workspaces.restart().await;
+    } else if has_workspaces(world) {
+        let metadata = world.metadata_server(Identity::Workspaces.into()).await?;
+        let (binary, owner) = (sibling("cellfence-workspaces")?, world.clone());
+        world.workspaces.keep(0, world.layout.clone(), move |disk| {
+            let (mut command, urls) = (baked(&owner, service(&binary, disk)), &owner.urls);
+            command
+                .env("GCE_METADATA_HOST", &metadata)
+                .env("CELLFENCE_BUCKET", WORKSPACES_BUCKET)
+                .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKSPACES_WORKFLOW_REF)
+                .env("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts)
+                .env("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", format!("{}/compute/v1/", urls.compute))
+                .env("GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", format!("{}/storage/v1/", urls.storage))
+                .env("HTTPS_PROXY", &urls.nowhere)
+                .envs(FAST_WORKSPACES.into_iter().filter(|_| owner.settings.fast));
+            command
+        });
+    }
+    if has_workspaces(world) { world.workspaces.ready(world).await } else { Ok(()) }
 }
 
 /// Makes the newest merged commit the image that brokers start from, and returns the commit.
@@ -106,7 +150,7 @@ async fn bake(world: &World) -> Result<String> {
 }
 
 /// A service that is given no image runs from its binary.
-pub async fn deploy_images(world: &World, images: Images) -> Result<String> {
+pub async fn deploy_images(world: &Arc<World>, images: Images) -> Result<String> {
     let can_reach_database = images.director.is_none() || world.settings.database.is_some();
     ensure!(can_reach_database, "a director in a container needs Postgres; start the sandbox with --database");
     images.require_present().await?;
@@ -118,9 +162,9 @@ pub async fn deploy_images(world: &World, images: Images) -> Result<String> {
     deploy(world).await
 }
 
-pub async fn deploy(world: &World) -> Result<String> {
+pub async fn deploy(world: &Arc<World>) -> Result<String> {
     let commit = bake(world).await?;
     world.brokers.restart().await;
-    world.brokers.ready(world).await?;
+    tokio::try_join!(world.brokers.ready(world), deploy_workspaces(world))?;
     Ok(commit)
 }

@@ -38,6 +38,7 @@ pub async fn run(layout: Layout) -> Result<()> {
         () = directory_gone(&world.layout, &lock) => Ok(()),
     };
     world.brokers.close().await;
+    world.workspaces.close().await;
     world.directors.close().await;
     process_tree::end(process_tree::descendants(std::process::id())).await;
     if let Err(error) = outcome {

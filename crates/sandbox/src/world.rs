@@ -50,6 +50,7 @@ pub struct Urls {
     pub github: String,
     pub broker: String,
     pub director: String,
+    pub workspaces: String,
     /// Answers 404 to everything. As Terraform's proxy and metadata server it keeps the provider on loopback.
     pub nowhere: String,
 }
@@ -66,6 +67,8 @@ pub struct World {
     pub github: GitHub,
     pub brokers: Fleet,
     pub directors: Fleet,
+    /// Runs only once a deployed commit has `[workspaces]`.
+    pub workspaces: Fleet,
     /// The commit whose image brokers start from.
     pub deployed: Shared<String>,
     pub images: Shared<Images>,
@@ -81,8 +84,8 @@ impl World {
         let generate = || tokio::task::spawn_blocking(SigningKey::generate);
         let (google_key, github_key) = tokio::try_join!(generate(), generate())?;
         let bind = Port::bind;
-        let (compute, storage, secrets, accounts, github, broker, director, nowhere) =
-            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
+        let (compute, storage, secrets, accounts, github, broker, director, workspaces, nowhere) =
+            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
         let urls = Urls {
             compute: compute.url.clone(),
             storage: storage.url.clone(),
@@ -91,6 +94,7 @@ impl World {
             github: github.url.clone(),
             broker: broker.url.clone(),
             director: director.url.clone(),
+            workspaces: workspaces.url.clone(),
             nowhere: nowhere.url.clone(),
         };
         let world = Arc::new(Self {
@@ -103,6 +107,7 @@ impl World {
             github: GitHub::new(github_key?, layout.repo()),
             brokers: Fleet::new("broker", settings.brokers),
             directors: Fleet::new("director", settings.directors),
+            workspaces: Fleet::new("workspaces", 1),
             deployed: Shared::default(),
             images: Shared::default(),
             cells: Cell::first(settings.cells).map(|cell| (cell, Process::default().into())).collect(),
@@ -119,6 +124,7 @@ impl World {
         world.serve(github, github::serve);
         world.serve(broker, door::serve_broker);
         world.serve(director, door::serve_director);
+        world.serve(workspaces, door::serve_workspaces);
         nowhere.serve(|_| async { Reply::html(404, "Not Found") });
         Ok(world)
     }

@@ -1,5 +1,7 @@
-//! What cellfence's services share: reading settings, serving HTTP, and calling the director.
+//! What cellfence's services share: reading settings, serving HTTP, admitting and following runs, and calling the director.
 
 pub mod director;
+pub mod door;
+pub mod runs;
 pub mod serve;
 pub mod settings;

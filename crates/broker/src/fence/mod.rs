@@ -16,11 +16,12 @@ use cellfence_core::{
     next::{self, Fresh, Memory, Obstacle, Run, Scope, Step, Verdict},
 };
 use cellfence_engine::lease::Held;
+use cellfence_service::runs::Journal;
 use tracing::Instrument;
 
 use self::patience::Patience;
 pub(crate) use self::{observe::cloud, tidy::give_back};
-use crate::{broker::Broker, runs::Journal};
+use crate::{broker::Broker, scope::scope};
 
 struct Fence {
     broker: Arc<Broker>,
@@ -37,7 +38,7 @@ struct Fence {
 pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, journal: Journal) {
     let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor);
     let (scope, patience, stop) =
-        (broker.image.scope(&request.cell), Patience::new(broker.waits), journal.stop.clone());
+        (scope(&broker.image, &request.cell), Patience::new(broker.waits), journal.stop.clone());
     let mut fence = Fence { broker, request, actor, scope, journal, memory: Memory::default(), lease: None, patience };
     let whole = async move {
         let ended = stop.run_until_cancelled(fence.drive()).await;

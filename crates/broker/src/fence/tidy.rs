@@ -1,22 +1,16 @@
 //! Leaving nothing behind: no lock of ours, no plan that no attempt binds, no lease. This also clears up after
 //! runs that died. A failure here changes no verdict, and the next run tries again.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use cellfence_core::facts::{Fact, Facts, Lock, Unknown};
-use cellfence_engine::{
-    lease::{Held, Taking},
-    plans::Stored,
-};
-use tokio::time::{Instant, sleep};
+use cellfence_engine::{lease::Held, plans::Stored};
 
 use super::Fence;
 use crate::{
     broker::Broker,
     site::{Site, storage_unknown},
 };
-
-const PAUSE: Duration = Duration::from_millis(250);
 
 impl Fence {
     pub(super) async fn tidy(&mut self, facts: &Facts) {
@@ -81,16 +75,7 @@ async fn lease_if_untidy(broker: &Broker, facts: &Facts) -> Fact<Option<Held>> {
     if locks.is_empty() && plans.is_empty() && !broker.lease.is_taken().await.map_err(storage_unknown)? {
         return Ok(None);
     }
-    let (end, mut first_seen) = (Instant::now() + broker.lease.term() * 2, None);
-    while Instant::now() < end {
-        match broker.lease.try_take().await.map_err(storage_unknown)? {
-            Taking::Taken(held) => return Ok(Some(*held)),
-            Taking::BusyElsewhere { generation } if *first_seen.get_or_insert(generation) == generation => {}
-            Taking::BusyElsewhere { .. } | Taking::BusyHere => break,
-        }
-        sleep(PAUSE).await;
-    }
-    Ok(None)
+    broker.lease.take_unless_alive().await.map_err(storage_unknown)
 }
 
 async fn own_locks(broker: &Broker) -> Fact<Vec<(Arc<Site>, i64)>> {

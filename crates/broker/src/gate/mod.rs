@@ -35,8 +35,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::rules::{Passage, Rules, SERVICES_PATH};
 use crate::{broker::Broker, resize::compute_unknown, site::storage_unknown};
 
-/// Object metadata on a state lock: the broker that made it, and under which lease.
-pub(crate) const OWNER_STAMP: &str = "cellfence-broker";
+/// Object metadata on a state lock: the lease under which it was made.
 const COUNTER_STAMP: &str = "cellfence-lease";
 
 /// What one Terraform run may do besides reading.

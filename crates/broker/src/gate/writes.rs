@@ -8,12 +8,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cellfence_core::{Reason, Stage, next::Obstacle};
-use cellfence_engine::lease::Tenure;
+use cellfence_engine::{lease::Tenure, state_lock::OWNER_STAMP};
 use cellfence_google::storage::{ABSENT, Object, Upload};
 use serde_json::json;
 
 use super::{
-    COUNTER_STAMP, OWNER_STAMP, Shared, lease_lost, refusal, stopped,
+    COUNTER_STAMP, Shared, lease_lost, refusal, stopped,
     upload::{self, Incoming, Received},
 };
 use crate::{

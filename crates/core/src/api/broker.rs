@@ -96,6 +96,11 @@ pub enum Outcome {
     Fenced,
     Aborted,
     Observed,
+    InSync,
+    /// A workspace differs from its claim, and its policy leaves that to a person.
+    Drifted,
+    /// A workspace failed. Others may have changed.
+    Failed,
     /// This run changed nothing in the cloud or in state.
     Refused,
     /// Bad input; nothing was sent.
@@ -111,6 +116,9 @@ impl Outcome {
             Self::Fenced => "fenced",
             Self::Aborted => "aborted",
             Self::Observed => "observed",
+            Self::InSync => "in-sync",
+            Self::Drifted => "drifted",
+            Self::Failed => "failed",
             Self::Refused => "refused",
             Self::Invalid => "invalid",
             Self::Unfinished => "unfinished",
@@ -119,8 +127,8 @@ impl Outcome {
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Prepared | Self::Fenced | Self::Aborted | Self::Observed => 0,
-            Self::Refused => 1,
+            Self::Prepared | Self::Fenced | Self::Aborted | Self::Observed | Self::InSync | Self::Drifted => 0,
+            Self::Refused | Self::Failed => 1,
             Self::Invalid => 2,
             Self::Unfinished => 3,
         }

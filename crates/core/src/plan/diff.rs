@@ -32,6 +32,14 @@ impl GroupDiff {
     }
 }
 
+impl GroupDiff {
+    /// The paths whose known value changes, for a resource of any type.
+    pub fn paths(&self) -> Vec<String> {
+        let size = (self.size_before != self.size_after).then(|| SIZE.to_owned());
+        self.changed.iter().cloned().chain(size).collect()
+    }
+}
+
 /// A tool that rewrites the JSON may spell 1 as 1.0.
 fn whole_number(value: &Value) -> Option<u64> {
     value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)

@@ -49,6 +49,8 @@ pub struct ResourceChange {
     pub moved: bool,
     pub imported: bool,
     pub deposed: bool,
+    /// The attributes whose known value an update or a replacement changes.
+    pub paths: Vec<String>,
     /// Present for a managed instance group that exists both before and after.
     pub group: Option<GroupDiff>,
 }

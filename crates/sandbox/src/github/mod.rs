@@ -16,7 +16,7 @@ use crate::http::{Call, Reply};
 use crate::keys::SigningKey;
 use crate::names::{
     AUTHOR, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, REPOSITORY, REPOSITORY_ID, WORKFLOW_REF,
-    random_id,
+    WORKSPACES_WORKFLOW_REF, random_id,
 };
 use crate::world::World;
 
@@ -47,8 +47,11 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
         JWKS_PATH => Reply::ok(&github.key.jwks),
         OIDC_PATH if token == Some(&github.oidc_request_token) => {
             let audience = call.query("audience").unwrap_or_else(|| format!("{}/{OWNER}", world.urls.github));
-            let workflow =
-                if call.query("job").as_deref() == Some("doctor") { Workflow::Doctor } else { Workflow::Fence };
+            let workflow = match call.query("job").as_deref() {
+                Some("doctor") => Workflow::Doctor,
+                Some("workspaces") => Workflow::Workspaces,
+                _ => Workflow::Fence,
+            };
             match oidc_token(&world, workflow, &audience) {
                 Ok(token) => Reply::ok(&json!({"value": token})),
                 Err(cause) => error(500, &cause.to_string()),
@@ -68,11 +71,12 @@ pub fn workflow_ref(world: &World, workflow: Workflow) -> &'static str {
         _ if world.faults.lock().anywhere(Fault::WrongWorkflow) => OTHER_WORKFLOW_REF,
         Workflow::Fence => WORKFLOW_REF,
         Workflow::Doctor => DOCTOR_WORKFLOW_REF,
+        Workflow::Workspaces => WORKSPACES_WORKFLOW_REF,
     }
 }
 
 pub fn event(workflow: Workflow) -> &'static str {
-    if workflow == Workflow::Doctor { "schedule" } else { "workflow_dispatch" }
+    if workflow == Workflow::Fence { "workflow_dispatch" } else { "schedule" }
 }
 
 pub fn oidc_token(world: &World, kind: Workflow, audience: &str) -> Result<String> {

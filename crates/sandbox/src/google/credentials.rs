@@ -10,7 +10,10 @@ use super::iam::Scope;
 use super::{Answer, ApiError, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
-use crate::names::{DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, random_id};
+use crate::names::{
+    DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF,
+    random_id,
+};
 use crate::world::{Shared, World};
 
 const LIFETIME_SECONDS: i64 = 3600;
@@ -150,6 +153,7 @@ fn account_of_workflow(claims: &Value) -> Option<Identity> {
     match text(&claims["workflow_ref"]) {
         WORKFLOW_REF if is_ours => Some(Identity::Requester),
         DOCTOR_WORKFLOW_REF if is_ours => Some(Identity::Doctor),
+        WORKSPACES_WORKFLOW_REF if is_ours => Some(Identity::Reconciler),
         _ => None,
     }
 }
@@ -172,6 +176,16 @@ fn impersonate(world: &World, call: &Call, method: &str) -> Reply {
     let (account, verb) = method.split_once(':').unwrap_or((method, ""));
     let (body, caller) = match holder {
         Holder::Federated(identity) if account == identity.email() => (call.json(), identity.into()),
+        // The admin's is the one account that a workspace can be given.
+        Holder::Account(Caller { identity, .. })
+            if (account, verb) == (&Identity::Admin.email(), "generateAccessToken")
+                && world
+                    .iam
+                    .require(identity, Scope::WorkspaceAccount, "iam.serviceAccounts.getAccessToken")
+                    .is_ok() =>
+        {
+            (call.json(), Identity::Admin.into())
+        }
         _ => {
             let message = "Permission 'iam.serviceAccounts.getOpenIdToken' denied on resource (or it may not exist).";
             return error(403, "PERMISSION_DENIED", message);

@@ -64,6 +64,13 @@ pub async fn serve_director(world: Arc<World>, call: Call) -> Reply {
     }
 }
 
+pub async fn serve_workspaces(world: Arc<World>, call: Call) -> Reply {
+    match admit(&world, &call, &world.urls.workspaces, Scope::WorkspacesService) {
+        Ok(_) => forward(&world, &world.workspaces, &call).await,
+        Err((status, message)) => Reply::html(status, message),
+    }
+}
+
 pub fn unavailable() -> Reply {
     Reply::html(503, "Service Unavailable")
 }

@@ -21,6 +21,9 @@ pub enum Scope {
     BrokerService,
     DirectorService,
     VariableSecret,
+    WorkspacesService,
+    WorkspacesBucket,
+    WorkspaceAccount,
 }
 
 type Permissions = BTreeMap<Scope, BTreeSet<String>>;

@@ -16,7 +16,7 @@ use self::upload::{Progress, Sessions, Upload};
 use super::iam::{Iam, Scope};
 use super::{Answer, ApiError};
 use crate::http::{Call, Reply, borrowed};
-use crate::names::{BROKER_BUCKET, Identity, LEASE_OBJECT, STATE_BUCKET};
+use crate::names::{BROKER_BUCKET, Identity, LEASE_OBJECT, STATE_BUCKET, WORKSPACES_BUCKET};
 
 const REWRITE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -70,6 +70,7 @@ fn scope(bucket: &str) -> Answer<Scope> {
     match bucket {
         STATE_BUCKET => Ok(Scope::StateBucket),
         BROKER_BUCKET => Ok(Scope::BrokerBucket),
+        WORKSPACES_BUCKET => Ok(Scope::WorkspacesBucket),
         _ => Err(ApiError::new(404, "notFound", "The specified bucket does not exist.")),
     }
 }

@@ -1,4 +1,4 @@
-//! Runs live in the broker, not in a request. Callers come and go, and follow them by long polling.
+//! Runs live in the service, not in a request. Callers come and go, and follow them by long polling.
 
 use std::{
     collections::HashMap,
@@ -21,7 +21,7 @@ const MAX_INSTANCES: usize = 8;
 pub(crate) struct Unavailable(pub &'static str);
 
 #[derive(Clone)]
-pub(crate) struct Runs {
+pub struct Runs {
     by_caller: Arc<Mutex<HashMap<(String, Bytes), Run>>>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -43,14 +43,14 @@ pub(crate) struct Run {
 }
 
 /// The running side of a [`Run`].
-pub(crate) struct Journal {
+pub struct Journal {
     story: watch::Sender<Story>,
-    /// Cancelled when the broker must hand over.
+    /// Cancelled when the service must hand over.
     pub stop: CancellationToken,
 }
 
 impl Runs {
-    pub(crate) fn new(stop: CancellationToken) -> Self {
+    pub fn new(stop: CancellationToken) -> Self {
         Self { by_caller: Arc::default(), tasks: TaskTracker::new(), stop }
     }
 
@@ -83,12 +83,12 @@ impl Runs {
         Ok(run)
     }
 
-    /// Work that nobody follows, dropped when the broker stops.
-    pub(crate) fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
+    /// Work that nobody follows, dropped when the service stops.
+    pub fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work));
     }
 
-    pub(crate) async fn all_ended(&self) {
+    pub async fn all_ended(&self) {
         self.tasks.close();
         self.tasks.wait().await;
     }
@@ -126,22 +126,22 @@ impl Run {
 
 impl Journal {
     /// A line for the job's log and our own.
-    pub(crate) fn say(&self, line: impl Into<String>) {
+    pub fn say(&self, line: impl Into<String>) {
         let line = line.into();
         tracing::info!("{line}");
         self.story.send_modify(|story| story.events.extend((story.events.len() < MAX_EVENTS).then_some(line)));
     }
 
-    pub(crate) fn saw(&self, attempt: Option<AttemptSummary>) {
+    pub fn saw(&self, attempt: Option<AttemptSummary>) {
         self.story.send_modify(|story| story.attempt = attempt);
     }
 
-    pub(crate) fn decided(&self) {
+    pub fn decided(&self) {
         self.story.send_modify(|story| story.decided = true);
     }
 
-    pub(crate) fn end(self, report: Report) {
+    pub fn end(self, report: Report) {
         tracing::info!(result = report.result.as_str(), reason = %report.reason, detail = report.message, "run ended");
-        self.story.send_modify(|story| story.end = Some((report, Instant::now())));
+        self.story.send_modify(|story| (story.decided, story.end) = (true, Some((report, Instant::now()))));
     }
 }

@@ -1,0 +1,118 @@
+//! References inside a claim's `values`, to other workspaces' outputs and to secrets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reference {
+    /// `${{ tfworkspace:CLAIM:outputs.KEY }}`
+    Output { claim: String, key: String },
+    /// `${{ secret:CLAIM.KEY }}`, or `ref:secretsclaim:CLAIM:KEY` as the whole of a top-level value.
+    Secret { name: String },
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Output { claim, key } => write!(f, "the output {key} of {claim}"),
+            Self::Secret { name } => write!(f, "the secret {name}"),
+        }
+    }
+}
+
+pub fn all(values: &Value) -> BTreeSet<Reference> {
+    let mut found = BTreeSet::new();
+    let _ = replace(values, 0, &mut |reference| {
+        found.insert(reference.clone());
+        Ok(Value::from(""))
+    });
+    found
+}
+
+/// A value that is just one reference takes its type. Inside longer text only text fits.
+pub fn resolve(values: &Value, known: &BTreeMap<Reference, Value>) -> Result<Value, String> {
+    replace(values, 0, &mut |reference| known.get(reference).cloned().ok_or_else(|| format!("{reference} is missing")))
+}
+
+type Lookup<'a> = &'a mut dyn FnMut(&Reference) -> Result<Value, String>;
+
+fn replace(value: &Value, depth: usize, lookup: Lookup) -> Result<Value, String> {
+    match value {
+        Value::Array(items) => items.iter().map(|item| replace(item, depth + 1, lookup)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| Ok((key.clone(), replace(field, depth + 1, lookup)?))).collect()
+        }
+        Value::String(text) => match text.strip_prefix("ref:secretsclaim:").and_then(|rest| rest.split_once(':')) {
+            Some((claim, key)) if depth == 1 => lookup(&Reference::Secret { name: format!("{claim}.{key}") }),
+            _ => replace_in_text(text, lookup),
+        },
+        other => Ok(other.clone()),
+    }
+}
+
+fn replace_in_text(text: &str, lookup: Lookup) -> Result<Value, String> {
+    let (mut done, mut rest) = (String::new(), text);
+    while let Some((before, opened)) = rest.split_once("${{") {
+        let Some((reference, after)) = opened.split_once("}}").and_then(|(inner, after)| Some((parse(inner)?, after)))
+        else {
+            (done, rest) = (done + before + "${{", opened);
+            continue;
+        };
+        match lookup(&reference)? {
+            whole if rest.len() == text.len() && before.is_empty() && after.is_empty() => return Ok(whole),
+            Value::String(part) => (done, rest) = (done + before + &part, after),
+            _ => return Err(format!("{reference} is not text, so it must be the whole of its value")),
+        }
+    }
+    Ok(Value::String(done + rest))
+}
+
+fn parse(inner: &str) -> Option<Reference> {
+    let name = |text: &str| {
+        let plain = !text.is_empty() && text.chars().all(|each| each.is_ascii_alphanumeric() || "_-.".contains(each));
+        plain.then(|| text.to_owned())
+    };
+    let (keyword, rest) = inner.trim().split_once(':')?;
+    if keyword.eq_ignore_ascii_case("secret") {
+        return Some(Reference::Secret { name: name(rest).filter(|name| name.contains('.'))? });
+    }
+    let (claim, output) = rest.split_once(':').filter(|_| keyword.eq_ignore_ascii_case("tfworkspace"))?;
+    let (_, key) = output.split_once('.').filter(|(word, _)| word.eq_ignore_ascii_case("outputs"))?;
+    Some(Reference::Output { claim: name(claim)?, key: name(key)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_whole_reference_keeps_its_type_and_an_embedded_one_must_be_text() {
+        let output = |key: &str| Reference::Output { claim: "net".into(), key: key.into() };
+        let known = BTreeMap::from([
+            (output("ids"), json!([1, 2])),
+            (output("zone"), json!("${{ secret:a.b }}")),
+            (Reference::Secret { name: "a.b".into() }, json!("hush")),
+        ]);
+        let values = json!({
+            "whole": "${{TFWorkspace:net:Outputs.ids }}",
+            "deep": [{"text": "${{ other }} ${{ tfworkspace:net:outputs.zone }}/${{ secret:a.b}}"}, "ref:secretsclaim:a:b"],
+            "old": "ref:secretsclaim:a:b",
+        });
+        let expected = json!({
+            "whole": [1, 2],
+            "deep": [{"text": "${{ other }} ${{ secret:a.b }}/hush"}, "ref:secretsclaim:a:b"],
+            "old": "hush",
+        });
+        assert_eq!(all(&values), known.keys().cloned().collect());
+        assert_eq!(resolve(&values, &known), Ok(expected));
+        assert!(
+            resolve(&json!({"a": "ids: ${{ tfworkspace:net:outputs.ids }}"}), &known).unwrap_err().contains("not text")
+        );
+    }
+}

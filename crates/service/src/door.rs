@@ -1,0 +1,212 @@
+//! Who may start a run: named workflows of one repository, each vouching for the very request that it sends.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    body::{Body, Bytes, to_bytes},
+    extract::{Query, Request},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use cellfence_core::{
+    Check, Reason,
+    api::broker::{Outcome, Progress, Report, audience},
+    blocking,
+};
+use cellfence_google::{
+    http::{Http, shorten},
+    token::{self, Verifier},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+use utoipa::IntoParams;
+
+use crate::{
+    runs::{Journal, Runs, Unavailable},
+    serve::bearer,
+    settings::{Endpoint, Settings},
+};
+
+const MAX_BODY_BYTES: usize = 4 << 10;
+const MAX_KEY_BYTES: usize = 128;
+const BODY_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Repository {
+    issuer: Endpoint,
+    /// The id, because a name passes to whoever takes it after a rename.
+    id: u64,
+}
+
+pub struct Workflow {
+    /// `org/repo/.github/workflows/fence.yml@refs/heads/main`.
+    pub reference: String,
+    pub environment: Option<String>,
+    pub events: &'static [&'static str],
+}
+
+pub struct Door {
+    verifier: Verifier,
+    repository_id: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Follow {
+    /// Picked at random by the caller, and the same in every call for one run.
+    key: String,
+    /// The `cursor` of the last answer.
+    after: Option<String>,
+}
+
+/// A call that may start or follow a run.
+pub struct Admitted<T> {
+    pub request: T,
+    /// The GitHub login that started the workflow.
+    actor: String,
+    follow: Follow,
+    body: Bytes,
+}
+
+pub enum NoRun {
+    Refused(StatusCode, Box<Report>),
+    Unavailable(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Claims {
+    repository_id: String,
+    workflow_ref: String,
+    r#ref: String,
+    environment: Option<String>,
+    event_name: String,
+    actor: String,
+}
+
+impl Repository {
+    pub fn read(read: &mut Settings) -> Option<Self> {
+        let issuer = read.or("CELLFENCE_GITHUB_ISSUER", "https://token.actions.githubusercontent.com");
+        let id = read.required("CELLFENCE_GITHUB_REPOSITORY_ID", "123456789");
+        Some(Self { issuer: issuer?, id: id? })
+    }
+}
+
+impl Door {
+    pub fn new(http: Http, repository: &Repository) -> Self {
+        let issuer = repository.issuer.as_str();
+        let verifier = Verifier::new(http, format!("{issuer}/.well-known/jwks"), vec![issuer.to_owned()]);
+        Self { verifier, repository_id: repository.id }
+    }
+
+    /// Lets in `usual`, or `other` if the token names that one.
+    pub async fn admit<T: DeserializeOwned>(
+        &self,
+        usual: &Workflow,
+        other: Option<&Workflow>,
+        call: Request<Body>,
+    ) -> Result<Admitted<T>, NoRun> {
+        let (head, body) = call.into_parts();
+        let body = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
+        let body =
+            body.ok_or_else(|| NoRun::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
+        let claims: Claims =
+            self.verifier.verify(bearer(&head.headers), &[audience(Sha256::digest(&body).into())]).await?;
+        let checks = self.checks(other.filter(|it| it.reference == claims.workflow_ref).unwrap_or(usual), &claims);
+        if let Some(message) = blocking(&checks).map(ToString::to_string) {
+            let report = Report { checks, ..Report::new(Outcome::Refused, Reason::WrongWorkflow, message) };
+            return Err(NoRun::Refused(StatusCode::FORBIDDEN, Box::new(report)));
+        }
+        let Query(follow) = Query::<Follow>::try_from_uri(&head.uri).map_err(NoRun::bad)?;
+        if follow.key.is_empty() || follow.key.len() > MAX_KEY_BYTES {
+            return Err(NoRun::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
+        }
+        let request = serde_json::from_slice(&body).map_err(NoRun::bad)?;
+        Ok(Admitted { request, actor: shorten(&claims.actor), follow, body })
+    }
+
+    fn checks(&self, workflow: &Workflow, claims: &Claims) -> Vec<Check> {
+        let claim = |name: &str, expected: &[&str], observed: &str| {
+            let passed = expected.contains(&observed);
+            Check::new(
+                &format!("claim {name}"),
+                Reason::WrongWorkflow,
+                expected.join(" or "),
+                shorten(observed),
+                passed,
+            )
+        };
+        let mut checks = vec![
+            claim("repository_id", &[&self.repository_id.to_string()], &claims.repository_id),
+            claim("workflow_ref", &[&workflow.reference], &claims.workflow_ref),
+            claim("ref", &[workflow.reference.split_once('@').map_or("", |(_, branch)| branch)], &claims.r#ref),
+        ];
+        let observed = claims.environment.as_deref().unwrap_or("(none)");
+        checks.extend(workflow.environment.iter().map(|environment| claim("environment", &[environment], observed)));
+        checks.push(claim("event_name", workflow.events, &claims.event_name));
+        checks
+    }
+}
+
+impl<T> Admitted<T> {
+    /// Starts the run with `start` unless it is under way, and waits for its news.
+    ///
+    /// Runs are found by their body, so the request types of two routes must not accept the same one.
+    pub async fn follow<F>(
+        self,
+        runs: &Runs,
+        start: impl FnOnce(T, String, Journal) -> F,
+    ) -> Result<Json<Progress>, NoRun>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let run = runs.join(&self.follow.key, &self.body, |journal| start(self.request, self.actor, journal))?;
+        Ok(Json(run.news(self.follow.after.as_deref()).await?))
+    }
+}
+
+impl NoRun {
+    pub fn bad(message: impl ToString) -> Self {
+        Self::refused(StatusCode::BAD_REQUEST, Reason::BadRequest, shorten(&message.to_string()))
+    }
+
+    pub fn misconfigured(problem: String) -> Self {
+        Self::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem)
+    }
+
+    fn refused(status: StatusCode, reason: Reason, message: String) -> Self {
+        Self::Refused(status, Box::new(Report::new(Outcome::Refused, reason, message)))
+    }
+}
+
+impl From<Unavailable> for NoRun {
+    fn from(Unavailable(why): Unavailable) -> Self {
+        Self::Unavailable(why.to_owned())
+    }
+}
+
+impl From<token::Error> for NoRun {
+    fn from(error: token::Error) -> Self {
+        match error {
+            token::Error::KeysUnavailable(_) => Self::Unavailable(error.to_string()),
+            token::Error::Rejected(_) => {
+                Self::refused(StatusCode::UNAUTHORIZED, Reason::TokenRejected, error.to_string())
+            }
+        }
+    }
+}
+
+impl IntoResponse for NoRun {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why).into_response(),
+            Self::Refused(status, report) => {
+                tracing::warn!(reason = %report.reason, detail = report.message, "turned a request away");
+                let progress =
+                    Progress { cursor: String::new(), events: Vec::new(), attempt: None, report: Some(*report) };
+                (status, Json(progress)).into_response()
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One operation on one workspace: lock, plan, judge, and apply that very plan.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cellfence_core::{
+    CellId,
+    plan::Action,
+    policy::{Decision, Operation},
+    workspace::{Condition, InFlight, Limits, StateLocation, describe, objections},
+};
+use cellfence_engine::plans::digest_of;
+use cellfence_formats::root;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    now,
+    render::{Locations, render},
+    roster::Entry,
+    service::Service,
+    state::State,
+};
+
+/// A bucket takes one write a second to a name, and Terraform does not retry the upload of its state.
+const WRITE_INTERVAL: Duration = Duration::from_millis(1100);
+
+pub(crate) type Ending = (Condition, Vec<String>);
+
+/// The caller holds the lease, releases the state lock afterwards, and records a failure.
+pub(crate) async fn execute(
+    service: &Service,
+    entry: &mut Entry,
+    (operation, decision): (Operation, Decision),
+    locations: &Locations,
+) -> Result<Ending> {
+    let record = entry.stored.record.clone();
+    let state = State::new(service, &record.state);
+    if let Some(why) = open_fence(service, &record.state).await {
+        return Ok((Condition::Deferred, vec![why]));
+    }
+    let (dir, variables) =
+        (service.workdir.private_dir()?, service.variables(record.service_account.as_deref()).await?);
+    state.create_if_missing().await?;
+    let terraform = render(service, &record, locations, &dir.path().join("root"), &variables).await?;
+    if let Some(why) = state.lock().await? {
+        return Ok((Condition::Deferred, vec![why]));
+    }
+    let state_writable_at = Instant::now() + WRITE_INTERVAL;
+    let file = dir.path().join("workspace.tfplan");
+    terraform.plan_whole(decision.destroys(), &file, &variables).await?;
+    let plan_digest = digest_of(&tokio::fs::read(&file).await?);
+    let plan = terraform.show(&file, &variables).await?;
+    let changes: Vec<String> = plan.changes.iter().map(describe).collect();
+
+    // An empty plan would still raise the state's serial, and so spoil a plan that somebody else is reading.
+    if !decision.mutates() || (operation == Operation::Sync && changes.is_empty()) {
+        entry.stored.record.succeed(operation, Some(changes.len()), now());
+        return Ok((if changes.is_empty() { Condition::InSync } else { Condition::Drifted }, changes));
+    }
+    let limits = Limits {
+        policy: record.desired.policies.general,
+        allowed_deletes: &record.desired.allowed_deletes,
+        inspect_plans: service.settings.inspect_plans,
+        has_cells: declares_cells(service, &record.state),
+    };
+    let objections = objections(&plan, limits);
+    if !objections.is_empty() {
+        entry.stored.record.refuse(operation, now());
+        return Ok((Condition::Refused, objections));
+    }
+    if let Some(why) = open_fence(service, &record.state).await {
+        return Ok((Condition::Deferred, vec![why]));
+    }
+    sleep_until(state_writable_at).await;
+    ensure!(digest_of(&tokio::fs::read(&file).await?) == plan_digest, "the saved plan changed after it was checked");
+    let creating = plan.changes.iter().filter(|change| matches!(change.action, Action::Create | Action::Replace));
+    let creates = creating.map(|change| change.address.clone()).collect();
+    entry.stored.record.begin_apply(InFlight { operation, plan_digest, creates });
+    service.records.save(&mut entry.stored).await.context("nothing was applied")?;
+    terraform.apply(&file, false, &variables).await?;
+    entry.stored.record.succeed(operation, None, now());
+    Ok((if decision.destroys() { Condition::Deleted } else { Condition::Applied }, changes))
+}
+
+/// Why this root must be left alone, if a fence is or may be open on it.
+async fn open_fence(service: &Service, state: &StateLocation) -> Option<String> {
+    match service.director.as_ref()?.open_attempts().await {
+        Ok(open) => {
+            let attempt = open.iter().find(|attempt| state_of(service, &attempt.cell).as_ref() == Some(state))?;
+            Some(format!("a fence of {} is {} on this root", attempt.cell, attempt.status))
+        }
+        Err(error) => declares_cells(service, state).then(|| format!("a fence may be open on this root: {error}")),
+    }
+}
+
+fn declares_cells(service: &Service, state: &StateLocation) -> bool {
+    // A root with `{cell}` in its path or prefix is known by the cell that the path names.
+    let guessed =
+        state.prefix.split('/').chain([state.workspace.as_str(), CellId::EXAMPLE]).filter_map(|it| it.parse().ok());
+    let mut cells = service.image.config.named_cells().into_iter().chain(guessed);
+    cells.any(|cell| state_of(service, &cell).as_ref() == Some(state))
+}
+
+fn state_of(service: &Service, cell: &CellId) -> Option<StateLocation> {
+    root::state_location(&service.image.checkout, &service.image.config.target(cell).ok()?.root).ok()
+}

@@ -1,0 +1,72 @@
+//! The durable records, one object each in the private bucket.
+
+use anyhow::{Context, Result, ensure};
+use cellfence_core::workspace::{RECORD_VERSION, Record};
+use cellfence_google::storage::{ABSENT, Bucket, Upload};
+
+const PREFIX: &str = "records/";
+const MAX_BYTES: usize = 64 << 20;
+
+pub(crate) struct Records(pub Bucket);
+
+/// A record, with what the bucket held when it was read.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub record: Record,
+    saved: Option<(i64, Record)>,
+}
+
+impl Stored {
+    pub(crate) fn new(record: Record) -> Self {
+        Self { record, saved: None }
+    }
+
+    fn generation(&self) -> i64 {
+        self.saved.as_ref().map_or(ABSENT, |(generation, _)| *generation)
+    }
+}
+
+impl Records {
+    /// All or nothing: a claim whose record could not be read would pass for new.
+    pub(crate) async fn all(&self) -> Result<Vec<Stored>> {
+        let mut all = Vec::new();
+        for object in self.0.list(PREFIX).await.context("cannot list the records")? {
+            let unreadable = || format!("cannot read gs://{}/{}", self.0.name(), object.name);
+            let Some((found, bytes)) = self.0.read(&object.name, MAX_BYTES).await.with_context(unreadable)? else {
+                continue;
+            };
+            // The parser's own message could quote a claim's values.
+            let record: Record = serde_json::from_slice(&bytes).ok().with_context(unreadable)?;
+            ensure!(record.version == RECORD_VERSION, "{}: a newer release wrote it", unreadable());
+            all.push(Stored { saved: Some((found.generation, record.clone())), record });
+        }
+        Ok(all)
+    }
+
+    /// Whether nobody has written the record since it was read.
+    pub(crate) async fn is_current(&self, stored: &Stored) -> Result<bool> {
+        let object = self.0.stat(&name(stored)).await.context("cannot read the record")?;
+        Ok(object.map_or(ABSENT, |object| object.generation) == stored.generation())
+    }
+
+    /// Writes the record if it has changed, and only over the generation that was read.
+    pub(crate) async fn save(&self, stored: &mut Stored) -> Result<()> {
+        if stored.saved.as_ref().is_some_and(|(_, saved)| *saved == stored.record) {
+            return Ok(());
+        }
+        let bytes = serde_json::to_vec(&stored.record)?;
+        let upload = Upload { bytes: &bytes, if_generation: Some(stored.generation()), ..Upload::default() };
+        let written = self.0.write(&name(stored), upload).await.context("cannot write the record")?;
+        let object = written.context("another run wrote the record meanwhile")?;
+        stored.saved = Some((object.generation, stored.record.clone()));
+        Ok(())
+    }
+
+    pub(crate) async fn delete(&self, stored: &Stored) -> Result<()> {
+        self.0.delete(&name(stored), stored.generation()).await.context("cannot delete the record")
+    }
+}
+
+fn name(stored: &Stored) -> String {
+    format!("{PREFIX}{}.json", stored.record.id)
+}

@@ -1,0 +1,58 @@
+//! The service's HTTP routes.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{Request as Call, State},
+    http::StatusCode,
+    routing::{get, post},
+};
+use cellfence_core::api::{
+    broker::Progress,
+    workspaces::{RUNS_PATH, Request},
+};
+use cellfence_service::{
+    door::{Follow, NoRun},
+    runs::Runs,
+};
+use utoipa::OpenApi;
+
+use crate::{run, service::Service};
+
+/// The service, or what is wrong with its configuration.
+type App = (Result<Arc<Service>, String>, Runs);
+
+pub(crate) fn router(service: Result<Arc<Service>, String>, runs: Runs) -> Router {
+    Router::new().route(RUNS_PATH, post(follow)).route("/readyz", get(ready)).with_state((service, runs))
+}
+
+async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
+    match service {
+        Ok(service) => (StatusCode::OK, format!("ready at {}", service.image.bake.commit)),
+        Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem),
+    }
+}
+
+/// Starts a run or follows it, waiting up to 20 seconds for news. Repeat the call until `report` is set.
+#[utoipa::path(post, path = "/v1/workspace-runs", params(Follow), request_body = Request, responses(
+    (status = OK, body = Progress),
+    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
+    (status = "5XX", description = "Nothing is known. Repeat the call."),
+))]
+async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
+    let service = service.map_err(NoRun::misconfigured)?;
+    let admitted = service.door.admit::<Request>(&service.workflow, None, call).await?;
+    admitted.follow(&runs, |request, actor, journal| run::run(service, request, actor, journal)).await
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "cellfence workspaces", description = "It takes the same two tokens as the broker."),
+    paths(follow)
+)]
+struct Description;
+
+pub(crate) fn openapi() -> utoipa::openapi::OpenApi {
+    Description::openapi()
+}

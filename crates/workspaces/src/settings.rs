@@ -1,0 +1,77 @@
+//! The service's settings. What the repository decides is under `[workspaces]` in `cellfence.toml` instead.
+
+use std::{path::PathBuf, time::Duration};
+
+use cellfence_engine::terraform::Engine;
+use cellfence_google::{accounts, credentials::DEFAULT_METADATA_HOST, secrets, storage};
+use cellfence_service::{
+    door::{Repository, Workflow},
+    settings::{Endpoint, Settings, variable},
+};
+
+pub(crate) struct ServiceSettings {
+    pub image_dir: PathBuf,
+    pub work_dir: PathBuf,
+    pub engine: Engine,
+    pub bucket: String,
+    pub repository: Repository,
+    pub workflow: Workflow,
+    /// Needed only in a repository that has cells.
+    pub director: Option<Endpoint>,
+    pub storage: Endpoint,
+    pub secrets: Endpoint,
+    pub accounts: Endpoint,
+    pub metadata_host: String,
+    pub waits: Waits,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Waits {
+    pub lease_term: Duration,
+    pub call: Duration,
+    pub backoff: Duration,
+    pub overdue_after: Duration,
+}
+
+impl ServiceSettings {
+    pub(crate) fn read(read: &mut Settings) -> Option<Self> {
+        let image_dir = read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence");
+        let program = read.or("CELLFENCE_ENGINE", "terraform");
+        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "25m");
+        let bucket = read.required("CELLFENCE_BUCKET", "example-cellfence-workspaces");
+        let repository = Repository::read(read);
+        let example = "org/repo/.github/workflows/workspaces.yml@refs/heads/main";
+        let reference = read.required("CELLFENCE_GITHUB_WORKFLOW_REF", example);
+        let director = variable("CELLFENCE_DIRECTOR_URL").and_then(|url| read.or("CELLFENCE_DIRECTOR_URL", &url));
+        let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
+        let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
+        let accounts = read.or("CELLFENCE_IAM_CREDENTIALS_URL", accounts::DEFAULT_URL);
+        let (metadata_host, waits) = (read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST), waits(read));
+        Some(Self {
+            image_dir: image_dir?,
+            work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
+            engine: Engine { program: program?, deadline: deadline? },
+            bucket: bucket?,
+            repository: repository?,
+            workflow: Workflow {
+                reference: reference?,
+                environment: variable("CELLFENCE_GITHUB_ENVIRONMENT"),
+                events: &["push", "schedule", "workflow_dispatch"],
+            },
+            director,
+            storage: storage?,
+            secrets: secrets?,
+            accounts: accounts?,
+            metadata_host: metadata_host?,
+            waits: waits?,
+        })
+    }
+}
+
+fn waits(read: &mut Settings) -> Option<Waits> {
+    let lease_term = read.duration("CELLFENCE_LEASE_TERM", "30s");
+    let call = read.duration("CELLFENCE_CALL_DEADLINE", "20s");
+    let backoff = read.duration("CELLFENCE_RETRY_BACKOFF", "5m");
+    let overdue_after = read.duration("CELLFENCE_OVERDUE_AFTER", "3h");
+    Some(Waits { lease_term: lease_term?, call: call?, backoff: backoff?, overdue_after: overdue_after? })
+}

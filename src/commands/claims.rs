@@ -1,0 +1,85 @@
+//! `cellfence claims check` and `cellfence claims next`
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use cellfence::log;
+use cellfence_core::Time;
+use cellfence_formats::claims::{Claims, Severity};
+
+use super::{Answer, Input, complain};
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// Claim files, directories of them, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<Input>,
+}
+
+#[derive(clap::Args)]
+pub struct NextArgs {
+    /// A claim file, or - for standard input
+    file: Input,
+    /// List the times after this one; now, if left out
+    #[arg(long, value_name = "RFC3339")]
+    from: Option<jiff::Timestamp>,
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    count: u32,
+    /// Which workspace, if the file has several with different schedules
+    #[arg(long, value_name = "NAME")]
+    workspace: Option<String>,
+}
+
+fn read(inputs: &[Input]) -> anyhow::Result<Claims> {
+    let mut claims = Claims::default();
+    for input in inputs {
+        let read = match input.is_stdin() {
+            true => claims.read(&input.name(), input.open()?, false),
+            false => claims.read_path(Path::new(""), &input.0),
+        };
+        read.with_context(|| format!("cannot read {}", input.name()))?;
+    }
+    claims.reject_duplicates();
+    Ok(claims)
+}
+
+pub(super) fn check(args: &CheckArgs) -> anyhow::Result<Answer> {
+    let claims = read(&args.paths)?;
+    if claims.valid.is_empty() && claims.findings.is_empty() {
+        bail!("found no TFWorkspaceClaim in any .yaml or .yml file there");
+    }
+    let in_workflow = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
+    for finding in &claims.findings {
+        complain(&finding.to_string());
+        if in_workflow {
+            let level = if finding.severity == Severity::Error { "error" } else { "warning" };
+            log::annotate_file(level, &finding.file, finding.line, &format!("{}; {}", finding.cause, finding.fix));
+        }
+    }
+    let errors = claims.errors().count();
+    log::line(&format!("valid workspaces: {}, errors: {errors}", claims.valid.len()));
+    Ok(if errors == 0 { Answer::Yes } else { Answer::No })
+}
+
+pub(super) fn next(args: &NextArgs) -> anyhow::Result<Answer> {
+    let claims = read(std::slice::from_ref(&args.file))?;
+    if let Some(error) = claims.errors().next() {
+        bail!("{error}");
+    }
+    let from = Time::from_millis(args.from.unwrap_or_else(jiff::Timestamp::now).as_millisecond());
+    let wanted = |claim: &str| args.workspace.as_ref().is_none_or(|name| name == claim);
+    let schedules = claims.valid.iter().filter(|it| wanted(&it.claim)).filter_map(|it| it.schedule.as_ref());
+    let mut lists = schedules.map(|schedule| {
+        let times = std::iter::successors(schedule.after(from), |last| schedule.after(*last));
+        times.take(args.count as usize).collect::<Vec<_>>()
+    });
+    let Some(times) = lists.next().filter(|times| !times.is_empty() || args.count == 0) else {
+        complain(&format!("{} has no sync that is enabled and ever due", args.file.name()));
+        return Ok(Answer::No);
+    };
+    if lists.any(|other| other != times) {
+        bail!("{} has several schedules; pick one with --workspace and the claim's name", args.file.name());
+    }
+    times.iter().for_each(|time| log::line(&time.to_string()));
+    Ok(Answer::Yes)
+}
