@@ -63,6 +63,7 @@ jobs:
           }
           publish action Dockerfile
           publish broker-base images/broker-base.Dockerfile
+          publish workspaces-base images/workspaces-base.Dockerfile
           publish director images/director.Dockerfile
 
       - name: Pin the action, tag and release

@@ -22,6 +22,7 @@ module "director" {
   image                     = var.director_image
   broker_account            = module.broker.accounts.broker
   requester_account         = module.broker.accounts.requester
+  workspaces_accounts       = module.workspaces[*].accounts.workspaces
   cell_accounts             = { for id, cell in var.cells : id => cell.service_account }
   operators                 = var.operators
   database_password         = var.database_password
@@ -42,9 +43,29 @@ module "broker" {
   deletion_protection = var.deletion_protection
 }
 
+module "workspaces" {
+  source = "../../modules/workspaces"
+  count  = var.workspaces == null ? 0 : 1
+
+  project             = var.project
+  region              = var.region
+  base_image          = var.workspaces.base_image
+  director_url        = module.director.url
+  github              = var.github
+  state_buckets       = var.workspaces.state_buckets
+  workspace_accounts  = var.workspaces.accounts
+  variable_secrets    = var.workspaces.secrets
+  deletion_protection = var.deletion_protection
+}
+
 output "github_variables" {
   description = "The repository variables that the workflows read."
-  value       = module.broker.github_variables
+  value       = merge(module.broker.github_variables, module.workspaces[*].github_variables...)
+}
+
+output "workspaces_account" {
+  description = "The workspaces service's account, to which you grant what the claims need."
+  value       = one(module.workspaces[*].accounts.workspaces)
 }
 
 output "director_url" {

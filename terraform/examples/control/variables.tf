@@ -59,6 +59,17 @@ variable "director_image" {
   type        = string
 }
 
+variable "workspaces" {
+  description = "Set this to run the workspaces service too: its base image, state buckets with their projects, workspaces' own accounts, and secrets."
+  type = object({
+    base_image    = string
+    state_buckets = map(string)
+    accounts      = optional(set(string), [])
+    secrets       = optional(set(string), [])
+  })
+  default = null
+}
+
 variable "database_password" {
   description = "At least 24 random letters and digits. Nobody needs to keep it: later runs accept a new one and ignore it."
   type        = string

@@ -1,4 +1,4 @@
-# Turns access.json into custom roles, and says who gets which on what. The broker and director modules bind them.
+# Turns access.json into custom roles, and says who gets which on what. Each service's module binds them.
 
 locals {
   file = jsondecode(file("${path.module}/../../access.json"))

@@ -48,7 +48,7 @@ resource "google_storage_bucket_iam_member" "grant" {
   role   = each.value.role
   member = each.value.member
 
-  depends_on = [google_storage_bucket.broker]
+  depends_on = [module.service.bucket]
 }
 
 resource "google_secret_manager_secret_iam_member" "grant" {
@@ -69,7 +69,7 @@ resource "google_artifact_registry_repository_iam_member" "grant" {
   role       = each.value.role
   member     = each.value.member
 
-  depends_on = [google_artifact_registry_repository.broker]
+  depends_on = [module.service.repository]
 }
 
 resource "google_service_account_iam_member" "grant" {
@@ -78,15 +78,4 @@ resource "google_service_account_iam_member" "grant" {
   service_account_id = google_service_account.this["broker"].name
   role               = each.value.role
   member             = each.value.member
-}
-
-# The whole policy, so that an apply removes an invoker that was added by hand.
-resource "google_cloud_run_v2_service_iam_policy" "broker" {
-  project  = var.project
-  location = var.region
-  name     = google_cloud_run_v2_service.broker.name
-
-  policy_data = jsonencode({
-    bindings = [for grant in local.grants.broker_service : { role = grant.role, members = [grant.member] }]
-  })
 }

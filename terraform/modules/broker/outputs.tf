@@ -10,14 +10,14 @@ output "accounts" {
 
 output "bucket" {
   description = "The private bucket with the lease, saved plans and Terraform's error output."
-  value       = google_storage_bucket.broker.name
+  value       = module.service.bucket.name
 }
 
 output "github_variables" {
   description = "The repository variables that the workflows read. None is a secret."
   value = {
     CELLFENCE_BROKER_URL                 = local.url
-    CELLFENCE_WORKLOAD_IDENTITY_PROVIDER = google_iam_workload_identity_pool_provider.github.name
+    CELLFENCE_WORKLOAD_IDENTITY_PROVIDER = module.github.provider.name
     CELLFENCE_SERVICE_ACCOUNT            = google_service_account.this["requester"].email
     CELLFENCE_DOCTOR_SERVICE_ACCOUNT     = google_service_account.this["doctor"].email
     CELLFENCE_DEPLOYER_SERVICE_ACCOUNT   = google_service_account.this["deployer"].email

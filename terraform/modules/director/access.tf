@@ -35,12 +35,13 @@ module "access" {
   name = var.name
 
   accounts = {
-    director  = { director = google_service_account.this["director"].email }
-    monitor   = { monitor = google_service_account.this["monitor"].email }
-    broker    = { broker = var.broker_account }
-    requester = { requester = var.requester_account }
-    operator  = { for label, account in google_service_account.operator : "operator ${label}" => account.email }
-    cell      = { for cell, email in var.cell_accounts : "cell ${cell}" => email }
+    director   = { director = google_service_account.this["director"].email }
+    monitor    = { monitor = google_service_account.this["monitor"].email }
+    broker     = { broker = var.broker_account }
+    requester  = { requester = var.requester_account }
+    workspaces = { for index, email in var.workspaces_accounts : "workspaces ${index}" => email }
+    operator   = { for label, account in google_service_account.operator : "operator ${label}" => account.email }
+    cell       = { for cell, email in var.cell_accounts : "cell ${cell}" => email }
   }
 
   resources = {

@@ -8,6 +8,8 @@ locals {
   # Spelled out, because the service needs its own URL as a setting.
   url = "https://${local.service}-${data.google_project.this.number}.${var.region}.run.app"
 
+  workspaces_role = length(var.workspaces_accounts) == 0 ? {} : { CELLFENCE_ROLE_WORKSPACES = join(",", var.workspaces_accounts) }
+
   settings = {
     CELLFENCE_ENVIRONMENT    = var.environment
     CELLFENCE_AUDIENCE       = local.url
@@ -59,7 +61,7 @@ resource "google_cloud_run_v2_service" "director" {
       }
 
       dynamic "env" {
-        for_each = local.settings
+        for_each = merge(local.settings, local.workspaces_role)
 
         content {
           name  = env.key

@@ -44,6 +44,13 @@ variable "requester_account" {
   type        = string
 }
 
+# A list, because its length is known at plan time even when the email is not.
+variable "workspaces_accounts" {
+  description = "The email of the workspaces service's account, if there is one."
+  type        = list(string)
+  default     = []
+}
+
 variable "cell_accounts" {
   description = "The email of each cell's service account, by cell id. The accounts must exist."
   type        = map(string)

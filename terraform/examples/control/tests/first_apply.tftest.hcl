@@ -21,6 +21,27 @@ run "an_empty_project_can_be_planned" {
     condition     = output.github_variables.CELLFENCE_BROKER_SERVICE == "projects/control/locations/us-east1/services/cellfence-broker"
     error_message = "The deploy workflow takes the project, the region and the name from this variable."
   }
+
+  assert {
+    condition     = !contains(keys(output.github_variables), "CELLFENCE_WORKSPACES_URL")
+    error_message = "The workspaces service must be left out unless it is asked for."
+  }
+}
+
+run "it_can_be_planned_with_workspaces" {
+  command = plan
+
+  variables {
+    workspaces = {
+      base_image    = "us-docker.pkg.dev/control/released/workspaces-base@sha256:1111111111111111111111111111111111111111111111111111111111111111"
+      state_buckets = { team-state = "team" }
+    }
+  }
+
+  assert {
+    condition     = output.github_variables.CELLFENCE_WORKSPACES_SERVICE == "projects/control/locations/us-east1/services/cellfence-workspaces"
+    error_message = "The deploy workflow takes the project, the region and the name from this variable."
+  }
 }
 
 run "the_cells_region_is_refused" {

@@ -49,10 +49,10 @@ run "the_roles_hold_the_access_table" {
         for identity, entry in jsondecode(file("../../access.json")).identities : {
           for scope, permissions in merge(entry.permissions, try(entry.outside_sandbox, {})) :
           "${identity} ${scope}" => toset(permissions)
-          if !contains(["director_service", "database_project", "database_secret"], scope)
+          if !contains(["director_service", "database_project", "database_secret"], scope) && identity != "workspaces" && !startswith(scope, "workspaces_")
         }
     ]...)
-    error_message = "Every row of access.json that is not the director module's must be granted here, and no other."
+    error_message = "Every row of access.json that is not another module's must be granted here, and no other."
   }
 
   assert {
@@ -80,11 +80,13 @@ run "the_roles_hold_the_access_table" {
   # Terraform wants every condition to mention the module, hence the length.
   assert {
     condition = length(local.grants) > 0 && toset(flatten([
-      for name in setunion(fileset(".", "*.tf"), fileset(".", "../access/*.tf")) : regexall("(?m)^(?:module \"\\w+\"|resource \"\\w+_(?:iam_(?:member|binding|policy)|acl|access_control|key)\" \".+\")", file(name))
+      for name in setunion(fileset(".", "*.tf"), fileset(".", "../{access,baked-service,github-trust}/*.tf")) : regexall("(?m)^(?:module \"\\w+\"|resource \"\\w+_(?:iam_(?:member|binding|policy)|acl|access_control|key)\" \".+\")", file(name))
       ])) == toset([
       "module \"access\"",
+      "module \"github\"",
+      "module \"service\"",
       "resource \"google_artifact_registry_repository_iam_member\" \"grant\"",
-      "resource \"google_cloud_run_v2_service_iam_policy\" \"broker\"",
+      "resource \"google_cloud_run_v2_service_iam_policy\" \"this\"",
       "resource \"google_project_iam_member\" \"grant\"",
       "resource \"google_secret_manager_secret_iam_member\" \"grant\"",
       "resource \"google_service_account_iam_member\" \"grant\"",
@@ -130,8 +132,8 @@ run "nobody_has_a_power_that_the_threat_model_lacks" {
 
 run "the_service_has_no_public_invoker" {
   assert {
-    condition = !google_cloud_run_v2_service.broker.invoker_iam_disabled && toset(flatten([
-      for binding in jsondecode(google_cloud_run_v2_service_iam_policy.broker.policy_data).bindings :
+    condition = !module.service.service.invoker_iam_disabled && toset(flatten([
+      for binding in module.service.bindings :
       [for member in binding.members : "${member} ${binding.role}"]
       ])) == toset([
       for identity in ["requester", "doctor", "deployer"] :
@@ -143,7 +145,7 @@ run "the_service_has_no_public_invoker" {
 
 run "each_workflow_can_become_only_its_own_account" {
   assert {
-    condition = { for it in google_service_account_iam_member.workflow : basename(it.service_account_id) => "${it.role} ${it.member}" } == {
+    condition = { for it in module.github.bindings : basename(it.service_account_id) => "${it.role} ${it.member}" } == {
       for identity, file in { requester = "fence", doctor = "doctor", deployer = "deploy-broker" } :
       "${identity}@control.iam.gserviceaccount.com" =>
       "roles/iam.workloadIdentityUser principalSet://iam.googleapis.com/POOL/attribute.workflow_ref/org/infra/.github/workflows/${file}.yml@refs/heads/main"
@@ -152,7 +154,7 @@ run "each_workflow_can_become_only_its_own_account" {
   }
 
   assert {
-    condition = google_iam_workload_identity_pool_provider.github.attribute_condition == join("", [
+    condition = module.github.provider.attribute_condition == join("", [
       "assertion.repository_id == '42' && assertion.ref == 'refs/heads/main' && (",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/deploy-broker.yml@refs/heads/main' && assertion.event_name in ['push', 'workflow_dispatch']) || ",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/doctor.yml@refs/heads/main' && assertion.event_name in ['schedule', 'workflow_dispatch']) || ",
@@ -164,15 +166,15 @@ run "each_workflow_can_become_only_its_own_account" {
 
 run "plans_expire_for_good_and_the_lease_never" {
   assert {
-    condition     = toset(one(one(google_storage_bucket.broker.lifecycle_rule).condition).matches_prefix) == toset(["plans/", "errors/"])
+    condition     = toset(one(one(module.service.bucket.lifecycle_rule).condition).matches_prefix) == toset(["plans/", "errors/"])
     error_message = "The one lifecycle rule must match plans/ and errors/ only."
   }
 
   assert {
     condition = alltrue([
-      google_storage_bucket.broker.soft_delete_policy[0].retention_duration_seconds == 0,
-      !google_storage_bucket.broker.versioning[0].enabled,
-      google_storage_bucket.broker.public_access_prevention == "enforced",
+      module.service.bucket.soft_delete_policy[0].retention_duration_seconds == 0,
+      !module.service.bucket.versioning[0].enabled,
+      module.service.bucket.public_access_prevention == "enforced",
     ])
     error_message = "The bucket must be private and keep nothing that was deleted."
   }
@@ -181,8 +183,8 @@ run "plans_expire_for_good_and_the_lease_never" {
 run "work_goes_on_between_polls" {
   assert {
     condition = alltrue([
-      !google_cloud_run_v2_service.broker.template[0].containers[0].resources[0].cpu_idle,
-      tonumber(trimsuffix(google_cloud_run_v2_service.broker.template[0].timeout, "s")) > 20,
+      !module.service.service.template[0].containers[0].resources[0].cpu_idle,
+      tonumber(trimsuffix(module.service.service.template[0].timeout, "s")) > 20,
     ])
     error_message = "The broker needs CPU at all times, and a timeout above its 20 s poll."
   }
@@ -194,7 +196,7 @@ run "an_apply_leaves_the_deployed_image" {
   }
 
   assert {
-    condition     = endswith(google_cloud_run_v2_service.broker.template[0].containers[0].image, "1111")
+    condition     = endswith(module.service.service.template[0].containers[0].image, "1111")
     error_message = "Terraform must not put the bare base image back."
   }
 }

@@ -25,15 +25,16 @@ override_resource {
 }
 
 variables {
-  project           = "control"
-  region            = "us-east1"
-  environment       = "production"
-  image             = "us-docker.pkg.dev/control/released/director@sha256:1111111111111111111111111111111111111111111111111111111111111111"
-  broker_account    = "broker@control.iam.gserviceaccount.com"
-  requester_account = "requester@control.iam.gserviceaccount.com"
-  cell_accounts     = { cell-1 = "relay-cell-1@control.iam.gserviceaccount.com" }
-  operators         = { primary = "user:primary-operator@example.com", standby = "user:standby-operator@example.com" }
-  database_password = "000000000000000000000000"
+  project             = "control"
+  region              = "us-east1"
+  environment         = "production"
+  image               = "us-docker.pkg.dev/control/released/director@sha256:1111111111111111111111111111111111111111111111111111111111111111"
+  broker_account      = "broker@control.iam.gserviceaccount.com"
+  requester_account   = "requester@control.iam.gserviceaccount.com"
+  workspaces_accounts = ["workspaces@control.iam.gserviceaccount.com"]
+  cell_accounts       = { cell-1 = "relay-cell-1@control.iam.gserviceaccount.com" }
+  operators           = { primary = "user:primary-operator@example.com", standby = "user:standby-operator@example.com" }
+  database_password   = "000000000000000000000000"
 }
 
 run "the_roles_hold_the_access_table" {
@@ -90,7 +91,7 @@ run "the_service_has_no_public_invoker" {
       [for member in binding.members : "${member} ${binding.role}"]
       ])) == toset([
       for account, identity in {
-        broker = "broker", requester = "requester", monitor = "monitor", primary = "operator", standby = "operator", relay-cell-1 = "cell"
+        broker = "broker", requester = "requester", monitor = "monitor", primary = "operator", standby = "operator", relay-cell-1 = "cell", workspaces = "workspaces"
       } : "serviceAccount:${account}@control.iam.gserviceaccount.com projects/control/roles/cellfence_${identity}_director_service"
     ])
     error_message = "IAM must guard the director, and know only its callers."
@@ -103,7 +104,7 @@ run "each_caller_has_its_own_role_in_the_director" {
       for it in google_cloud_run_v2_service.director.template[0].containers[0].env :
       trimprefix(it.name, "CELLFENCE_ROLE_") => replace(it.value, "@control.iam.gserviceaccount.com", "")
       if startswith(it.name, "CELLFENCE_ROLE_")
-    } == { BROKER = "broker", REQUESTER = "requester", MONITOR = "monitor", OPERATOR = "primary,standby", CELL = "relay-cell-1=cell-1" }
+    } == { BROKER = "broker", REQUESTER = "requester", WORKSPACES = "workspaces", MONITOR = "monitor", OPERATOR = "primary,standby", CELL = "relay-cell-1=cell-1" }
     error_message = "An account has the wrong role."
   }
 

@@ -1,0 +1,54 @@
+variable "project" {
+  description = "The project that runs the service."
+  type        = string
+}
+
+variable "region" {
+  description = "Its region."
+  type        = string
+}
+
+variable "name" {
+  description = "The name of the service and of its image repository."
+  type        = string
+}
+
+variable "bucket" {
+  description = "The name of its private bucket."
+  type        = string
+}
+
+variable "expiring_prefixes" {
+  description = "The objects that are deleted after seven days."
+  type        = list(string)
+}
+
+variable "account" {
+  description = "The email of the account that it runs as."
+  type        = string
+}
+
+variable "base_image" {
+  description = "What it runs until the first deploy."
+  type        = string
+}
+
+variable "settings" {
+  description = "Its environment variables."
+  type        = map(string)
+}
+
+variable "grants" {
+  description = "Every binding on the service, from the access module."
+  type        = map(object({ role = string, member = string }))
+}
+
+variable "memory" {
+  description = "Memory of one instance."
+  type        = string
+}
+
+variable "deletion_protection" {
+  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  type        = bool
+}

@@ -1,0 +1,14 @@
+output "workflow_refs" {
+  description = "For each identity, its workflow as GitHub's tokens name it."
+  value       = local.workflow_refs
+}
+
+output "provider" {
+  description = "The Workload Identity provider."
+  value       = google_iam_workload_identity_pool_provider.github
+}
+
+output "bindings" {
+  description = "Who may become each account."
+  value       = google_service_account_iam_member.workflow
+}

@@ -1,0 +1,39 @@
+data "google_project" "this" {
+  project_id = var.project
+}
+
+locals {
+  service = "${var.name}-workspaces"
+  bucket  = "${var.project}-${var.name}-workspaces"
+  url     = "https://${local.service}-${data.google_project.this.number}.${var.region}.run.app"
+
+  # Roles, the pool and the deployer would otherwise take the names of the broker module's.
+  prefix = "${var.name}-ws"
+
+  settings = {
+    for name, value in {
+      CELLFENCE_DIRECTOR_URL         = var.director_url
+      CELLFENCE_GITHUB_ISSUER        = var.github.issuer
+      CELLFENCE_GITHUB_REPOSITORY_ID = var.github.repository_id
+      CELLFENCE_GITHUB_WORKFLOW_REF  = module.github.workflow_refs.reconciler
+    } : name => value if value != null
+  }
+}
+
+module "service" {
+  source = "../baked-service"
+
+  project             = var.project
+  region              = var.region
+  name                = local.service
+  account             = google_service_account.this["workspaces"].email
+  base_image          = var.base_image
+  settings            = local.settings
+  grants              = local.grants.workspaces_service
+  memory              = var.memory
+  deletion_protection = var.deletion_protection
+  bucket              = local.bucket
+
+  # Never records/, or a workspace would pass for new, nor leases/, whose counters must not start again.
+  expiring_prefixes = ["errors/"]
+}

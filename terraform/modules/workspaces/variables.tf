@@ -1,0 +1,111 @@
+variable "project" {
+  description = "The project that runs the service."
+  type        = string
+}
+
+variable "region" {
+  description = "The service's region."
+  type        = string
+}
+
+variable "name" {
+  description = "Prefix of every resource name."
+  type        = string
+  default     = "cellfence"
+
+  validation {
+    condition     = can(regex("^[a-z][a-z0-9-]{2,12}[a-z0-9]$", var.name))
+    error_message = "The name must have 4 to 14 lower-case letters, digits and inner hyphens, and start with a letter."
+  }
+}
+
+variable "base_image" {
+  description = "The service's base image in Artifact Registry, by digest. Until the first deploy the service runs it bare, and refuses every request."
+  type        = string
+
+  validation {
+    condition     = can(regex("^[a-z0-9-]+-docker\\.pkg\\.dev/[^/]+/[^/]+/[^@]+@sha256:[0-9a-f]{64}$", var.base_image))
+    error_message = "The base image must look like REGION-docker.pkg.dev/PROJECT/REPOSITORY/workspaces-base@sha256:DIGEST."
+  }
+}
+
+variable "director_url" {
+  description = "The director's URL. Needed if cellfence.toml describes cells."
+  type        = string
+  default     = null
+}
+
+variable "github" {
+  description = "The one repository and branch that are trusted. The workflows are file names in .github/workflows."
+  type = object({
+    repository          = string
+    repository_id       = string
+    branch              = optional(string, "main")
+    issuer              = optional(string, "https://token.actions.githubusercontent.com")
+    workspaces_workflow = optional(string, "workspaces.yml")
+    deploy_workflow     = optional(string, "deploy-workspaces.yml")
+  })
+
+  validation {
+    condition     = can(regex("^[0-9]+$", var.github.repository_id))
+    error_message = "repository_id is a number. `gh api repos/OWNER/REPOSITORY --jq .id` prints it."
+  }
+
+  validation {
+    condition     = can(regex("^[\\w.-]+/[\\w.-]+$", var.github.repository))
+    error_message = "repository must look like OWNER/REPOSITORY, in the case that GitHub shows."
+  }
+
+  # This goes into the provider's condition, where a quote would change its meaning.
+  validation {
+    condition     = can(regex("^\\w[\\w./-]*$", var.github.branch))
+    error_message = "branch must be a plain name, with no quotes or wildcards."
+  }
+
+  validation {
+    condition = length(toset([
+      for file in [var.github.workspaces_workflow, var.github.deploy_workflow] :
+      file if can(regex("^[\\w.-]+\\.ya?ml$", file))
+    ])) == 2
+    error_message = "The two workflows must be two different file names, such as workspaces.yml."
+  }
+}
+
+variable "state_buckets" {
+  description = "The buckets with the workspaces' state, each with its project. The service's account can write all of their objects."
+  type        = map(string)
+}
+
+variable "workspace_accounts" {
+  description = "The emails of the existing accounts that `service_account` names under `[workspaces.own]`. The service can act as each."
+  type        = set(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for email in var.workspace_accounts : can(regex("^[a-z0-9-]+@[a-z0-9-]+\\.iam\\.gserviceaccount\\.com$", email))])
+    error_message = "Write each account as NAME@PROJECT.iam.gserviceaccount.com."
+  }
+}
+
+variable "variable_secrets" {
+  description = "The secrets that `[workspaces.secrets]` names, each as projects/PROJECT/secrets/SECRET."
+  type        = set(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for secret in var.variable_secrets : can(regex("^projects/[^/]+/secrets/[^/]+$", secret))])
+    error_message = "Write each secret as projects/PROJECT/secrets/SECRET, with no version."
+  }
+}
+
+variable "memory" {
+  description = "Memory of one instance. It holds Terraform, the providers and the scratch disk."
+  type        = string
+  default     = "2Gi"
+}
+
+variable "deletion_protection" {
+  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  type        = bool
+  default     = true
+}
