@@ -7,7 +7,7 @@ use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
-use jiff::{Timestamp, Zoned, tz::TimeZone};
+use jiff::{Timestamp, tz::TimeZone};
 
 /// Claims that were written for Firestartr keep their hours.
 pub const DEFAULT_ZONE: &str = "Europe/Madrid";
@@ -39,7 +39,8 @@ impl Schedule {
         match self {
             Self::Period(period) => Some(moment.plus(*period)),
             Self::Cron(cron, zone) => {
-                let from = Zoned::new(Timestamp::from_second(moment.millis().div_euclid(1000)).ok()?, zone.clone());
+                let from =
+                    Timestamp::from_second(moment.millis().div_euclid(1000)).ok()?.to_zoned_datetime(zone.clone());
                 let next = cron.find_next_occurrence(&from, false).ok()?;
                 Some(Time::from_millis(next.timestamp().as_millisecond()))
             }

@@ -30,21 +30,18 @@ pub(crate) struct Visit<'a> {
 
 impl Visit<'_> {
     pub(crate) async fn standing(mut self) -> Standing {
-        let (mut condition, mut details) =
+        let (condition, details) =
             self.visit().await.unwrap_or_else(|error| (Condition::Failed, vec![format!("{error:#}")]));
         let record = &self.entry.stored.record;
         let since = record.last_good_check.unwrap_or(record.first_seen);
         let due = self.entry.schedule.as_ref().and_then(|schedule| schedule.after(since));
-        if let Some(due) = due.filter(|due| now().since(*due) > self.service.waits.overdue_after) {
-            condition = condition.max(Condition::Overdue);
-            details.push(format!("a check has been due since {due}"));
-        }
         Standing {
             operation: self.operation,
             last_good_check: record.last_good_check,
             touched: self.touched,
             ..Standing::new(&record.desired.claim, condition, details)
         }
+        .unless_overdue(due, now(), self.service.waits.overdue_after)
     }
 
     async fn visit(&mut self) -> Result<Ending> {

@@ -1,5 +1,7 @@
 //! How each workspace stands after a run, and the report that sums them up.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -71,6 +73,15 @@ impl Standing {
             last_good_check: None,
             touched: false,
         }
+    }
+
+    /// `due` is when the check after the last good one was to be.
+    pub fn unless_overdue(mut self, due: Option<Time>, now: Time, grace: Duration) -> Self {
+        if let Some(due) = due.filter(|due| now.since(*due) > grace) {
+            self.condition = self.condition.max(Condition::Overdue);
+            self.details.push(format!("a check has been due since {due}"));
+        }
+        self
     }
 
     /// One row for the workspace, and one for each detail.

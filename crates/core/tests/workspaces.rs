@@ -1,0 +1,116 @@
+//! The rules for workspaces that take too long to reach with real clocks and plans.
+#![cfg(test)]
+
+use std::{collections::BTreeSet, time::Duration};
+
+use cellfence_core::{
+    Digest, Time,
+    api::{broker::Outcome, workspaces::Mode},
+    plan::{Action, Kind, Plan, ResourceChange},
+    policy::{Decision, Operation, Policies, Policy},
+    workspace::*,
+};
+
+fn minute(minutes: i64) -> Time {
+    Time::from_millis(minutes * 60_000)
+}
+
+fn desired(claim: &str, name: &str, policy: &str) -> Desired {
+    let (values, module) = (serde_json::json!({}), Module::Inline(String::new()));
+    Desired {
+        claim: claim.into(),
+        name: name.into(),
+        state_key: None,
+        backend: None,
+        policies: Policies::read(Some(policy), None, claim).unwrap(),
+        allowed_deletes: BTreeSet::new(),
+        spec: Spec { module, values, files: Default::default(), providers: Vec::new() },
+        digest: Digest::from_sha256([0; 32]),
+    }
+}
+
+fn record(desired: Desired) -> Record {
+    Record::new(desired, StateLocation::new("bucket", "prefix", "default"), minute(0))
+}
+
+fn at(minutes: i64, mode: Mode) -> Situation {
+    let backoff = Duration::from_secs(300);
+    Situation { mode, now: minute(minutes), claimed: true, named: false, sync_due: false, state_has_resources: true, backoff }
+}
+
+#[test]
+fn a_failure_is_retried_five_times_with_doubling_waits() {
+    let mut record = record(desired("a", "a", "create-only"));
+    record.creating = true;
+    for (now, due) in [(0, 5), (5, 15), (15, 35), (35, 75), (75, 155)] {
+        record.fail(Operation::Created, String::new(), minute(now));
+        assert_eq!(work(&record, at(due - 1, Mode::Reconcile)), Work::AwaitRetry(Some(minute(due))));
+        assert_eq!(work(&record, at(due, Mode::Sync)), Work::Run(Operation::Created, Decision::Apply));
+    }
+    record.fail(Operation::Created, String::new(), minute(155));
+    assert_eq!(work(&record, at(10_000, Mode::Sync)), Work::AwaitRetry(None));
+    let by_name = Situation { named: true, ..at(156, Mode::Reconcile) };
+    assert_eq!(work(&record, by_name), Work::Run(Operation::Created, Decision::Apply));
+}
+
+#[test]
+fn a_retry_is_gated_as_the_operation_that_it_repeats() {
+    let mut record = record(desired("a", "a", "create-only"));
+    record.fail(Operation::Updated, String::new(), minute(0));
+    assert_eq!(work(&record, at(5, Mode::Sync)), Work::Refuse(Operation::Updated));
+    record.fail(Operation::Sync, String::new(), minute(0));
+    assert_eq!(work(&record, at(5, Mode::Sync)), Work::Run(Operation::Sync, Decision::Plan));
+}
+
+#[test]
+fn a_failed_deletion_is_not_retried_once_the_claim_is_back() {
+    let mut record = record(desired("a", "a", "full-control"));
+    record.succeed(Operation::Created, None, minute(0));
+    record.fail(Operation::MarkedToDeletion, String::new(), minute(0));
+    let gone = Situation { claimed: false, ..at(5, Mode::Sync) };
+    assert_eq!(work(&record, gone), Work::Run(Operation::MarkedToDeletion, Decision::Destroy));
+    assert_eq!(work(&record, at(5, Mode::Sync)), Work::Idle);
+}
+
+#[test]
+fn a_record_follows_its_state_key_then_its_claims_name_then_terraforms() {
+    let keyed = |claim, name| Desired { state_key: Some("key".into()), ..desired(claim, name, "apply") };
+    let records = [record(keyed("a", "a")), record(desired("b", "b", "apply")), record(desired("c", "c", "apply"))];
+    let claims = [desired("a", "x", "apply"), keyed("y", "y"), desired("z", "b", "apply"), desired("c", "b", "apply")];
+    assert_eq!(pair(&claims.each_ref(), &records.each_ref()), [None, Some(0), Some(1), Some(2)]);
+}
+
+#[test]
+fn plans_are_held_to_their_policy() {
+    let listed = BTreeSet::from(["listed".to_owned()]);
+    let passes = |policy, (address, kind, action): (&str, _, _), inspect_plans| {
+        let (address, paths) = (address.to_owned(), Vec::new());
+        let change = ResourceChange { address, kind, action, moved: false, imported: false, deposed: false, paths, group: None };
+        let plan = Plan { format_version: "1.2".into(), changes: vec![change], ..Plan::default() };
+        objections(&plan, Limits { policy, allowed_deletes: &listed, inspect_plans, has_cells: true }).is_empty()
+    };
+    for action in [Action::Delete, Action::Replace, Action::Forget] {
+        let (other, listed) = (("other", Kind::Other, action), ("listed", Kind::Other, action));
+        assert!(!passes(Policy::Apply, other, true) && passes(Policy::Apply, listed, true));
+        assert!(passes(Policy::FullControl, other, true) && passes(Policy::Apply, other, false));
+        assert!(!passes(Policy::CreateOnly, listed, true));
+        assert!(!passes(Policy::FullControl, ("listed", Kind::ZonalGroup, action), false));
+    }
+    assert!(passes(Policy::CreateOnly, ("other", Kind::Other, Action::Create), true));
+    assert!(!passes(Policy::CreateOnly, ("other", Kind::Other, Action::Update), true));
+}
+
+#[test]
+fn a_check_that_is_long_overdue_fails_the_run() {
+    let in_sync = || Standing::new("a", Condition::Unchanged, Vec::new());
+    let grace = Duration::from_secs(3600);
+    assert_eq!(report(&[in_sync().unless_overdue(Some(minute(0)), minute(60), grace)]).result, Outcome::InSync);
+    assert_eq!(report(&[in_sync(), in_sync().unless_overdue(Some(minute(0)), minute(61), grace)]).result, Outcome::Failed);
+}
+
+#[test]
+fn a_version_1_record_opens() {
+    let stored = include_str!("record-v1.json");
+    let record: Record = serde_json::from_str(stored).unwrap();
+    assert_eq!(serde_json::json!(record), serde_json::from_str::<serde_json::Value>(stored).unwrap());
+}
