@@ -35,7 +35,15 @@ fn record(desired: Desired) -> Record {
 
 fn at(minutes: i64, mode: Mode) -> Situation {
     let backoff = Duration::from_secs(300);
-    Situation { mode, now: minute(minutes), claimed: true, named: false, sync_due: false, state_has_resources: true, backoff }
+    Situation {
+        mode,
+        now: minute(minutes),
+        claimed: true,
+        named: false,
+        sync_due: false,
+        state_has_resources: true,
+        backoff,
+    }
 }
 
 #[test]
@@ -85,7 +93,8 @@ fn plans_are_held_to_their_policy() {
     let listed = BTreeSet::from(["listed".to_owned()]);
     let passes = |policy, (address, kind, action): (&str, _, _), inspect_plans| {
         let (address, paths) = (address.to_owned(), Vec::new());
-        let change = ResourceChange { address, kind, action, moved: false, imported: false, deposed: false, paths, group: None };
+        let change =
+            ResourceChange { address, kind, action, moved: false, imported: false, deposed: false, paths, group: None };
         let plan = Plan { format_version: "1.2".into(), changes: vec![change], ..Plan::default() };
         objections(&plan, Limits { policy, allowed_deletes: &listed, inspect_plans, has_cells: true }).is_empty()
     };
@@ -105,7 +114,10 @@ fn a_check_that_is_long_overdue_fails_the_run() {
     let in_sync = || Standing::new("a", Condition::Unchanged, Vec::new());
     let grace = Duration::from_secs(3600);
     assert_eq!(report(&[in_sync().unless_overdue(Some(minute(0)), minute(60), grace)]).result, Outcome::InSync);
-    assert_eq!(report(&[in_sync(), in_sync().unless_overdue(Some(minute(0)), minute(61), grace)]).result, Outcome::Failed);
+    assert_eq!(
+        report(&[in_sync(), in_sync().unless_overdue(Some(minute(0)), minute(61), grace)]).result,
+        Outcome::Failed
+    );
 }
 
 #[test]

@@ -97,6 +97,5 @@ fn standing(run: &Run, workspace: &str) -> String {
     let all = evidence(run);
     let found = all["workspaces"].as_array().unwrap().iter().find(|it| it["workspace"] == workspace);
     let found = found.unwrap_or_else(|| panic!("no {workspace} in\n{}", run.log));
-    eprintln!("{found}");
     [&found["condition"], &found["operation"]].iter().filter_map(|it| it.as_str()).collect::<Vec<_>>().join(" ")
 }
