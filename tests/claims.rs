@@ -185,3 +185,9 @@ fn field_a_fixed_time_fires_once_when_the_clocks_change_and_an_interval_keeps_go
     let warned = check(&format!("{CLAIM}    sync: {{enabled: true, {nightly}}}\n"));
     assert!(warned.code == 0 && warned.err.contains("warning: the schedule has no time zone"), "{}", warned.err);
 }
+
+#[test]
+fn in_a_directory_other_kinds_are_passed_over_and_a_misspelt_kind_is_not() {
+    let with_kind = |kind| cellfence(&["claims", "check", "."], &format!("{CLAIM}---\nkind: {kind}\n"), false).code;
+    assert_eq!([with_kind("GroupClaim"), with_kind("TFWorkpaceClaim")], [0, 1]);
+}

@@ -50,7 +50,7 @@ impl Site {
             root: root.clone(),
             bucket: broker.storage.bucket(&location.bucket),
             terraform: Terraform::new(broker.engine.clone(), &broker.workdir, &broker.image.checkout, root.clone())?,
-            has_ephemerals: root::mentions_ephemeral(&broker.image.checkout, root)?,
+            has_ephemerals: root::mentions(&broker.image.checkout, root, "ephemeral")?,
             initialised: OnceCell::new(),
             cached: Mutex::default(),
             location,

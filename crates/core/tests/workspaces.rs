@@ -126,3 +126,35 @@ fn a_version_1_record_opens() {
     let record: Record = serde_json::from_str(stored).unwrap();
     assert_eq!(serde_json::json!(record), serde_json::from_str::<serde_json::Value>(stored).unwrap());
 }
+
+#[test]
+fn going_back_after_a_half_done_apply_is_an_update_and_a_sync_says_so() {
+    let first = desired("a", "a", "apply");
+    let mut record = record(first.clone());
+    record.succeed(Operation::Created, None, minute(0));
+    record.see(&Desired { digest: Digest::from_sha256([1; 32]), ..first.clone() });
+    record.begin_apply(InFlight {
+        operation: Operation::Updated,
+        plan_digest: first.digest.clone(),
+        creates: Vec::new(),
+    });
+    record.fail(Operation::Updated, String::new(), minute(0));
+    record.see(&first);
+    assert_eq!(work(&record, at(1, Mode::Reconcile)), Work::Run(Operation::Updated, Decision::Apply));
+    assert_eq!(work(&record, at(1, Mode::Sync)), Work::Pending(Operation::Updated));
+}
+
+#[test]
+fn a_failed_create_is_not_retried_on_a_state_that_is_handed_over() {
+    let mut record = record(desired("a", "a", "create-only"));
+    record.creating = true;
+    record.fail(Operation::Created, String::new(), minute(0));
+    record.move_to(StateLocation::new("old", "", "default"));
+    assert_eq!(work(&record, at(5, Mode::Reconcile)), Work::Refuse(Operation::Updated));
+}
+
+#[test]
+fn a_rename_that_also_adds_a_state_key_keeps_its_record() {
+    let renamed = Desired { state_key: Some("key".into()), ..desired("b", "a", "apply") };
+    assert_eq!(pair(&[&renamed], &[&record(desired("a", "a", "apply"))]), [Some(0)]);
+}

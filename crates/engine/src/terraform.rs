@@ -120,6 +120,7 @@ impl Terraform {
     pub async fn plan_whole(&self, destroy: bool, out: &Path, variables: &Variables) -> Result<(), Error> {
         let mut command = self.command("plan", variables);
         command.args(["-input=false", self.lock_flag]).args(destroy.then_some("-destroy")).arg("-out").arg(out);
+        command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
         self.run("plan", command).await
     }
 

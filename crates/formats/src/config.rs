@@ -120,6 +120,15 @@ impl Config {
         self.incident.to_fence().chain(self.cells.keys()).cloned().collect()
     }
 
+    /// The settings of the root in `dir`, if it is one that declares cells.
+    pub fn root_at(&self, dir: &str) -> Option<Root> {
+        let in_path = dir.split('/').chain([CellId::EXAMPLE]).filter_map(|part| part.parse().ok());
+        let roots = self.named_cells().into_iter().chain(in_path).filter_map(|cell| self.target(&cell).ok());
+        let parts =
+            |dir: &str| dir.split('/').filter(|part| !["", "."].contains(part)).map(str::to_owned).collect::<Vec<_>>();
+        roots.map(|target| target.root).find(|root| parts(&root.dir) == parts(dir))
+    }
+
     pub fn target(&self, cell: &CellId) -> Result<Target, Error> {
         self.resolve(self.cells.get(cell).unwrap_or(&self.terraform), cell.as_str())
     }

@@ -63,10 +63,10 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     Ok(StateLocation::new(bucket, settings.get("prefix").map_or("", String::as_str), &root.workspace))
 }
 
-/// Whether the root may declare an ephemeral variable, which a saved plan leaves out.
-pub fn mentions_ephemeral(checkout: &Path, root: &Root) -> Result<bool, Error> {
+/// Whether any of the root's own sources has this text.
+pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error> {
     for name in file_names(checkout, root)?.iter().filter(|name| name.ends_with(".tf") || name.ends_with(".tf.json")) {
-        if String::from_utf8_lossy(&read(checkout, root, name)?.1).contains("ephemeral") {
+        if String::from_utf8_lossy(&read(checkout, root, name)?.1).contains(text) {
             return Ok(true);
         }
     }

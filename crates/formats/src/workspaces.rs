@@ -6,7 +6,7 @@ use cellfence_core::workspace::{Desired, Module, StateLocation};
 use serde::Deserialize;
 
 use crate::{
-    config::{Root, is_secret_version, is_word, stays_inside},
+    config::{Config, Root, is_secret_version, is_word, stays_inside},
     root,
 };
 
@@ -78,14 +78,40 @@ impl Workspaces {
     }
 
     /// The state that a workspace had before it was handed over: as configured, or by its own backend block.
-    pub fn existing_state(&self, checkout: &Path, claim: &Desired) -> Option<StateLocation> {
+    pub fn existing_state(
+        &self,
+        checkout: &Path,
+        config: &Config,
+        claim: &Desired,
+    ) -> Result<Option<StateLocation>, String> {
         let own = self.own.get(&claim.claim);
-        let workspace = own.and_then(|own| own.workspace.as_deref()).unwrap_or(DEFAULT_WORKSPACE);
-        match (own.and_then(|own| own.state.as_ref()), &claim.spec.module) {
-            (Some(state), _) => Some(StateLocation::new(&state.bucket, &state.prefix, workspace)),
-            (None, Module::Local { dir, .. }) => root::state_location(checkout, &Root::plain(dir, workspace)).ok(),
-            (None, _) => None,
+        let workspace = own.and_then(|own| own.workspace.as_deref());
+        let dir = match (own.and_then(|own| own.state.as_ref()), &claim.spec.module) {
+            (Some(state), _) => {
+                return Ok(Some(StateLocation::new(
+                    &state.bucket,
+                    &state.prefix,
+                    workspace.unwrap_or(DEFAULT_WORKSPACE),
+                )));
+            }
+            (None, Module::Local { dir, .. }) => dir,
+            (None, _) => return Ok(None),
+        };
+        let mut root = config.root_at(dir).unwrap_or_else(|| Root::plain(dir, DEFAULT_WORKSPACE));
+        root.workspace = workspace.map_or(root.workspace, str::to_owned);
+        match root::state_location(checkout, &root) {
+            Ok(location) => Ok(Some(location)),
+            // A fresh state for a root that has one somewhere would create everything a second time.
+            Err(_) if root::mentions(checkout, &root, "backend \"").unwrap_or(true) => Err(format!(
+                "{dir} has a backend that names no gcs bucket; set state under [workspaces.own.{}]",
+                claim.claim
+            )),
+            Err(_) => Ok(None),
         }
+    }
+
+    pub fn has_own(&self, claim: &str) -> bool {
+        self.own.contains_key(claim)
     }
 
     /// Where the state of a new workspace goes.

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     now,
-    render::{Locations, render},
+    render::{Locations, cells_root, render},
     roster::Entry,
     service::Service,
     state::State,
@@ -38,8 +38,12 @@ pub(crate) async fn execute(
     if let Some(why) = open_fence(service, &record.state).await {
         return Ok((Condition::Deferred, vec![why]));
     }
-    let (dir, variables) =
+    let (dir, mut variables) =
         (service.workdir.private_dir()?, service.variables(record.service_account.as_deref()).await?);
+    for (name, version) in cells_root(service, &record).map(|root| root.secret_variables).unwrap_or_default() {
+        let secret = service.secrets.access(&version).await.with_context(|| format!("cannot read {version}"))?;
+        variables.push((format!("TF_VAR_{name}"), secret));
+    }
     state.create_if_missing().await?;
     let terraform = render(service, &record, locations, &dir.path().join("root"), &variables).await?;
     if let Some(why) = state.lock().await? {
@@ -65,7 +69,7 @@ pub(crate) async fn execute(
     };
     let objections = objections(&plan, limits);
     if !objections.is_empty() {
-        entry.stored.record.refuse(operation, now());
+        entry.stored.record.refuse(operation, changes.len(), now());
         return Ok((Condition::Refused, objections));
     }
     if let Some(why) = open_fence(service, &record.state).await {

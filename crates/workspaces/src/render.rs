@@ -40,7 +40,10 @@ pub(crate) async fn render(
         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text))
     };
     fs::create_dir_all(top.join(dir))?;
-    let root = Root::plain(dir, &record.state.workspace);
+    let root = Root {
+        workspace: record.state.workspace.clone(),
+        ..cells_root(service, record).unwrap_or(Root::plain(dir, ""))
+    };
     let terraform = Terraform::new(service.engine.clone(), &service.workdir, top, root)?.without_locking();
     match &spec.module {
         Module::Inline(text) => write("main.tf", text)?,
@@ -56,6 +59,12 @@ pub(crate) async fn render(
     write("zz_cellfence.auto.tfvars.json", &values.to_string())?;
     terraform.init(&record.state, variables).await?;
     Ok(terraform)
+}
+
+/// A root that declares cells runs with the variables that a fence of it would have.
+pub(crate) fn cells_root(service: &Service, record: &Record) -> Option<Root> {
+    let Module::Local { dir, .. } = &record.desired.spec.module else { return None };
+    service.image.config.root_at(dir)
 }
 
 fn providers<'a>(service: &'a Service, names: &[String]) -> Result<BTreeMap<&'a str, Vec<&'a Value>>> {

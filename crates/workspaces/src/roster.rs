@@ -60,7 +60,13 @@ pub(crate) fn roster(service: &Service, records: Vec<Stored>, now: Time) -> Rost
 }
 
 fn bring_up_to_date(service: &Service, stored: Option<Stored>, desired: &Desired, now: Time) -> Result<Stored, String> {
-    let existing = service.settings.existing_state(&service.image.checkout, desired);
+    let old_name = stored.as_ref().map(|stored| &stored.record.desired.claim).filter(|name| **name != desired.claim);
+    if let Some(old_name) =
+        old_name.filter(|name| service.settings.has_own(name) && !service.settings.has_own(&desired.claim))
+    {
+        return Err(format!("rename [workspaces.own.{old_name}] in cellfence.toml along with the claim"));
+    }
+    let existing = service.settings.existing_state(&service.image.checkout, &service.image.config, desired)?;
     let mut stored = match (stored, &existing) {
         (Some(stored), _) => stored,
         (None, Some(state)) => Stored::new(Record::new(desired.clone(), state.clone(), now)),
@@ -68,10 +74,10 @@ fn bring_up_to_date(service: &Service, stored: Option<Stored>, desired: &Desired
     };
     let record = &mut stored.record;
     record.see(desired);
-    record.service_account = service.settings.service_account(desired);
     if let Some(state) = existing.filter(|state| *state != record.state) {
-        (record.state, record.applied, record.creating) = (state, None, false);
+        record.move_to(state);
     }
+    record.service_account = service.settings.service_account(desired);
     Ok(stored)
 }
 

@@ -115,6 +115,9 @@ impl Visit<'_> {
                 let (policy, needed) = (record.desired.policies.general, Policy::allowing(operation).join(" or "));
                 (Condition::Refused, vec![format!("{policy} does not allow {operation}; that needs {needed}")])
             }
+            (Work::Pending(operation), _) => {
+                (Condition::Drifted, vec![format!("{operation} is pending; run `reconcile`")])
+            }
             _ if record.drift > 0 => {
                 (Condition::Drifted, vec![format!("the last check found {} to change", record.drift)])
             }

@@ -13,7 +13,6 @@ fn field_a_sync_of_the_cells_root_resizes_nothing_and_applies_no_empty_plan() {
     let team = Team::up();
     let keys = json!({
         "source": "remote", "module": "../infra", "policy": "full-control", "sync": {"enabled": true, "policy": "apply"},
-        "files": [{"source": "../infra/production.tfvars", "destination": "production.auto.tfvars"}],
     });
     team.claim("cells", "cells", keys);
     team.configure(&format!("[workspaces.own.cells]\nservice_account = \"{}\"", address(&team, "admin_account")));

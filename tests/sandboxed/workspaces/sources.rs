@@ -39,6 +39,10 @@ fn remote_modules_variants_outputs_and_secrets_work_and_a_killed_create_is_repor
     let variants = json!([{"name": "dr", "overrides": {"values": {"text": "spare"}}}]);
     let module = remote_module(&team);
     team.claim("source", "source", json!({"policy": "apply", "source": "remote", "module": module, "values": {"text": "main"}, "variants": variants}));
+    team.write("claims/settings.yaml", "not: a claim");
+    let files = json!([{"source": "settings.yaml", "destination": "etc/settings.yaml"}]);
+    let module = ECHO.replace("input = var.text", "input = \"${file(\"etc/settings.yaml\")}\"");
+    team.claim("files", "files", json!({"policy": "apply", "module": module, "values": {"text": ""}, "files": files}));
     let text = "${{ tfworkspace:source-dr:outputs.text }}/${{ secret:vault.join }}";
     team.claim("a-reader", "a-reader", json!({"policy": "apply", "module": ECHO, "values": {"text": text}}));
     team.claim(
@@ -49,8 +53,8 @@ fn remote_modules_variants_outputs_and_secrets_work_and_a_killed_create_is_repor
 
     let run = team.merge_and_reconcile();
     assert!(run.expect("failed", "workspace-failed", "").log.contains("the provider aws-prod is not configured"));
-    let inputs = ["source", "source-dr", "a-reader"].map(|id| team.inputs(id));
-    assert_eq!(inputs, ["main", "spare", "spare/sandbox-canary-secret"], "{}", run.log);
+    let inputs = ["source", "source-dr", "a-reader", "files"].map(|id| team.inputs(id));
+    assert_eq!(inputs, ["main", "spare", "spare/sandbox-canary-secret", "not: a claim"], "{}", run.log);
     leaks::assert_none(&team, &[&run]);
 
     fs::remove_file(team.dir.join("repo/claims/aws.yaml")).unwrap();

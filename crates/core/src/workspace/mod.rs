@@ -171,8 +171,17 @@ impl Record {
         }
     }
 
+    /// Nothing that is known about the old state holds for another.
+    pub fn move_to(&mut self, state: StateLocation) {
+        *self = Self { id: self.id.clone(), ..Self::new(self.desired.clone(), state, self.first_seen) };
+    }
+
     pub fn begin_apply(&mut self, in_flight: InFlight) {
         self.creating |= in_flight.operation == Operation::Created;
+        // An apply that stops half-way leaves neither the old claim nor the new one in place.
+        if let Some(applied) = &mut self.applied {
+            applied.digest = Digest::of_empty_plan();
+        }
         self.in_flight = Some(in_flight);
     }
 
@@ -183,7 +192,7 @@ impl Record {
             (self.applied, self.creating) = (Some(Applied { claim, name, digest }), false);
         }
         (self.last_good_check, self.drift, self.failure) = (Some(now), drift.unwrap_or(0), None);
-        self.orphans.retain(|_| drift.is_some());
+        self.orphans.clear();
         self.end_run(operation, now);
     }
 
@@ -195,8 +204,8 @@ impl Record {
     }
 
     /// A refusal leaves no failure behind, so it is never retried.
-    pub fn refuse(&mut self, operation: Operation, now: Time) {
-        self.failure = None;
+    pub fn refuse(&mut self, operation: Operation, drift: usize, now: Time) {
+        (self.failure, self.drift) = (None, drift);
         self.end_run(operation, now);
     }
 
@@ -220,7 +229,9 @@ pub fn pair(claims: &[&Desired], records: &[&Record]) -> Vec<Option<usize>> {
     let ties: [fn(&Desired, &Record) -> bool; 3] = [
         |claim, record| claim.state_key.is_some() && claim.state_key == record.desired.state_key,
         |claim, record| claim.claim == record.desired.claim,
-        |claim, record| claim.name == record.desired.name && claim.state_key == record.desired.state_key,
+        |claim, record| {
+            claim.name == record.desired.name && (claim.state_key.is_none() || record.desired.state_key.is_none())
+        },
     ];
     let mut paired = vec![None; claims.len()];
     let mut free: BTreeSet<usize> = (0..records.len()).collect();

@@ -6,7 +6,7 @@ use super::{Failure, Record};
 use crate::{
     Time,
     api::workspaces::Mode,
-    policy::{Decision, Operation},
+    policy::{Decision, Operation, Policy},
 };
 
 pub const MAX_RETRIES: u32 = 5;
@@ -35,6 +35,8 @@ pub enum Work {
     /// `None` once the retries are used up.
     AwaitRetry(Option<Time>),
     Refuse(Operation),
+    /// No sync is due, but `reconcile` has not carried this out.
+    Pending(Operation),
     Run(Operation, Decision),
 }
 
@@ -59,13 +61,18 @@ pub fn work(record: &Record, situation: Situation) -> Work {
         },
         None => match event {
             Some(operation) => operation,
-            None => return Work::Idle,
+            None => return pending(record, situation).map_or(Work::Idle, Work::Pending),
         },
     };
     match record.desired.policies.decide(operation) {
         Decision::Refused => Work::Refuse(operation),
         decision => Work::Run(operation, decision),
     }
+}
+
+/// Under `observe` every claim stays unapplied, and its last plan says more than that.
+fn pending(record: &Record, situation: Situation) -> Option<Operation> {
+    event(record, situation).filter(|_| record.desired.policies.general != Policy::Observe)
 }
 
 fn event(record: &Record, situation: Situation) -> Option<Operation> {

@@ -20,6 +20,17 @@ use crate::{schedule::Schedule, text};
 
 pub const MAX_BYTES: usize = 2 << 20;
 const MAX_DEPTH: usize = 32;
+/// Named one by one, so that a slip in a claim's kind is an error and not a deletion.
+const OTHER_KINDS: [&str; 8] = [
+    "ArgoDeployClaim",
+    "ComponentClaim",
+    "DomainClaim",
+    "GroupClaim",
+    "OrgWebhookClaim",
+    "SecretsClaim",
+    "SystemClaim",
+    "UserClaim",
+];
 
 /// One workspace: a claim, or one variant of it.
 #[derive(Clone, Debug)]
@@ -97,8 +108,7 @@ impl Claims {
             Vec::new()
         }) {
             let kind = document.get("kind").map(yaml::Node::to_json);
-            let other = |kind: &str| kind.ends_with("Claim") && !kind.to_ascii_lowercase().contains("workspace");
-            if mixed && kind.is_some_and(|kind| kind.as_str().is_some_and(other)) {
+            if mixed && kind.is_some_and(|kind| OTHER_KINDS.iter().any(|other| kind == *other)) {
                 continue;
             }
             let mut reader = Reader { file, findings: Vec::new() };
@@ -118,6 +128,16 @@ impl Claims {
         for file in files.iter().filter(|it| !mixed || it.extension().is_some_and(|it| it == "yaml" || it == "yml")) {
             self.read(&file.display().to_string(), fs::File::open(top.join(file))?, mixed)?;
         }
+        // A YAML file that a claim copies into its workspace is no claim.
+        let sources = self.valid.iter().flat_map(|claim| {
+            claim
+                .files
+                .iter()
+                .filter_map(|(source, _)| top.join(&claim.file).parent()?.join(source).canonicalize().ok())
+        });
+        let sources: BTreeSet<PathBuf> = sources.collect();
+        self.findings
+            .retain(|finding| !top.join(&finding.file).canonicalize().is_ok_and(|file| sources.contains(&file)));
         Ok(())
     }
 

@@ -45,8 +45,11 @@ pub(super) fn read(reader: &mut Reader, document: &Node) -> Option<Vec<Claim>> {
             claim: format!("{name}-{suffix}"),
             name: normalise(&format!("{}-{suffix}", claim.name)),
             line: variant.node.line,
-            // Each variant has a state of its own.
-            state_key: claim.state_key.filter(|_| overrides.get("tfStateKey").is_some()),
+            // Each variant has a state of its own, which follows its claim's key through a rename.
+            state_key: match overrides.get("tfStateKey") {
+                Some(_) => claim.state_key,
+                None => claim.state_key.map(|key| format!("{key}-{suffix}")),
+            },
             ..claim
         }));
     }
