@@ -1,5 +1,6 @@
 # All of a broker but the commit, which `cellfence-ctl bake` adds.
 # Build it from the top of the checkout: docker build --file images/broker-base.Dockerfile .
+# With --target workspaces it makes the base of the workspaces service instead.
 # Both bases must be of the same Debian release, since the binaries link to its libc.
 ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
@@ -27,9 +28,9 @@ RUN /tmp/mirror-providers "/engine/bin/$ENGINE" /engine/providers $PROVIDERS
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin cellfence-broker --bin cellfence-ctl
+RUN cargo build --release --locked --bin cellfence-broker --bin cellfence-workspaces --bin cellfence-ctl
 
-FROM ${RUNTIME_IMAGE}
+FROM ${RUNTIME_IMAGE} AS common
 ARG ENGINE
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=engine /engine/bin/ /usr/local/bin/
@@ -39,9 +40,21 @@ COPY images/terraformrc /usr/local/share/cellfence/terraformrc
 COPY images/check-roots /usr/local/bin/cellfence-check-roots
 RUN chmod a+rX /usr/local/share/cellfence/terraformrc /usr/local/bin/cellfence-check-roots
 # The deploy workflow takes cellfence-ctl from here, so that it bakes with the broker's own release.
-COPY --from=build /src/target/release/cellfence-broker /src/target/release/cellfence-ctl /usr/local/bin/
+COPY --from=build /src/target/release/cellfence-ctl /usr/local/bin/
 ENV CELLFENCE_ENGINE=${ENGINE} \
     CELLFENCE_IMAGE_DIR=/opt/cellfence \
     TF_CLI_CONFIG_FILE=/usr/local/share/cellfence/terraformrc
+
+FROM common AS workspaces
+# For claims whose module is in a git repository.
+RUN if ! command -v git; then \
+        apt-get update && apt-get install --yes --no-install-recommends git && rm -rf /var/lib/apt/lists; \
+    fi
+COPY --from=build /src/target/release/cellfence-workspaces /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/cellfence-workspaces"]
+
+FROM common AS broker
+COPY --from=build /src/target/release/cellfence-broker /usr/local/bin/
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/cellfence-broker"]

@@ -56,14 +56,14 @@ jobs:
           docker login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"
           publish() {
             local image=ghcr.io/${REPOSITORY,,}/$1:$TAG
-            docker build --file "$2" --tag "$image" \
+            docker build --file "$2" --tag "$image" "${@:3}" \
               --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$REPOSITORY" .
             docker push "$image"
             docker inspect --format '{{index .RepoDigests 0}}' "$image" >>dist/images.txt
           }
           publish action Dockerfile
           publish broker-base images/broker-base.Dockerfile
-          publish workspaces-base images/workspaces-base.Dockerfile
+          publish workspaces-base images/broker-base.Dockerfile --target workspaces
           publish director images/director.Dockerfile
 
       - name: Pin the action, tag and release
