@@ -32,7 +32,8 @@ fn a_strangers_lock_is_reported_and_left(scene: &Scene, cell: &str) {
     // The run outlasts the lease's term, so the lock is older than any of a dead broker needs to be.
     let run = scene.run("apply", cell);
 
-    run.expect("refused", "state-locked", "apply");
+    // The other broker has a run of this request too, and would start if the lock came free just now.
+    run.expect("unfinished", "state-locked", "apply");
     for told in [&body["Who"], &body["Created"], &lock["generation"]] {
         assert!(run.log.contains(told.as_str().unwrap()), "no {told} in\n{}", run.log);
     }
@@ -69,6 +70,10 @@ fn a_live_lock_is_awaited(scene: &Scene, cell: &str) {
 fn field_only_the_lock_that_was_judged_is_deleted() {
     let scene = Scene::up(1, &[]);
     let cell = scene.prepared_cell();
+    scene.fault("foreign-lock", &cell);
+    scene.run("apply", &cell).expect("refused", "state-locked", "apply");
+    scene.clear();
+
     let remove_lock =
         || assert_eq!(scene.storage(Method::DELETE, &scene.object_path("lock_object"), Vec::new()).0, 204);
     scene.interrupt_apply(&cell, MARK_SENT);
