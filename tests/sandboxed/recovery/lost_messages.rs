@@ -11,12 +11,14 @@ fn field_throttled_lost_and_truncated_answers_are_survived() {
     // The retry of a write whose answer was dropped gets 412 from its own first copy.
     let cell = scene.prepared_cell();
     let writes = ["name=lease.json", LOCK_WRITE, STATE_WRITE];
-    let traps: Vec<_> = writes.into_iter().flat_map(|write| [(write, "throttle"), (write, "drop-response")]).collect();
+    let traps = writes.into_iter().flat_map(|write| [(write, "throttle"), (write, "drop-response")]);
+    // Only a resize that is answered at once is sure to be polled: a repeated one may find its operation done.
+    let traps: Vec<_> = traps.chain([("/operations/", "truncate-response")]).collect();
     apply_through(&scene, &cell, &traps);
 
     let cell = scene.prepared_cell();
     let resize = resize_of(&cell);
-    let answers = ["/ledger", "listManagedInstances", "alt=media", "/operations/", START, &resize, STATE_WRITE];
+    let answers = ["/ledger", "listManagedInstances", "alt=media", START, &resize, STATE_WRITE];
     apply_through(&scene, &cell, &answers.map(|answer| (answer, "truncate-response")));
 }
 
