@@ -196,6 +196,20 @@ reasons! {
     FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
         "Run `prepare` to fence it again.";
 
+    // Proposals.
+    PullRequestOpen = "pull-request-open", "The pull request is open. Nothing changes until it is merged.",
+        "Have somebody else approve and merge it, then take the step that its description names.";
+    NothingToPropose = "nothing-to-propose", "The fence set and `[incident]` already say what was asked for.",
+        "Run `status` for the next step.";
+    AttemptOpen = "attempt-open", "The cell has an open attempt, so it must stay in the fence set.",
+        "Run `abort` if the attempt is pending, or `resume` if it has started. Then propose again.";
+    RolesUnclear = "roles-unclear", "The cells' roles cannot be worked out from `status`.",
+        "Name the role and the replacement yourself, then propose again.";
+    FileUneditable = "file-uneditable", "The fence set or cellfence.toml cannot be edited in place.",
+        "Correct what the message names and propose again, or edit both files by hand in a pull request.";
+    ProposalDenied = "proposal-denied", "GitHub would not take the branch or the pull request.",
+        "Give the job `contents: write` and `pull-requests: write`, and let Actions create pull requests in the repository's settings. Then propose again.";
+
     // Workspaces.
     WorkspacesInSync = "workspaces-in-sync", "Every workspace matches its claim, as of its last good check.",
         "Nothing more is needed.";

@@ -57,6 +57,19 @@ impl fmt::Display for Mode {
     }
 }
 
+/// A mode that a report can name as the one to run next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Next {
+    Status,
+    Propose,
+    Drain,
+    Prepare,
+    Apply,
+    Resume,
+    Abort,
+}
+
 /// All that a caller may choose. Topology, paths, commands and identities are the broker's own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

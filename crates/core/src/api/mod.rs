@@ -2,4 +2,5 @@
 
 pub mod broker;
 pub mod director;
+pub mod fleet;
 pub mod workspaces;

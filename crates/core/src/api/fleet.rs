@@ -1,0 +1,92 @@
+//! What `status` shows: counts and sizes, never a work key or a value from state.
+//!
+//! A workflow asks with `POST /v1/status`, and follows it like a run. An operator asks with `GET /v1/status[?cell=]`
+//! and a Google ID token. Both get a [`Report`](super::broker::Report) that holds a [`Fleet`].
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{broker::Next, director::Standing};
+use crate::{AttemptId, CellId, Check, Role, Status};
+
+pub const STATUS_PATH: &str = "/v1/status";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StatusRequest {
+    /// The cell that the next step should be about. Every cell is shown either way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cell: Option<CellId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Fleet {
+    /// Those that need attention come first.
+    pub cells: Vec<CellView>,
+    /// What could not be read, and why.
+    pub gaps: Vec<String>,
+    /// The cell that the report's `next` is about.
+    pub focus: Option<CellId>,
+}
+
+/// A field that is `None` could not be read, or was never reported.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct CellView {
+    pub cell: CellId,
+    /// `None` if the director is down or does not know the cell. `open_attempt` then says nothing.
+    pub standing: Option<Standing>,
+    pub admitting: Option<bool>,
+    /// Open, with a fresh heartbeat.
+    pub healthy: Option<bool>,
+    /// Since the last heartbeat, accepted or not.
+    pub heartbeat_age_ms: Option<u64>,
+    pub assignments: Option<u64>,
+    pub capacity: Option<u32>,
+    pub leases: Option<u32>,
+    pub connections: Option<u32>,
+    /// 0 if the broker's commit has the cell in its fence set, and 1 otherwise.
+    pub desired_size: Option<u32>,
+    pub state_size: Option<u32>,
+    pub live_size: Option<u32>,
+    /// Its role in `[incident]` at the broker's commit.
+    pub role: Option<Role>,
+    pub open_attempt: Option<OpenAttempt>,
+    /// Whether the guards would let a fence start now. `None` also once one has.
+    pub fenceable: Option<bool>,
+    /// What says no, or what a started attempt is waiting for.
+    pub obstacle: Option<Check>,
+    /// Why its fence is broken.
+    pub alarm: Option<Check>,
+    pub next: Option<Next>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct OpenAttempt {
+    pub id: AttemptId,
+    pub status: Status,
+}
+
+impl CellView {
+    pub fn unknown(cell: CellId) -> Self {
+        Self {
+            cell,
+            standing: None,
+            admitting: None,
+            healthy: None,
+            heartbeat_age_ms: None,
+            assignments: None,
+            capacity: None,
+            leases: None,
+            connections: None,
+            desired_size: None,
+            state_size: None,
+            live_size: None,
+            role: None,
+            open_attempt: None,
+            fenceable: None,
+            obstacle: None,
+            alarm: None,
+            next: None,
+        }
+    }
+}
