@@ -9,4 +9,5 @@ pub mod github;
 pub mod http;
 pub mod init;
 pub mod log;
+pub mod markdown;
 pub mod review;

@@ -3,7 +3,6 @@
 mod broker;
 mod identity;
 mod inputs;
-mod markdown;
 mod next_step;
 mod outputs;
 mod run;

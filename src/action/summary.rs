@@ -3,10 +3,10 @@
 use cellfence_core::api::broker::{Mode, Outcome, Report, Request};
 use cellfence_core::{Check, CheckStatus, Reason};
 
-use super::markdown::{clip, prose, text};
 use super::next_step::Workflow;
 use super::task::Task;
 use crate::log;
+use crate::markdown::{clip, prose, text};
 
 /// With these two bounds only the table of checks can outgrow a summary.
 const MAX_PARAGRAPH_BYTES: usize = 8 << 10;

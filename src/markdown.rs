@@ -3,7 +3,7 @@
 use crate::log;
 
 /// One line that renders as it reads, in a paragraph or in a table's cell.
-pub(super) fn text(raw: &str) -> String {
+pub fn text(raw: &str) -> String {
     let characters: Vec<char> = log::one_line(raw).chars().collect();
     let is_word = |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(char::is_ascii_alphanumeric);
     let mut escaped = String::with_capacity(raw.len());
@@ -23,7 +23,7 @@ pub(super) fn text(raw: &str) -> String {
 }
 
 /// A paragraph that keeps its line breaks and its `code spans`, and no other markup.
-pub(super) fn prose(raw: &str) -> String {
+pub fn prose(raw: &str) -> String {
     raw.lines().map(str::trim).filter(|line| !line.is_empty()).map(with_code_spans).collect::<Vec<_>>().join("<br>")
 }
 
@@ -38,7 +38,7 @@ fn with_code_spans(line: &str) -> String {
 }
 
 /// At most `max_bytes` of `text`, the mark of the cut included.
-pub(super) fn clip(text: &str, max_bytes: usize) -> String {
+pub fn clip(text: &str, max_bytes: usize) -> String {
     const MARK: &str = "…";
     match max_bytes.checked_sub(MARK.len()) {
         _ if text.len() <= max_bytes => text.to_owned(),
