@@ -28,17 +28,21 @@ pub struct Process {
     /// It died, and only a new machine brings it back.
     dead: bool,
     work: u32,
-    token: Option<(String, Instant)>,
+    token: Token,
+    /// What the service's control plane uses to see which work the cell has been given.
+    control_plane_token: Token,
 }
 
-impl Process {
-    fn token(&mut self, world: &World, cell: Cell) -> Result<String> {
-        let current = self.token.take().filter(|(_, issued)| issued.elapsed() < TOKEN_RENEWAL);
-        let token = match current {
+#[derive(Default)]
+struct Token(Option<(String, Instant)>);
+
+impl Token {
+    fn of(&mut self, world: &World, identity: Identity) -> Result<String> {
+        let token = match self.0.take().filter(|(_, issued)| issued.elapsed() < TOKEN_RENEWAL) {
             Some(token) => token,
-            None => (id_token(world, Identity::Cell(cell))?, Instant::now()),
+            None => (id_token(world, identity)?, Instant::now()),
         };
-        Ok(self.token.insert(token).0.clone())
+        Ok(self.0.insert(token).0.clone())
     }
 }
 
@@ -152,7 +156,8 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
         "origin": format!("https://{}", cell.host()), "leases": process.work,
         "connections": process.work + if has(Fault::ConnectionsOpen) { LINGERING_CONNECTIONS } else { 0 },
     });
-    let (token, base) = (process.token(world, cell)?, format!("{}/v1/cells/{cell}", world.urls.director));
+    let (token, base) =
+        (process.token.of(world, Identity::Cell(cell))?, format!("{}/v1/cells/{cell}", world.urls.director));
     let answer = call_director(world, &token, Method::POST, &format!("{base}/heartbeat"), Some(heartbeat)).await?;
     let keys = items(&answer["release"]);
     if works && !keys.is_empty() {
@@ -160,5 +165,16 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
         call_director(world, &token, Method::POST, &format!("{base}/releases"), Some(release)).await?;
         process.work = process.work.saturating_sub(keys.len().try_into()?);
     }
+    if works && world.settings.busy {
+        process.work = assigned(world, &mut process, cell).await.unwrap_or(process.work);
+    }
     Ok(())
+}
+
+/// Asks an instance directly, so that the question is not counted as a use of the monitor's permission.
+async fn assigned(world: &World, process: &mut Process, cell: Cell) -> Option<u32> {
+    let url = format!("{}/v1/status/evacuation?cell={cell}", world.directors.pick().await?);
+    let token = process.control_plane_token.of(world, Identity::Monitor).ok()?;
+    let counts = call_director(world, &token, Method::GET, &url, None).await.ok()?;
+    counts[0]["assignments"].as_u64()?.try_into().ok()
 }

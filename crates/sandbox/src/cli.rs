@@ -26,7 +26,7 @@ pub enum Cli {
     Run {
         dir: PathBuf,
         mode: String,
-        /// Only the modes that fence need one
+        /// For the modes that are about one cell
         #[arg(default_value = "", hide_default_value = true)]
         cell: String,
         /// The workflow that the job belongs to [default: the mode's own]
@@ -83,7 +83,7 @@ pub enum Cli {
     /// Print an access token, or with --audience an ID token
     Token {
         dir: PathBuf,
-        /// admin, requester, monitor, broker, director, operator, operator-2, cell-N, or github for the workflow's
+        /// admin, requester, observer, monitor, broker, director, operator, operator-2, cell-N, or github for the workflow's
         /// OIDC token
         identity: String,
         #[arg(long, value_name = "URL", required_if_eq("identity", "github"))]
@@ -96,7 +96,7 @@ pub enum Cli {
     /// Print the variables with which an identity's program runs, as JSON
     Env {
         dir: PathBuf,
-        /// action, operator, operator-2, monitor or cell-N
+        /// action, action:WORKFLOW, operator, operator-2, monitor or cell-N
         #[arg(value_parser = program)]
         program: Program,
     },
@@ -114,6 +114,14 @@ pub enum Cli {
         #[arg(long)]
         no_deploy: bool,
     },
+    /// Approve and squash the open pull request, check it out in DIR/repo, redeploy the brokers, print the commit
+    Merge {
+        dir: PathBuf,
+        /// Which pull request [default: the newest]
+        number: Option<usize>,
+    },
+    /// Print the open pull requests with their descriptions and comments, as JSON
+    Pulls { dir: PathBuf },
     /// Restart the brokers at the newest merged commit, and print it
     Deploy {
         dir: PathBuf,
@@ -179,6 +187,18 @@ pub enum Workflow {
     Doctor,
     /// Started by a schedule, for reconcile and sync
     Workspaces,
+    /// status.yml, started by hand, in no environment
+    Status,
+    /// status.yml, started by its schedule
+    Watch,
+    /// Started by hand, in no environment. Its token may write to the repository
+    Propose,
+}
+
+impl Workflow {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
 }
 
 fn directory(text: &str) -> Result<PathBuf, String> {
@@ -193,7 +213,11 @@ pub enum Program {
 }
 
 fn program(text: &str) -> Result<Program, String> {
-    if text == "action" { Ok(Program::Action(Workflow::Fence)) } else { text.parse().map(Program::RunAs) }
+    match text.strip_prefix("action:") {
+        Some(workflow) => Workflow::from_str(workflow, false).map(Program::Action),
+        None if text == "action" => Ok(Program::Action(Workflow::Fence)),
+        None => text.parse().map(Program::RunAs),
+    }
 }
 
 fn input(text: &str) -> Result<(String, String), &'static str> {

@@ -33,6 +33,8 @@ pub enum Command {
     Env(Program),
     Fault(Fault, Cell),
     Inspect,
+    Merge { number: Option<usize> },
+    Pulls,
     Requests { reset: bool },
     Thaw,
     Token { identity: Identity, audience: Option<String> },
@@ -77,6 +79,11 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         Command::Env(program) => json!(environment::of(world, program).await?),
         Command::Fault(fault, cell) => faults::cause(world, fault, cell).await?.into(),
         Command::Inspect => inspect::truth(world).await?,
+        Command::Merge { number } => {
+            world.github.repo.merge_open(number).await?;
+            services::deploy(world).await?.into()
+        }
+        Command::Pulls => json!(world.github.repo.open()),
         Command::Requests { reset } => world.traffic.requests(reset),
         Command::Thaw => world.brokers.thaw()?.into(),
         Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),

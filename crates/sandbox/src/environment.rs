@@ -36,10 +36,11 @@ pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
 /// What a runner sets, with the inputs that are the same in every run.
 fn action(world: &World, workflow: Workflow) -> Result<Variables> {
     let (urls, commit) = (&world.urls, world.github.repo.newest()?.merge_commit);
-    let (job, account, service) = match workflow {
-        Workflow::Fence => ("", Identity::Requester, &urls.broker),
-        Workflow::Doctor => ("&job=doctor", Identity::Doctor, &urls.broker),
-        Workflow::Workspaces => ("&job=workspaces", Identity::Reconciler, &urls.workspaces),
+    let (account, service) = match workflow {
+        Workflow::Fence => (Identity::Requester, &urls.broker),
+        Workflow::Doctor => (Identity::Doctor, &urls.broker),
+        Workflow::Status | Workflow::Watch | Workflow::Propose => (Identity::Observer, &urls.broker),
+        Workflow::Workspaces => (Identity::Reconciler, &urls.workspaces),
     };
     ensure!(
         workflow != Workflow::Workspaces || services::has_workspaces(world),
@@ -62,21 +63,33 @@ fn action(world: &World, workflow: Workflow) -> Result<Variables> {
         ("GITHUB_SHA", &commit),
         ("GITHUB_WORKFLOW_REF", github::workflow_ref(world, workflow)),
         ("GITHUB_WORKSPACE", &world.layout.repo().to_string_lossy()),
-        ("ACTIONS_ID_TOKEN_REQUEST_URL", &format!("{}{OIDC_PATH}?api-version=2.0{job}", urls.github)),
+        (
+            "ACTIONS_ID_TOKEN_REQUEST_URL",
+            &format!("{}{OIDC_PATH}?api-version=2.0&job={}", urls.github, workflow.name()),
+        ),
         ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", &world.github.oidc_request_token),
         ("CELLFENCE_STS_URL", &urls.accounts),
         ("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts),
         ("INPUT_FENCE_COMMIT", &commit),
         ("INPUT_BROKER_URL", service),
+        ("INPUT_DIRECTOR_URL", &urls.director),
         ("INPUT_WORKLOAD_IDENTITY_PROVIDER", IDENTITY_PROVIDER),
         ("INPUT_SERVICE_ACCOUNT", &account.email()),
-        ("INPUT_GITHUB_TOKEN", &world.github.api_token),
+        ("INPUT_GITHUB_TOKEN", world.github.job_token(workflow)),
     ]))
 }
 
 async fn machine(world: &Arc<World>, identity: Identity) -> Result<Variables> {
     let metadata = world.metadata_server(identity.into()).await?;
     let mut all = variables([("GCE_METADATA_HOST", &metadata), ("CELLFENCE_DIRECTOR_URL", &world.urls.director)]);
+    if matches!(identity, Identity::Operator | Identity::SecondOperator) {
+        all.extend(variables([
+            ("CELLFENCE_BROKER_URL", &world.urls.broker),
+            ("GH_TOKEN", &world.github.personal_token),
+            ("GITHUB_API_URL", &world.urls.github),
+            ("GITHUB_REPOSITORY", REPOSITORY),
+        ]));
+    }
     if let Identity::Cell(cell) = identity {
         world.require_cell(cell)?;
         let origin = format!("https://{}", cell.host());

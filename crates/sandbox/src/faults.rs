@@ -89,6 +89,10 @@ pub enum Fault {
     BrokerDoorDown,
     /// Until --clear: the director's door answers 503
     DirectorDown,
+    /// Until --clear: Cloud KMS answers 503
+    KmsDown,
+    /// Until --clear: Compute refuses reads of the group, with Markdown, HTML and a workflow command in the message
+    HostileErrors,
 }
 
 impl Fault {
@@ -169,6 +173,7 @@ async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()>
         }
         Fault::ForeignLock => foreign_lock(world, on)?,
         Fault::Autoscaler
+        | Fault::HostileErrors
         | Fault::InstanceAbandoned
         | Fault::InstanceLingers
         | Fault::InstanceStopped

@@ -59,6 +59,7 @@ pub fn urls(world: &World) -> Value {
     json!({
         "compute": urls.compute, "storage": urls.storage, "director": urls.director, "broker": urls.broker,
         "github": urls.github, "accounts": urls.accounts, "secrets": urls.secrets,
+        "kms": urls.kms, "evidence_key": crate::names::EVIDENCE_KEY,
         "workspaces": urls.workspaces, "workspaces_bucket": crate::names::WORKSPACES_BUCKET,
         "workspaces_pids": world.workspaces.pids(), "admin_account": crate::names::Identity::Admin.email(),
         "project": PROJECT,

@@ -67,6 +67,11 @@ impl Layout {
         self.0.join("director.db")
     }
 
+    /// The public key that verifies evidence.
+    pub fn evidence_key(&self) -> PathBuf {
+        self.0.join("evidence.pub")
+    }
+
     pub fn last(&self) -> PathBuf {
         self.0.join("last")
     }

@@ -84,6 +84,8 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::Access { dir } => (dir, Command::Access),
         Cli::Env { dir, program } => (dir, Command::Env(program)),
         Cli::Commit { dir, no_deploy } => (dir, Command::Commit { deploy: !no_deploy }),
+        Cli::Merge { dir, number } => (dir, Command::Merge { number }),
+        Cli::Pulls { dir } => (dir, Command::Pulls),
         Cli::Deploy { dir, images } => (dir, Command::Deploy(images)),
     };
     print(&client::send(&Layout::new(&dir)?, &command).await?)

@@ -16,6 +16,8 @@ pub const LEASE_OBJECT: &str = "lease.json";
 pub const PLAN_PREFIX: &str = "plans/";
 pub const URL_MAP: &str = "relay-cells";
 pub const CANARY: &str = "sandbox-canary-secret";
+pub const EVIDENCE_KEY: &str =
+    "projects/cellfence-sandbox/locations/us-central1/keyRings/fence/cryptoKeys/evidence/cryptoKeyVersions/1";
 pub const IDENTITY_PROVIDER: &str =
     "projects/100200300400/locations/global/workloadIdentityPools/github/providers/fence";
 
@@ -25,9 +27,12 @@ pub const REPOSITORY_ID: u64 = 424_242;
 pub const WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/fence.yml@refs/heads/main";
 pub const DOCTOR_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/doctor.yml@refs/heads/main";
 pub const WORKSPACES_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/workspaces.yml@refs/heads/main";
+pub const STATUS_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/status.yml@refs/heads/main";
+pub const PROPOSE_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/propose.yml@refs/heads/main";
 pub const OTHER_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/other.yml@refs/heads/main";
 pub const AUTHOR: &str = "sandbox-author";
 pub const REVIEWER: &str = "sandbox-reviewer";
+pub const ACTIONS_BOT: &str = "github-actions[bot]";
 
 const ZONES: [&str; 4] = ["us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f"];
 
@@ -79,6 +84,8 @@ pub enum Identity {
     Admin,
     Requester,
     Doctor,
+    /// The workflows for `status` and `propose`.
+    Observer,
     /// The workflow that asks for `reconcile` and `sync`.
     Reconciler,
     Workspaces,
@@ -91,10 +98,11 @@ pub enum Identity {
 }
 
 impl Identity {
-    const NAMED: [Self; 10] = [
+    const NAMED: [Self; 11] = [
         Self::Admin,
         Self::Requester,
         Self::Doctor,
+        Self::Observer,
         Self::Reconciler,
         Self::Workspaces,
         Self::Monitor,
@@ -110,6 +118,7 @@ impl Identity {
             Self::Admin => "admin",
             Self::Requester => "requester",
             Self::Doctor => "doctor",
+            Self::Observer => "observer",
             Self::Reconciler => "reconciler",
             Self::Workspaces => "workspaces",
             Self::Monitor => "monitor",

@@ -28,6 +28,8 @@ pub async fn run(
     let usual = match mode.trim().to_lowercase().as_str() {
         "doctor" => Workflow::Doctor,
         "reconcile" | "sync" => Workflow::Workspaces,
+        "status" => Workflow::Status,
+        "propose" => Workflow::Propose,
         _ => Workflow::Fence,
     };
     let variables = client::send(layout, &control::Command::Env(Program::Action(workflow.unwrap_or(usual)))).await?;

@@ -14,8 +14,8 @@ use crate::google::Caller;
 use crate::google::credentials::JWKS_PATH;
 use crate::layout::sibling;
 use crate::names::{
-    BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, Identity, PROJECT, REPOSITORY_ID, REVIEWER, WORKFLOW_REF,
-    WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
+    BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, EVIDENCE_KEY, Identity, PROJECT, PROPOSE_WORKFLOW_REF,
+    REPOSITORY_ID, REVIEWER, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
 };
 use crate::world::World;
 
@@ -33,6 +33,12 @@ const FAST_WORKSPACES: [(&str, &str); 4] = [
     ("CELLFENCE_RETRY_BACKOFF", "2s"),
     ("CELLFENCE_OVERDUE_AFTER", "10m"),
 ];
+
+const OPERATORS: [Identity; 2] = [Identity::Operator, Identity::SecondOperator];
+
+fn emails(identities: [Identity; 2]) -> String {
+    identities.map(Identity::email).join(",")
+}
 
 fn service(binary: &Path, disk: &Path) -> Command {
     let mut command = Command::new(binary);
@@ -56,9 +62,9 @@ fn director(world: &World, mut command: Command) -> Command {
         .env("CELLFENCE_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_AUDIENCE", &world.urls.director)
         .env("CELLFENCE_GOOGLE_JWKS_URL", format!("{}{JWKS_PATH}", world.urls.accounts))
-        .env("CELLFENCE_ROLE_MONITOR", Identity::Monitor.email())
+        .env("CELLFENCE_ROLE_MONITOR", emails([Identity::Monitor, Identity::Observer]))
         .env("CELLFENCE_ROLE_REQUESTER", Identity::Requester.email())
-        .env("CELLFENCE_ROLE_OPERATOR", [Identity::Operator.email(), Identity::SecondOperator.email()].join(","))
+        .env("CELLFENCE_ROLE_OPERATOR", emails(OPERATORS))
         .env("CELLFENCE_ROLE_WORKSPACES", Identity::Workspaces.email())
         .env("CELLFENCE_ROLE_BROKER", Identity::Broker.email())
         .env("CELLFENCE_ROLE_CELL", format!("relay-{{cell}}@{PROJECT}.iam.gserviceaccount.com"))
@@ -100,6 +106,12 @@ fn broker(world: &World, command: Command) -> Command {
         .env("CELLFENCE_BUCKET", BROKER_BUCKET)
         .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
         .env("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF", DOCTOR_WORKFLOW_REF)
+        .env("CELLFENCE_GITHUB_STATUS_WORKFLOW_REFS", [STATUS_WORKFLOW_REF, PROPOSE_WORKFLOW_REF].join(","))
+        .env("CELLFENCE_AUDIENCE", &world.urls.broker)
+        .env("CELLFENCE_GOOGLE_JWKS_URL", format!("{}{JWKS_PATH}", world.urls.accounts))
+        .env("CELLFENCE_ROLE_OPERATOR", emails(OPERATORS))
+        .env("CELLFENCE_KMS_URL", &world.urls.kms)
+        .env("CELLFENCE_EVIDENCE_KEY", EVIDENCE_KEY)
         .env("CELLFENCE_RESOURCE_MANAGER_URL", &world.urls.accounts)
         .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)

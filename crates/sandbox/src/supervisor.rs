@@ -62,6 +62,7 @@ fn report(outcome: &Result<(), String>) -> Result<()> {
 }
 
 async fn set_up(world: &Arc<World>) -> Result<()> {
+    fs::write(world.layout.evidence_key(), world.kms.public_key_pem()?)?;
     database::create(world).await?;
     services::start_directors(world)?;
     scaffold::write_root(world)?;

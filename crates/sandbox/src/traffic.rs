@@ -17,6 +17,7 @@ pub enum Service {
     Compute,
     Storage,
     Director,
+    Kms,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -132,6 +133,8 @@ pub async fn intercept(
         Service::Compute => compute::is_write(call),
         Service::Storage => world.storage.lock().is_step(call),
         Service::Director => !call.method.is_safe(),
+        // A signature changes nothing.
+        Service::Kms => false,
     };
     let Some(effect) = world.traffic.arrive(service, index, call, is_step) else { return perform.await };
     let broker = &world.brokers.instances[index];

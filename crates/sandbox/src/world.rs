@@ -16,6 +16,7 @@ use crate::google::compute::Compute;
 use crate::google::credentials::{self, Credentials};
 use crate::google::door::{self, Flakiness};
 use crate::google::iam::Iam;
+use crate::google::kms::{self, Kms};
 use crate::google::storage::Storage;
 use crate::google::{self, Caller};
 use crate::http::{self, Call, Port, Reply};
@@ -45,6 +46,7 @@ pub struct Urls {
     pub compute: String,
     pub storage: String,
     pub secrets: String,
+    pub kms: String,
     /// STS, IAM credentials and Google's keys.
     pub accounts: String,
     pub github: String,
@@ -64,6 +66,7 @@ pub struct World {
     pub credentials: Credentials,
     pub compute: Shared<Compute>,
     pub storage: Shared<Storage>,
+    pub kms: Kms,
     pub github: GitHub,
     pub brokers: Fleet,
     pub directors: Fleet,
@@ -84,12 +87,13 @@ impl World {
         let generate = || tokio::task::spawn_blocking(SigningKey::generate);
         let (google_key, github_key) = tokio::try_join!(generate(), generate())?;
         let bind = Port::bind;
-        let (compute, storage, secrets, accounts, github, broker, director, workspaces, nowhere) =
-            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
+        let (compute, storage, secrets, kms, accounts, github, broker, director, workspaces, nowhere) =
+            tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
         let urls = Urls {
             compute: compute.url.clone(),
             storage: storage.url.clone(),
             secrets: secrets.url.clone(),
+            kms: kms.url.clone(),
             accounts: accounts.url.clone(),
             github: github.url.clone(),
             broker: broker.url.clone(),
@@ -104,6 +108,7 @@ impl World {
             credentials: Credentials::new(google_key?),
             compute: Shared::default(),
             storage: Shared::default(),
+            kms: Kms::generate()?,
             github: GitHub::new(github_key?, layout.repo()),
             brokers: Fleet::new("broker", settings.brokers),
             directors: Fleet::new("director", settings.directors),
@@ -120,6 +125,7 @@ impl World {
         world.serve(compute, google::serve_compute);
         world.serve(storage, google::serve_storage);
         world.serve(secrets, google::secrets::serve);
+        world.serve(kms, kms::serve);
         world.serve(accounts, |world, call| async move { credentials::serve_accounts(&world, &call) });
         world.serve(github, github::serve);
         world.serve(broker, door::serve_broker);

@@ -1,22 +1,29 @@
-//! GitHub's OIDC issuer and the part of its REST API that proves a review.
+//! GitHub's OIDC issuer and the part of its REST API that proposes a change and proves its review.
 
+mod git;
+mod objects;
+mod pulls;
 mod repo;
 mod rest;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use serde_json::json;
 
 use self::repo::Repo;
+use self::rest::{Answer, Holder, Refusal, Site};
 use crate::cli::Workflow;
 use crate::faults::Fault;
 use crate::http::{Call, Reply};
 use crate::keys::SigningKey;
 use crate::names::{
-    AUTHOR, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, REPOSITORY, REPOSITORY_ID, WORKFLOW_REF,
-    WORKSPACES_WORKFLOW_REF, random_id,
+    AUTHOR, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, PROPOSE_WORKFLOW_REF, REPOSITORY,
+    REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
 };
 use crate::world::World;
 
@@ -26,43 +33,67 @@ const JWKS_PATH: &str = "/.well-known/jwks";
 pub struct GitHub {
     pub key: SigningKey,
     pub repo: Repo,
-    pub api_token: String,
+    reading_token: String,
+    writing_token: String,
+    /// The token of the person on call.
+    pub personal_token: String,
     pub oidc_request_token: String,
 }
 
 impl GitHub {
     pub fn new(key: SigningKey, repo: PathBuf) -> Self {
-        Self { key, repo: Repo::new(repo), api_token: format!("ghs_{}", random_id()), oidc_request_token: random_id() }
+        let [reading_token, writing_token, personal_token] =
+            ["ghs", "ghs", "gho"].map(|kind| format!("{kind}_{}", random_id()));
+        Self {
+            key,
+            repo: Repo::new(repo),
+            reading_token,
+            writing_token,
+            personal_token,
+            oidc_request_token: random_id(),
+        }
+    }
+
+    pub fn job_token(&self, workflow: Workflow) -> &str {
+        if workflow == Workflow::Propose { &self.writing_token } else { &self.reading_token }
+    }
+
+    fn holder(&self, token: Option<&str>) -> Answer<Holder> {
+        match token {
+            // The repository is private, so to a stranger it does not exist.
+            None => Err(Refusal::not_found()),
+            Some(token) if token == self.reading_token => Ok(Holder::ReadingJob),
+            Some(token) if token == self.writing_token => Ok(Holder::WritingJob),
+            Some(token) if token == self.personal_token => Ok(Holder::Person),
+            Some(_) => Err(bad_credentials()),
+        }
     }
 }
 
-fn error(status: u16, message: &str) -> Reply {
-    Reply::json(status, &json!({"message": message, "status": status.to_string()}))
+fn bad_credentials() -> Refusal {
+    Refusal::new(401, "Bad credentials")
 }
 
 pub async fn serve(world: Arc<World>, call: Call) -> Reply {
+    answer(&world, &call).await.unwrap_or_else(Refusal::reply)
+}
+
+async fn answer(world: &World, call: &Call) -> Answer<Reply> {
     let github = &world.github;
     let token = call.bearer("authorization").or_else(|| call.header("authorization")?.strip_prefix("token "));
     match call.path() {
-        JWKS_PATH => Reply::ok(&github.key.jwks),
+        JWKS_PATH => Ok(Reply::ok(&github.key.jwks)),
         OIDC_PATH if token == Some(&github.oidc_request_token) => {
             let audience = call.query("audience").unwrap_or_else(|| format!("{}/{OWNER}", world.urls.github));
-            let workflow = match call.query("job").as_deref() {
-                Some("doctor") => Workflow::Doctor,
-                Some("workspaces") => Workflow::Workspaces,
-                _ => Workflow::Fence,
-            };
-            match oidc_token(&world, workflow, &audience) {
-                Ok(token) => Reply::ok(&json!({"value": token})),
-                Err(cause) => error(500, &cause.to_string()),
-            }
+            let workflow = call.query("job").and_then(|name| Workflow::from_str(&name, false).ok());
+            Ok(Reply::ok(&json!({"value": oidc_token(world, workflow.unwrap_or(Workflow::Fence), &audience)?})))
         }
-        OIDC_PATH => error(401, "Bad credentials"),
-        // The repository is private, so to a stranger it does not exist.
-        _ if token.is_none() => error(404, "Not Found"),
-        _ if token != Some(&github.api_token) => error(401, "Bad credentials"),
-        _ if call.method != "GET" => error(403, "Resource not accessible by integration"),
-        _ => rest::get(&world, &call).await.unwrap_or_else(|| error(404, "Not Found")),
+        OIDC_PATH => Err(bad_credentials()),
+        _ => {
+            let shows_approvals = !world.faults.lock().anywhere(Fault::UnreviewedCommit);
+            let site = Site { repo: &github.repo, origin: &world.urls.github, shows_approvals };
+            site.answer(github.holder(token)?, call).await
+        }
     }
 }
 
@@ -72,11 +103,16 @@ pub fn workflow_ref(world: &World, workflow: Workflow) -> &'static str {
         Workflow::Fence => WORKFLOW_REF,
         Workflow::Doctor => DOCTOR_WORKFLOW_REF,
         Workflow::Workspaces => WORKSPACES_WORKFLOW_REF,
+        Workflow::Status | Workflow::Watch => STATUS_WORKFLOW_REF,
+        Workflow::Propose => PROPOSE_WORKFLOW_REF,
     }
 }
 
 pub fn event(workflow: Workflow) -> &'static str {
-    if workflow == Workflow::Fence { "workflow_dispatch" } else { "schedule" }
+    match workflow {
+        Workflow::Fence | Workflow::Status | Workflow::Propose => "workflow_dispatch",
+        Workflow::Doctor | Workflow::Workspaces | Workflow::Watch => "schedule",
+    }
 }
 
 pub fn oidc_token(world: &World, kind: Workflow, audience: &str) -> Result<String> {

@@ -1,92 +1,131 @@
-//! The real git repository behind the GitHub stand-in, and the pull requests that were merged into it.
+//! The real git repository behind the GitHub stand-in, and its pull requests.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::{Timestamp, ToSpan};
-use tokio::process::Command;
+use serde::Serialize;
 
+use super::git::{Git, line};
 use crate::names::AUTHOR;
 use crate::world::Shared;
 
-const GIT_DEADLINE: Duration = Duration::from_secs(60);
-
-/// A pull request that was approved and then squashed into the default branch.
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct Pull {
     pub number: usize,
     pub title: String,
+    pub body: Option<String>,
+    pub author: &'static str,
+    pub branch: String,
     pub head: String,
     pub base: String,
+    pub comments: Vec<Comment>,
+    /// None while it is open.
+    #[serde(skip)]
+    pub merge: Option<Merge>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Comment {
+    pub id: usize,
+    pub author: &'static str,
+    pub body: String,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+/// A pull request was approved and then squashed into the default branch.
+#[derive(Clone)]
+pub struct Merge {
+    pub number: usize,
     pub merge_commit: String,
     pub approved_at: Timestamp,
     pub merged_at: Timestamp,
 }
 
 pub struct Repo {
-    path: PathBuf,
-    pulls: Shared<Vec<Pull>>,
+    pub(super) git: Git,
+    /// In the order of their numbers.
+    pub(super) pulls: Shared<Vec<Pull>>,
+    newest: Shared<Option<Merge>>,
+    /// Held while a pull request is opened or merged.
+    pub(super) turn: tokio::sync::Mutex<()>,
+}
+
+/// GitHub's timestamps have whole seconds.
+pub fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
 impl Repo {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, pulls: Shared::default() }
-    }
-
-    /// Git without the machine's own configuration and hooks.
-    fn command<S: AsRef<OsStr>>(&self, args: &[S]) -> Command {
-        let mut git = Command::new("git");
-        git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
-        for role in ["AUTHOR", "COMMITTER"] {
-            git.env(format!("GIT_{role}_NAME"), AUTHOR)
-                .env(format!("GIT_{role}_EMAIL"), format!("{AUTHOR}@example.com"));
-        }
-        git.current_dir(&self.path).args(args).kill_on_drop(true);
-        git
-    }
-
-    async fn git(&self, args: &[&str]) -> Result<String> {
-        output(&mut self.command(args)).await
+        Self { git: Git(path), pulls: Shared::default(), newest: Shared::default(), turn: Default::default() }
     }
 
     pub async fn create(&self) -> Result<()> {
-        self.git(&["init", "--quiet", "--template=", "--initial-branch=main"]).await?;
-        self.git(&["commit", "--quiet", "--allow-empty", "--message=Start the repository"]).await.map(drop)
+        self.git.run(&["init", "--quiet", "--template=", "--initial-branch=main"]).await?;
+        self.git.run(&["commit", "--quiet", "--allow-empty", "--message=Start the repository"]).await.map(drop)
     }
 
     /// Merges the work tree's changes, checks the result out and returns its commit.
     pub async fn merge(&self, title: &str) -> Result<String> {
-        let number = self.pulls.lock().len() + 1;
+        let _turn = self.turn.lock().await;
         let base = match self.newest() {
-            Ok(pull) => pull.merge_commit,
-            Err(_) => self.git(&["rev-parse", "HEAD"]).await?,
+            Ok(merge) => merge.merge_commit,
+            Err(_) => self.git.run(&["rev-parse", "HEAD"]).await?,
         };
-        self.git(&["add", "--all"]).await?;
-        let tree = self.git(&["write-tree"]).await?;
-        let head = self.git(&["commit-tree", &tree, "-p", &base, "-m", title]).await?;
-        let merge_commit =
-            self.git(&["commit-tree", &tree, "-p", &base, "-m", &format!("{title} (#{number})")]).await?;
-        self.git(&["update-ref", &format!("refs/pull/{number}/head"), &head]).await?;
-        self.git(&["checkout", "--quiet", "-B", "main", &merge_commit]).await?;
-        let merged_at = Timestamp::from_second(Timestamp::now().as_second())?;
-        let (title, approved_at) = (title.into(), merged_at - 1.minute());
-        self.pulls.lock().push(Pull {
-            number,
-            title,
-            head,
-            base,
-            merge_commit: merge_commit.clone(),
-            approved_at,
-            merged_at,
-        });
-        Ok(merge_commit)
+        self.git.run(&["add", "--all"]).await?;
+        let tree = self.git.run(&["write-tree"]).await?;
+        let head = self.git.run(&["commit-tree", &tree, "-p", &base, "-m", title]).await?;
+        let (number, title) = (self.next_number(), title.into());
+        let (branch, comments) = (format!("change-{number}"), Vec::new());
+        let pull = Pull { number, title, body: None, author: AUTHOR, branch, head, base, comments, merge: None };
+        self.squash(&pull, &tree, &pull.base).await
     }
 
-    /// The pull request whose commit is the tip of the default branch.
-    pub fn newest(&self) -> Result<Pull> {
-        self.pulls.lock().last().cloned().context("the sandbox is still starting")
+    /// Merges an open pull request, by default the newest, checks the result out and returns its commit.
+    pub async fn merge_open(&self, number: Option<usize>) -> Result<String> {
+        let _turn = self.turn.lock().await;
+        let pull = self.open().into_iter().rfind(|pull| number.is_none_or(|number| number == pull.number));
+        let pull = pull.context(match number {
+            Some(_) => "no open pull request has that number; `pulls DIR` lists those that are open",
+            None => "no pull request is open; open one with `run DIR propose CELL`, or merge edits with `commit DIR`",
+        })?;
+        let main = self.newest()?.merge_commit;
+        let tree = self.git.run(&["merge-tree", "--write-tree", &main, &pull.head]).await.with_context(|| {
+            format!("pull request #{} conflicts with main, or git is older than 2.38; propose again", pull.number)
+        })?;
+        self.squash(&pull, &tree, &main).await
+    }
+
+    async fn squash(&self, pull: &Pull, tree: &str, main: &str) -> Result<String> {
+        let (number, merged_at) = (pull.number, now());
+        let message = format!("{} (#{number})\n", pull.title);
+        let commit = line(&mut self.git.command(&["commit-tree", tree, "-p", main]), message.as_bytes()).await?;
+        let checkout = self.git.run(&["checkout", "--quiet", "-B", "main", &commit]).await;
+        checkout.context("nothing was merged, because DIR/repo has edits in the way; undo them")?;
+        self.git.run(&["update-ref", &format!("refs/pull/{number}/head"), &pull.head]).await?;
+        let merge = Merge { number, merge_commit: commit.clone(), approved_at: merged_at - 1.minute(), merged_at };
+        let mut pulls = self.pulls.lock();
+        if pulls.len() < number {
+            pulls.push(pull.clone());
+        }
+        pulls[number - 1].merge = Some(merge.clone());
+        *self.newest.lock() = Some(merge);
+        Ok(commit)
+    }
+
+    pub(super) fn next_number(&self) -> usize {
+        self.pulls.lock().len() + 1
+    }
+
+    /// The merge whose commit is the tip of the default branch.
+    pub fn newest(&self) -> Result<Merge> {
+        self.newest.lock().clone().context("the sandbox is still starting")
+    }
+
+    pub fn open(&self) -> Vec<Pull> {
+        self.pulls.lock().iter().filter(|pull| pull.merge.is_none()).cloned().collect()
     }
 
     pub fn find(&self, wanted: impl Fn(&Pull) -> bool) -> Option<Pull> {
@@ -97,30 +136,22 @@ impl Repo {
     pub async fn export(&self, commit: &str, target: &Path) -> Result<()> {
         std::fs::create_dir_all(target)?;
         let index = target.with_extension("index");
-        let mut git = self.command(&["read-tree", "--reset", "-u", commit]);
-        output(git.env("GIT_INDEX_FILE", &index).env("GIT_DIR", self.path.join(".git")).current_dir(target)).await?;
+        line(self.git.with_index(&index, &["read-tree", "--reset", "-u", commit]).current_dir(target), b"").await?;
         Ok(std::fs::remove_file(index)?)
     }
 
     /// The commit that GitHub would mean by `name`. A commit that was made in the checkout counts as pushed, not merged.
     pub async fn resolve(&self, name: &str) -> Option<String> {
         if ["main", "HEAD", "heads/main", "refs/heads/main"].contains(&name) {
-            return self.newest().ok().map(|pull| pull.merge_commit);
+            return self.newest().ok().map(|merge| merge.merge_commit);
         }
-        self.git(&["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")]).await.ok()
+        self.git.object(name, "commit").await
     }
 
     /// How many commits only `base` has, and how many only `head` has.
     pub async fn divergence(&self, base: &str, head: &str) -> Option<(u32, u32)> {
-        let counts = self.git(&["rev-list", "--left-right", "--count", &format!("{base}...{head}")]).await.ok()?;
+        let counts = self.git.run(&["rev-list", "--left-right", "--count", &format!("{base}...{head}")]).await.ok()?;
         let (behind, ahead) = counts.split_once('\t')?;
         Some((behind.parse().ok()?, ahead.parse().ok()?))
     }
-}
-
-async fn output(git: &mut Command) -> Result<String> {
-    let output = tokio::time::timeout(GIT_DEADLINE, git.output()).await.context("git did not finish")?;
-    let output = output.context("cannot start git; install it and put it on PATH")?;
-    ensure!(output.status.success(), "git failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

@@ -1,101 +1,179 @@
-//! GitHub's REST resources, with the fields that a review check can need.
+//! The routes of GitHub's REST API, who may call them, and the resources that only describe the repository.
 
 use serde_json::{Value, json};
 
-use super::error;
-use super::repo::Pull;
-use crate::faults::Fault;
+use super::repo::Repo;
 use crate::http::{Call, Reply, borrowed};
-use crate::names::{AUTHOR, OWNER, REPOSITORY, REPOSITORY_ID, REVIEWER};
-use crate::world::World;
+use crate::names::{ACTIONS_BOT, AUTHOR, OWNER, REPOSITORY, REPOSITORY_ID, REVIEWER};
 
-/// The first API version without `merge_commit_sha`.
-const VERSION_WITHOUT_MERGE_COMMIT: &str = "2026-03-10";
+const DEFAULT_PAGE_SIZE: usize = 30;
+const MAX_PAGE_SIZE: usize = 100;
 
-pub async fn get(world: &World, call: &Call) -> Option<Reply> {
-    let (repo, segments) = (&world.github.repo, call.segments());
-    let segments = borrowed(&segments);
-    let ["repos", owner, name, resource @ ..] = segments.as_slice() else { return None };
-    if format!("{owner}/{name}") != REPOSITORY {
-        return None;
+/// Whose token a request carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    ReadingJob,
+    WritingJob,
+    Person,
+}
+
+pub struct Refusal {
+    status: u16,
+    message: String,
+    errors: Option<Value>,
+}
+
+pub type Answer<T = Value> = Result<T, Refusal>;
+
+impl Refusal {
+    pub fn new(status: u16, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), errors: None }
     }
-    let numbered = |number: &str| repo.find(|pull| pull.number.to_string() == number);
-    let page = |items: Option<Value>| items.filter(|_| call.query("page").is_none_or(|page| page == "1")).into_iter();
-    let body = match resource {
-        [] => repository(world),
-        ["commits", name, "pulls"] => {
-            let Some(commit) = repo.resolve(name).await else {
-                return Some(error(422, &format!("No commit found for SHA: {name}")));
-            };
-            let pull = repo.find(|pull| pull.merge_commit == commit || pull.head == commit);
-            page(pull.map(|pull| pull_request(world, call, &pull))).collect()
+
+    pub fn not_found() -> Self {
+        Self::new(404, "Not Found")
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(422, message)
+    }
+
+    /// Here the cause is in `errors`, and not in `message`.
+    pub fn failed(resource: &str, cause: impl Into<String>) -> Self {
+        let errors = json!([{"resource": resource, "code": "custom", "message": cause.into()}]);
+        Self { errors: Some(errors), ..Self::invalid("Validation Failed") }
+    }
+
+    pub fn reply(self) -> Reply {
+        let mut body = json!({"message": self.message, "status": self.status.to_string()});
+        if let Some(errors) = self.errors {
+            body["errors"] = errors;
         }
-        ["pulls", number] => pull_request(world, call, &numbered(number)?),
-        ["pulls", number, "reviews"] => {
-            let approved = !world.faults.lock().anywhere(Fault::UnreviewedCommit);
-            page(approved.then_some(approval(world, &numbered(number)?))).collect()
+        Reply::json(self.status, &body)
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::new(500, format!("{cause:#}"))
+    }
+}
+
+pub struct Site<'a> {
+    pub repo: &'a Repo,
+    pub origin: &'a str,
+    pub shows_approvals: bool,
+}
+
+impl Site<'_> {
+    pub async fn answer(&self, holder: Holder, call: &Call) -> Answer<Reply> {
+        let segments = call.segments();
+        let forbidden = || Refusal::new(403, "Resource not accessible by integration");
+        let resource = match &borrowed(&segments)[..] {
+            ["user"] if holder != Holder::Person => return Err(forbidden()),
+            ["user"] if call.method == "GET" => return Ok(Reply::ok(&user(AUTHOR))),
+            ["repos", owner, name, resource @ ..] if format!("{owner}/{name}") == REPOSITORY => resource.to_vec(),
+            _ => return Err(Refusal::not_found()),
+        };
+        let login = match holder {
+            _ if call.method == "GET" => return Ok(Reply::ok(&self.read(&resource, call).await?)),
+            Holder::ReadingJob => return Err(forbidden()),
+            Holder::WritingJob => ACTIONS_BOT,
+            Holder::Person => AUTHOR,
+        };
+        let written = self.write(&resource, call, login).await?;
+        Ok(Reply::json(if call.method == "POST" { 201 } else { 200 }, &written))
+    }
+
+    async fn read(&self, resource: &[&str], call: &Call) -> Answer {
+        match resource {
+            [] => Ok(self.repository()),
+            ["collaborators", login, "permission"] => {
+                let permission = if [AUTHOR, REVIEWER].contains(login) { "write" } else { "none" };
+                Ok(json!({"permission": permission, "role_name": permission, "user": user(login)}))
+            }
+            ["commits", name, "pulls"] => self.pulls_of_commit(name, call).await,
+            ["compare", range @ ..] => self.comparison(&range.join("/")).await.ok_or_else(Refusal::not_found),
+            ["contents", path @ ..] => self.contents(path.join("/").trim_end_matches('/'), call).await,
+            ["git", "blobs", sha] => self.blob(sha).await,
+            ["git", "commits", sha] => self.commit(sha).await,
+            ["git", "ref", name @ ..] => self.reference(&name.join("/")).await,
+            ["git", "trees", name @ ..] => self.tree(&name.join("/"), call.query("recursive").is_some()).await,
+            ["issues", number, "comments"] => {
+                let pull = self.numbered(number)?;
+                Ok(page(call, pull.comments.iter().map(|comment| self.comment(pull.number, comment))))
+            }
+            ["pulls"] => Ok(self.pulls(call)),
+            ["pulls", number] => Ok(self.pull(&self.numbered(number)?, call)),
+            ["pulls", number, "reviews"] => {
+                Ok(page(call, self.approval(&self.numbered(number)?).filter(|_| self.shows_approvals)))
+            }
+            _ => Err(Refusal::not_found()),
         }
-        ["collaborators", login, "permission"] => {
-            let permission = if [AUTHOR, REVIEWER].contains(login) { "write" } else { "none" };
-            json!({"permission": permission, "role_name": permission, "user": user(login)})
+    }
+
+    async fn write(&self, resource: &[&str], call: &Call, login: &'static str) -> Answer {
+        let body = call.json();
+        match (call.method.as_str(), resource) {
+            ("POST" | "PATCH", _) if !body.is_object() => Err(Refusal::new(400, "Problems parsing JSON")),
+            ("POST", ["git", "blobs"]) => self.create_blob(&body).await,
+            ("POST", ["git", "commits"]) => self.create_commit(&body, login).await,
+            ("POST", ["git", "refs"]) => self.create_reference(&body).await,
+            ("POST", ["git", "trees"]) => self.create_tree(&body).await,
+            ("POST", ["issues", number, "comments"]) => self.create_comment(number, &body, login),
+            ("PATCH", ["issues", "comments", id]) => self.update_comment(id, &body),
+            ("POST", ["pulls"]) => self.create_pull(call, login).await,
+            _ => Err(Refusal::not_found()),
         }
-        ["compare", range @ ..] => comparison(world, &range.join("/")).await?,
-        _ => return None,
-    };
-    Some(Reply::ok(&body))
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("{}/repos/{REPOSITORY}{path}", self.origin)
+    }
+
+    pub fn web_url(&self, path: &str) -> String {
+        format!("{}/{REPOSITORY}{path}", self.origin)
+    }
+
+    pub fn repository(&self) -> Value {
+        json!({
+            "id": REPOSITORY_ID, "name": REPOSITORY.rsplit('/').next(), "full_name": REPOSITORY, "private": true,
+            "owner": user(OWNER), "default_branch": "main", "html_url": self.web_url(""), "url": self.url(""),
+        })
+    }
+
+    async fn comparison(&self, range: &str) -> Option<Value> {
+        let (repo, (base, head)) = (self.repo, range.split_once("...")?);
+        let (behind, ahead) = repo.divergence(&repo.resolve(base).await?, &repo.resolve(head).await?).await?;
+        let status = match (behind, ahead) {
+            (0, 0) => "identical",
+            (0, _) => "ahead",
+            (_, 0) => "behind",
+            _ => "diverged",
+        };
+        Some(json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead}))
+    }
 }
 
 pub fn user_id(login: &str) -> u32 {
     login.bytes().map(u32::from).sum()
 }
 
-fn user(login: &str) -> Value {
-    json!({"login": login, "id": user_id(login), "type": if login == OWNER { "Organization" } else { "User" }})
-}
-
-fn web_url(world: &World) -> String {
-    format!("{}/{REPOSITORY}", world.urls.github)
-}
-
-fn repository(world: &World) -> Value {
-    json!({
-        "id": REPOSITORY_ID, "name": REPOSITORY.rsplit('/').next(), "full_name": REPOSITORY, "private": true,
-        "owner": user(OWNER), "default_branch": "main", "html_url": web_url(world),
-        "url": format!("{}/repos/{REPOSITORY}", world.urls.github),
-    })
-}
-
-fn pull_request(world: &World, call: &Call, pull: &Pull) -> Value {
-    let side = |branch: &str, commit: &str| json!({"ref": branch, "sha": commit, "repo": repository(world)});
-    let mut resource = json!({
-        "id": 1000 + pull.number, "number": pull.number, "title": pull.title, "state": "closed", "draft": false,
-        "user": user(AUTHOR), "merged_at": pull.merged_at, "closed_at": pull.merged_at,
-        "head": side(&format!("change-{}", pull.number), &pull.head), "base": side("main", &pull.base),
-        "html_url": format!("{}/pull/{}", web_url(world), pull.number),
-        "url": format!("{}/repos/{REPOSITORY}/pulls/{}", world.urls.github, pull.number),
-    });
-    if call.header("x-github-api-version").is_none_or(|version| version < VERSION_WITHOUT_MERGE_COMMIT) {
-        resource["merge_commit_sha"] = pull.merge_commit.as_str().into();
-    }
-    resource
-}
-
-fn approval(world: &World, pull: &Pull) -> Value {
-    json!({
-        "id": 2000 + pull.number, "user": user(REVIEWER), "state": "APPROVED", "body": "", "commit_id": pull.head,
-        "submitted_at": pull.approved_at, "author_association": "MEMBER",
-        "html_url": format!("{}/pull/{}#pullrequestreview-{}", web_url(world), pull.number, 2000 + pull.number),
-    })
-}
-
-async fn comparison(world: &World, range: &str) -> Option<Value> {
-    let (repo, (base, head)) = (&world.github.repo, range.split_once("...")?);
-    let (behind, ahead) = repo.divergence(&repo.resolve(base).await?, &repo.resolve(head).await?).await?;
-    let status = match (behind, ahead) {
-        (0, 0) => "identical",
-        (0, _) => "ahead",
-        (_, 0) => "behind",
-        _ => "diverged",
+pub fn user(login: &str) -> Value {
+    let kind = match login {
+        OWNER => "Organization",
+        ACTIONS_BOT => "Bot",
+        _ => "User",
     };
-    Some(json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead}))
+    json!({"login": login, "id": user_id(login), "type": kind})
+}
+
+pub fn required<'a>(body: &'a Value, field: &str) -> Answer<&'a str> {
+    body[field].as_str().ok_or_else(|| Refusal::invalid(format!("Invalid request.\n\n\"{field}\" wasn't supplied.")))
+}
+
+pub fn page(call: &Call, all: impl IntoIterator<Item = Value>) -> Value {
+    let number = |name| call.query(name)?.parse::<usize>().ok().filter(|number| *number > 0);
+    let size = number("per_page").unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE);
+    all.into_iter().skip(size.saturating_mul(number("page").unwrap_or(1) - 1)).take(size).collect()
 }

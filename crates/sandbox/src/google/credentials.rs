@@ -11,8 +11,8 @@ use super::{Answer, ApiError, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
 use crate::names::{
-    DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, REPOSITORY_ID, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF,
-    random_id,
+    DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, PROPOSE_WORKFLOW_REF, REPOSITORY_ID,
+    STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
 };
 use crate::world::{Shared, World};
 
@@ -153,6 +153,7 @@ fn account_of_workflow(claims: &Value) -> Option<Identity> {
     match text(&claims["workflow_ref"]) {
         WORKFLOW_REF if is_ours => Some(Identity::Requester),
         DOCTOR_WORKFLOW_REF if is_ours => Some(Identity::Doctor),
+        STATUS_WORKFLOW_REF | PROPOSE_WORKFLOW_REF if is_ours => Some(Identity::Observer),
         WORKSPACES_WORKFLOW_REF if is_ours => Some(Identity::Reconciler),
         _ => None,
     }

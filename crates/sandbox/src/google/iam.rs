@@ -21,6 +21,7 @@ pub enum Scope {
     BrokerService,
     DirectorService,
     VariableSecret,
+    EvidenceKey,
     WorkspacesService,
     WorkspacesBucket,
     WorkspaceAccount,

@@ -4,6 +4,7 @@ pub mod compute;
 pub mod credentials;
 pub mod door;
 pub mod iam;
+pub mod kms;
 pub mod secrets;
 pub mod storage;
 

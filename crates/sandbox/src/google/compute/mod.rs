@@ -28,6 +28,10 @@ const READING_VERBS: [&str; 3] = ["getHealth", "listManagedInstances", "wait"];
 /// Compute writes its timestamps in Pacific time.
 const PACIFIC: Offset = offset(-8);
 
+/// Whatever shows Google's errors must show this as plain text.
+const HOSTILE_MESSAGE: &str = "Denied `now` | **bold** <img src=x onerror=alert(1)> [link](https://hostile.example)\n\
+    ::error::hostile\r\n```\n# Heading ##[error]hostile @sandbox-org/everyone";
+
 /// How long things take. Everything is instant while the sandbox is being set up.
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
@@ -157,7 +161,11 @@ impl Compute {
 
     fn read(&self, call: &Call, segments: &[&str]) -> Answer<Value> {
         let path = segments.join("/");
+        let is_hostile = |group: &Group| group.troubles.contains(&Fault::HostileErrors);
         let found = match segments {
+            ["zones", _, GROUPS, _, ..] if self.groups.get(&segments[..4].join("/")).is_some_and(is_hostile) => {
+                return Err(ApiError::new(403, "forbidden", HOSTILE_MESSAGE));
+            }
             [scope @ .., "operations"] => return self.operations.list(&scope.join("/"), call),
             [scope @ .., "operations", name] | [scope @ .., "operations", name, "wait"] => {
                 self.operations.get(&scope.join("/"), name)

@@ -1,0 +1,197 @@
+//! GitHub's git database: blobs, trees, commits, references and contents. Nothing here touches the work tree.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::git::line;
+use super::rest::{Answer, Refusal, Site, required};
+use crate::http::{Call, items, text};
+
+/// GitHub breaks base64 into lines of 60 characters.
+const LINE_BYTES: usize = 45;
+const MODES: [&str; 3] = ["100644", "100755", "120000"];
+
+struct Entry {
+    mode: String,
+    kind: String,
+    sha: String,
+    path: String,
+}
+
+fn wrapped(content: &[u8]) -> String {
+    content.chunks(LINE_BYTES).map(|bytes| STANDARD.encode(bytes) + "\n").collect()
+}
+
+fn is_sha(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Site<'_> {
+    fn link(&self, kind: &str, sha: &str) -> Value {
+        json!({"sha": sha, "url": self.url(&format!("/git/{kind}s/{sha}"))})
+    }
+
+    /// The API takes full ids only, and follows none to another kind of object.
+    async fn exactly(&self, sha: &str, kind: &str) -> Option<String> {
+        self.repo.git.object(is_sha(sha).then_some(sha)?, kind).await.filter(|found| found == sha)
+    }
+
+    async fn existing(&self, sha: &Value, kind: &str) -> Answer<String> {
+        let found = self.exactly(text(sha), kind).await;
+        found.ok_or_else(|| Refusal::invalid(format!("{sha} is not the SHA of a {kind} that exists")))
+    }
+
+    async fn store(&self, content: &[u8]) -> Answer<String> {
+        Ok(line(&mut self.repo.git.command(&["hash-object", "-w", "--stdin"]), content).await?)
+    }
+
+    pub async fn blob(&self, sha: &str) -> Answer {
+        let sha = self.exactly(sha, "blob").await.ok_or_else(Refusal::not_found)?;
+        let (content, mut blob) = (self.repo.git.bytes(&["cat-file", "blob", &sha]).await?, self.link("blob", &sha));
+        (blob["size"], blob["encoding"]) = (content.len().into(), "base64".into());
+        blob["content"] = wrapped(&content).into();
+        Ok(blob)
+    }
+
+    pub async fn create_blob(&self, body: &Value) -> Answer {
+        let content = required(body, "content")?;
+        let content = match body["encoding"].as_str() {
+            None | Some("utf-8") => Some(content.into()),
+            Some("base64") => STANDARD.decode(content.replace('\n', "")).ok(),
+            Some(_) => None,
+        };
+        let content = content.ok_or_else(|| Refusal::invalid("content must be encoded as 'utf-8' or 'base64'"))?;
+        Ok(self.link("blob", &self.store(&content).await?))
+    }
+
+    async fn entries(&self, args: &[&str]) -> Answer<Vec<Entry>> {
+        let listing = self.repo.git.bytes(&[&["ls-tree", "-z"], args].concat()).await?;
+        let entry = |line: &str| {
+            let (about, path) = line.split_once('\t')?;
+            let mut words = about.split(' ').map(str::to_owned);
+            Some(Entry { mode: words.next()?, kind: words.next()?, sha: words.next()?, path: path.into() })
+        };
+        Ok(String::from_utf8_lossy(&listing).split('\0').filter_map(entry).collect())
+    }
+
+    pub async fn tree(&self, name: &str, recursive: bool) -> Answer {
+        let name = self.repo.resolve(name).await.unwrap_or_else(|| name.into());
+        let sha = self.repo.git.object(&name, "tree").await.ok_or_else(Refusal::not_found)?;
+        let entries = if recursive { self.entries(&["-r", "-t", &sha]).await } else { self.entries(&[&sha]).await };
+        let describe = |it: &Entry| json!({"path": it.path, "mode": it.mode, "type": it.kind, "sha": it.sha});
+        let mut tree = self.link("tree", &sha);
+        (tree["tree"], tree["truncated"]) = (entries?.iter().map(describe).collect(), false.into());
+        Ok(tree)
+    }
+
+    /// Without `base_tree`, the tree holds only the files given.
+    pub async fn create_tree(&self, body: &Value) -> Answer {
+        let mut changes = String::new();
+        for entry in items(&body["tree"]) {
+            changes += &self.index_line(entry).await?;
+        }
+        if changes.is_empty() {
+            return Err(Refusal::invalid("Invalid tree info"));
+        }
+        let scratch = tempfile::tempdir_in(self.repo.git.0.join(".git")).map_err(anyhow::Error::from)?;
+        let git = |args: &[&str]| self.repo.git.with_index(&scratch.path().join("index"), args);
+        if !body["base_tree"].is_null() {
+            line(&mut git(&["read-tree", &self.existing(&body["base_tree"], "tree").await?]), b"").await?;
+        }
+        line(&mut git(&["update-index", "-z", "--index-info"]), changes.as_bytes()).await?;
+        self.tree(&line(&mut git(&["write-tree"]), b"").await?, false).await
+    }
+
+    async fn index_line(&self, entry: &Value) -> Answer<String> {
+        let (path, mode) = (required(entry, "path")?, required(entry, "mode")?);
+        if path.contains('\0') || path.split('/').any(|part| ["", ".", "..", ".git"].contains(&part)) {
+            return Err(Refusal::invalid("tree.path contains a malformed path component"));
+        }
+        if !MODES.contains(&mode) || entry["type"] != "blob" {
+            return Err(Refusal::invalid("the sandbox takes only blobs, with a valid tree.mode"));
+        }
+        let (mode, sha) = match (entry.get("sha"), entry["content"].as_str()) {
+            (None, Some(content)) => (mode, self.store(content.as_bytes()).await?),
+            (Some(Value::Null), None) => ("0", "0".repeat(40)),
+            (Some(sha), None) => (mode, self.existing(sha, "blob").await?),
+            _ => return Err(Refusal::invalid("Must supply either tree.sha or tree.content")),
+        };
+        Ok(format!("{mode} {sha}\t{path}\0"))
+    }
+
+    pub async fn commit(&self, sha: &str) -> Answer {
+        let sha = self.exactly(sha, "commit").await.ok_or_else(Refusal::not_found)?;
+        let shown = self.repo.git.run(&["show", "--no-patch", "--format=%T%n%P%n%an%n%ae%n%aI%n%B", &sha]).await?;
+        let mut lines = shown.splitn(6, '\n');
+        let [tree, parents, name, email, date, message] = std::array::from_fn(|_| lines.next().unwrap_or_default());
+        let person = json!({"name": name, "email": email, "date": date});
+        Ok(json!({
+            "sha": sha, "url": self.url(&format!("/git/commits/{sha}")), "message": message,
+            "html_url": self.web_url(&format!("/commit/{sha}")), "author": person, "committer": person,
+            "tree": self.link("tree", tree),
+            "parents": parents.split_whitespace().map(|parent| self.link("commit", parent)).collect::<Value>(),
+        }))
+    }
+
+    pub async fn create_commit(&self, body: &Value, login: &str) -> Answer {
+        let mut git = self.repo.git.command(&["commit-tree", &self.existing(&body["tree"], "tree").await?]);
+        for parent in items(&body["parents"]) {
+            git.args(["-p", &self.existing(parent, "commit").await?]);
+        }
+        git.env("GIT_AUTHOR_NAME", login).env("GIT_AUTHOR_EMAIL", format!("{login}@example.com"));
+        self.commit(&line(&mut git, required(body, "message")?.as_bytes()).await?).await
+    }
+
+    /// The commit at a reference such as `heads/main`.
+    pub async fn tip(&self, name: &str) -> Option<String> {
+        let full = format!("refs/{name}");
+        self.repo.git.run(&["show-ref", "--verify", "--quiet", &full]).await.ok()?;
+        self.repo.resolve(&full).await
+    }
+
+    pub async fn reference(&self, name: &str) -> Answer {
+        let mut object = self.link("commit", &self.tip(name).await.ok_or_else(Refusal::not_found)?);
+        object["type"] = "commit".into();
+        Ok(json!({"ref": format!("refs/{name}"), "url": self.url(&format!("/git/refs/{name}")), "object": object}))
+    }
+
+    pub async fn create_reference(&self, body: &Value) -> Answer {
+        let (full, sha) = (required(body, "ref")?, self.existing(&body["sha"], "commit").await?);
+        let malformed = || Refusal::invalid(format!("{full} is not a valid ref name."));
+        let name = full.strip_prefix("refs/").filter(|name| name.contains('/')).ok_or_else(malformed)?;
+        // The empty old value makes git refuse a reference that exists.
+        match self.repo.git.run(&["update-ref", full, &sha, ""]).await {
+            Ok(_) => self.reference(name).await,
+            Err(_) if self.tip(name).await.is_some() => Err(Refusal::invalid("Reference already exists")),
+            Err(_) => Err(malformed()),
+        }
+    }
+
+    /// A file with its content, or the list of what a directory holds.
+    pub async fn contents(&self, path: &str, call: &Call) -> Answer {
+        let name = call.query("ref").unwrap_or_else(|| "main".into());
+        let commit = self.repo.resolve(&name).await;
+        let commit = commit.ok_or_else(|| Refusal::new(404, format!("No commit found for the ref {name}")))?;
+        let describe = |entry: &Entry| {
+            let kind = match entry.mode.as_str() {
+                "040000" => "dir",
+                "120000" => "symlink",
+                _ => "file",
+            };
+            json!({"type": kind, "name": entry.path.rsplit('/').next(), "path": entry.path, "sha": entry.sha})
+        };
+        let found = self.entries(&[&commit, "--", path]).await.unwrap_or_default();
+        match found.iter().find(|entry| entry.path == path) {
+            Some(entry) if entry.kind == "blob" => {
+                let (mut file, mut blob) = (describe(entry), self.blob(&entry.sha).await?);
+                for field in ["size", "encoding", "content"] {
+                    file[field] = blob[field].take();
+                }
+                Ok(file)
+            }
+            None if !path.is_empty() => Err(Refusal::not_found()),
+            _ => Ok(self.entries(&[&commit, "--", &format!("./{path}/")]).await?.iter().map(describe).collect()),
+        }
+    }
+}
