@@ -23,6 +23,7 @@ module "director" {
   broker_account            = module.broker.accounts.broker
   requester_account         = module.broker.accounts.requester
   workspaces_accounts       = module.workspaces[*].accounts.workspaces
+  observer_accounts         = [module.broker.accounts.observer]
   cell_accounts             = { for id, cell in var.cells : id => cell.service_account }
   operators                 = var.operators
   database_password         = var.database_password
@@ -33,14 +34,16 @@ module "director" {
 module "broker" {
   source = "../../modules/broker"
 
-  project             = var.project
-  region              = var.region
-  base_image          = var.broker_base_image
-  director_url        = module.director.url
-  github              = var.github
-  cell_projects       = [var.cells_project]
-  state_buckets       = { (var.state_bucket) = var.cells_project }
-  deletion_protection = var.deletion_protection
+  project              = var.project
+  region               = var.region
+  base_image           = var.broker_base_image
+  director_url         = module.director.url
+  github               = var.github
+  operators            = module.director.operator_accounts
+  evidence_key_version = var.evidence_key_version
+  cell_projects        = [var.cells_project]
+  state_buckets        = { (var.state_bucket) = var.cells_project }
+  deletion_protection  = var.deletion_protection
 }
 
 module "workspaces" {
@@ -66,6 +69,21 @@ output "github_variables" {
 output "workspaces_account" {
   description = "The workspaces service's account, to which you grant what the claims need."
   value       = one(module.workspaces[*].accounts.workspaces)
+}
+
+output "broker_url" {
+  description = "Where operators read the status."
+  value       = module.broker.url
+}
+
+output "evidence_key_version" {
+  description = "The full name of the key version that signs evidence."
+  value       = module.broker.evidence_key_version
+}
+
+output "export_evidence_key" {
+  description = "The command that writes its public key to evidence.pub."
+  value       = module.broker.export_evidence_key
 }
 
 output "director_url" {

@@ -83,6 +83,12 @@ variable "database_password_version" {
   default     = 1
 }
 
+variable "evidence_key_version" {
+  description = "The version of the key that signs evidence. Create it before you raise this."
+  type        = number
+  default     = 1
+}
+
 variable "deletion_protection" {
   description = "Set this to false, and apply, before a destroy."
   type        = bool

@@ -123,6 +123,9 @@ resource "google_cloud_run_v2_service_iam_policy" "this" {
   name     = google_cloud_run_v2_service.this.name
 
   policy_data = jsonencode({
-    bindings = [for grant in var.grants : { role = grant.role, members = [grant.member] }]
+    bindings = [
+      for role, members in { for grant in var.grants : grant.role => grant.member... } :
+      { role = role, members = members }
+    ]
   })
 }

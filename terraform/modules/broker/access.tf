@@ -6,7 +6,7 @@ locals {
 }
 
 resource "google_service_account" "this" {
-  for_each = toset(["broker", "requester", "doctor", "deployer"])
+  for_each = toset(["broker", "requester", "doctor", "observer", "deployer"])
 
   project      = var.project
   account_id   = "${var.name}-${each.key}"
@@ -16,8 +16,12 @@ resource "google_service_account" "this" {
 module "access" {
   source = "../access"
 
-  name     = var.name
-  accounts = { for identity, account in google_service_account.this : identity => { (identity) = account.email } }
+  name = var.name
+
+  accounts = merge(
+    { for identity, account in google_service_account.this : identity => { (identity) = account.email } },
+    { operator = { for label, email in var.operators : "operator ${label}" => email } },
+  )
 
   resources = {
     project             = { for project in var.cell_projects : project => project }
@@ -28,6 +32,7 @@ module "access" {
     base_images         = { (local.base_repository.name) = local.base_repository.project }
     broker_images       = { (local.service) = var.project }
     broker_bucket       = { (local.bucket) = var.project }
+    evidence_key        = { evidence = var.project }
     broker_account      = { broker = var.project }
     broker_service      = { (local.service) = var.project }
   }
@@ -58,6 +63,14 @@ resource "google_secret_manager_secret_iam_member" "grant" {
   secret_id = basename(each.value.resource)
   role      = each.value.role
   member    = each.value.member
+}
+
+resource "google_kms_crypto_key_iam_member" "grant" {
+  for_each = local.grants.evidence_key
+
+  crypto_key_id = google_kms_crypto_key.evidence.id
+  role          = each.value.role
+  member        = each.value.member
 }
 
 resource "google_artifact_registry_repository_iam_member" "grant" {

@@ -16,6 +16,16 @@ module "github" {
       file = var.github.doctor_workflow
       when = "assertion.event_name in ['schedule', 'workflow_dispatch']"
     }
+    status = {
+      account = "observer"
+      file    = var.github.status_workflow
+      when    = "assertion.event_name in ['schedule', 'workflow_dispatch']"
+    }
+    propose = {
+      account = "observer"
+      file    = var.github.propose_workflow
+      when    = "assertion.event_name == 'workflow_dispatch'"
+    }
     deployer = {
       file = var.github.deploy_workflow
       when = "assertion.event_name in ['push', 'workflow_dispatch']"

@@ -7,13 +7,18 @@ locals {
   bucket  = "${var.project}-${var.name}-broker"
   url     = "https://${local.service}-${data.google_project.this.number}.${var.region}.run.app"
 
+  operator_role = length(var.operators) == 0 ? {} : { CELLFENCE_ROLE_OPERATOR = join(",", values(var.operators)) }
+
   settings = {
-    CELLFENCE_DIRECTOR_URL               = var.director_url
-    CELLFENCE_GITHUB_ISSUER              = var.github.issuer
-    CELLFENCE_GITHUB_REPOSITORY_ID       = var.github.repository_id
-    CELLFENCE_GITHUB_WORKFLOW_REF        = module.github.workflow_refs.requester
-    CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF = module.github.workflow_refs.doctor
-    CELLFENCE_GITHUB_ENVIRONMENT         = var.github.environment
+    CELLFENCE_AUDIENCE                    = local.url
+    CELLFENCE_EVIDENCE_KEY                = local.evidence_key_version
+    CELLFENCE_DIRECTOR_URL                = var.director_url
+    CELLFENCE_GITHUB_ISSUER               = var.github.issuer
+    CELLFENCE_GITHUB_REPOSITORY_ID        = var.github.repository_id
+    CELLFENCE_GITHUB_WORKFLOW_REF         = module.github.workflow_refs.requester
+    CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF  = module.github.workflow_refs.doctor
+    CELLFENCE_GITHUB_STATUS_WORKFLOW_REFS = join(",", [module.github.workflow_refs.status, module.github.workflow_refs.propose])
+    CELLFENCE_GITHUB_ENVIRONMENT          = var.github.environment
   }
 }
 
@@ -25,7 +30,7 @@ module "service" {
   name                = local.service
   account             = google_service_account.this["broker"].email
   base_image          = var.base_image
-  settings            = local.settings
+  settings            = merge(local.settings, local.operator_role)
   grants              = local.grants.broker_service
   memory              = var.memory
   deletion_protection = var.deletion_protection

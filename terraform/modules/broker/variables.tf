@@ -37,14 +37,16 @@ variable "director_url" {
 variable "github" {
   description = "The one repository, branch and environment that are trusted. The workflows are file names in .github/workflows."
   type = object({
-    repository      = string
-    repository_id   = string
-    branch          = optional(string, "main")
-    environment     = optional(string, "production")
-    issuer          = optional(string, "https://token.actions.githubusercontent.com")
-    fence_workflow  = optional(string, "fence.yml")
-    doctor_workflow = optional(string, "doctor.yml")
-    deploy_workflow = optional(string, "deploy-broker.yml")
+    repository       = string
+    repository_id    = string
+    branch           = optional(string, "main")
+    environment      = optional(string, "production")
+    issuer           = optional(string, "https://token.actions.githubusercontent.com")
+    fence_workflow   = optional(string, "fence.yml")
+    doctor_workflow  = optional(string, "doctor.yml")
+    status_workflow  = optional(string, "status.yml")
+    propose_workflow = optional(string, "propose.yml")
+    deploy_workflow  = optional(string, "deploy-broker.yml")
   })
 
   validation {
@@ -65,10 +67,10 @@ variable "github" {
 
   validation {
     condition = length(toset([
-      for file in [var.github.fence_workflow, var.github.doctor_workflow, var.github.deploy_workflow] :
+      for file in [var.github.fence_workflow, var.github.doctor_workflow, var.github.status_workflow, var.github.propose_workflow, var.github.deploy_workflow] :
       file if can(regex("^[\\w.-]+\\.ya?ml$", file))
-    ])) == 3
-    error_message = "The three workflows must be three different file names, such as fence.yml."
+    ])) == 5
+    error_message = "The five workflows must be five different file names, such as fence.yml."
   }
 }
 
@@ -96,6 +98,28 @@ variable "variable_secrets" {
   validation {
     condition     = alltrue([for secret in var.variable_secrets : can(regex("^projects/[^/]+/secrets/[^/]+$", secret))])
     error_message = "Write each secret as projects/PROJECT/secrets/SECRET, with no version."
+  }
+}
+
+variable "operators" {
+  description = "The service accounts that may read the broker's status, as LABEL = \"EMAIL\". The director's `operator_accounts` fits."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition     = alltrue([for email in var.operators : can(regex("^[^:,@ ]+@[^:,@ ]+\\.gserviceaccount\\.com$", email))])
+    error_message = "Give each operator's service account, as NAME@PROJECT.iam.gserviceaccount.com, and not the person."
+  }
+}
+
+variable "evidence_key_version" {
+  description = "The version of the key that signs evidence. To rotate, create the next with `gcloud kms keys versions create`, then raise this."
+  type        = number
+  default     = 1
+
+  validation {
+    condition     = can(regex("^[1-9][0-9]*$", var.evidence_key_version))
+    error_message = "A key's versions are numbered from 1."
   }
 }
 

@@ -40,6 +40,7 @@ module "access" {
     broker     = { broker = var.broker_account }
     requester  = { requester = var.requester_account }
     workspaces = { for index, email in var.workspaces_accounts : "workspaces ${index}" => email }
+    observer   = { for index, email in var.observer_accounts : "observer ${index}" => email }
     operator   = { for label, account in google_service_account.operator : "operator ${label}" => account.email }
     cell       = { for cell, email in var.cell_accounts : "cell ${cell}" => email }
   }

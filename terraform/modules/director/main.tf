@@ -16,7 +16,7 @@ locals {
     CELLFENCE_STALE_AFTER    = var.stale_after
     CELLFENCE_ROLE_BROKER    = var.broker_account
     CELLFENCE_ROLE_REQUESTER = var.requester_account
-    CELLFENCE_ROLE_MONITOR   = google_service_account.this["monitor"].email
+    CELLFENCE_ROLE_MONITOR   = join(",", concat([google_service_account.this["monitor"].email], var.observer_accounts))
     CELLFENCE_ROLE_OPERATOR  = join(",", [for account in google_service_account.operator : account.email])
     CELLFENCE_ROLE_CELL      = join(",", [for cell, email in var.cell_accounts : "${email}=${cell}"])
   }

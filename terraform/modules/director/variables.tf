@@ -51,6 +51,12 @@ variable "workspaces_accounts" {
   default     = []
 }
 
+variable "observer_accounts" {
+  description = "The email of the account of the status and propose workflows, if there is one. It gets the monitor's role."
+  type        = list(string)
+  default     = []
+}
+
 variable "cell_accounts" {
   description = "The email of each cell's service account, by cell id. The accounts must exist."
   type        = map(string)

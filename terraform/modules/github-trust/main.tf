@@ -4,13 +4,13 @@ locals {
   ref = "refs/heads/${var.github.branch}"
 
   workflow_refs = {
-    for identity, workflow in var.workflows :
-    identity => "${var.github.repository}/.github/workflows/${workflow.file}@${local.ref}"
+    for label, workflow in var.workflows :
+    label => "${var.github.repository}/.github/workflows/${workflow.file}@${local.ref}"
   }
 
   one_of_the_workflows = join(" || ", [
-    for identity, workflow in var.workflows :
-    "(assertion.workflow_ref == '${local.workflow_refs[identity]}' && ${workflow.when})"
+    for label, workflow in var.workflows :
+    "(assertion.workflow_ref == '${local.workflow_refs[label]}' && ${workflow.when})"
   ])
 }
 
@@ -43,7 +43,7 @@ resource "google_iam_workload_identity_pool_provider" "github" {
 resource "google_service_account_iam_member" "workflow" {
   for_each = local.workflow_refs
 
-  service_account_id = var.accounts[each.key]
+  service_account_id = var.accounts[coalesce(var.workflows[each.key].account, each.key)]
   role               = var.role
   member             = "principalSet://iam.googleapis.com/${google_iam_workload_identity_pool.github.name}/attribute.workflow_ref/${each.value}"
 }

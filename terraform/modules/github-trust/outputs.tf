@@ -1,5 +1,5 @@
 output "workflow_refs" {
-  description = "For each identity, its workflow as GitHub's tokens name it."
+  description = "By label, each workflow as GitHub's tokens name it."
   value       = local.workflow_refs
 }
 

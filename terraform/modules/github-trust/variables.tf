@@ -14,8 +14,8 @@ variable "github" {
 }
 
 variable "workflows" {
-  description = "For each identity, its workflow's file name and a further condition on the token."
-  type        = map(object({ file = string, when = string }))
+  description = "By label, each workflow's file name, a further condition on its token, and its account if that is not the label."
+  type        = map(object({ file = string, when = string, account = optional(string) }))
 }
 
 variable "accounts" {

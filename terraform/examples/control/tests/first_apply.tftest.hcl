@@ -23,6 +23,11 @@ run "an_empty_project_can_be_planned" {
   }
 
   assert {
+    condition     = length(setsubtract(["CELLFENCE_OBSERVER_SERVICE_ACCOUNT", "CELLFENCE_DIRECTOR_URL"], keys(output.github_variables))) == 0
+    error_message = "The status and propose workflows read these variables."
+  }
+
+  assert {
     condition     = !contains(keys(output.github_variables), "CELLFENCE_WORKSPACES_URL")
     error_message = "The workspaces service must be left out unless it is asked for."
   }

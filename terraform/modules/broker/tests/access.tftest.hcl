@@ -6,6 +6,10 @@ mock_provider "google" {
   mock_resource "google_iam_workload_identity_pool" {
     defaults = { name = "POOL" }
   }
+
+  mock_resource "google_kms_crypto_key" {
+    defaults = { id = "projects/control/locations/us-east1/keyRings/cellfence/cryptoKeys/evidence" }
+  }
 }
 
 override_resource {
@@ -28,12 +32,18 @@ override_resource {
   values = { email = "deployer@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/deployer@control.iam.gserviceaccount.com" }
 }
 
+override_resource {
+  target = google_service_account.this["observer"]
+  values = { email = "observer@control.iam.gserviceaccount.com", name = "projects/control/serviceAccounts/observer@control.iam.gserviceaccount.com" }
+}
+
 variables {
   project              = "control"
   region               = "us-east1"
   base_image           = "us-docker.pkg.dev/control/released/broker-base@sha256:1111111111111111111111111111111111111111111111111111111111111111"
   director_url         = "https://director.example.com"
   github               = { repository = "org/infra", repository_id = "42" }
+  operators            = { primary = "primary@control.iam.gserviceaccount.com", standby = "standby@control.iam.gserviceaccount.com" }
   cell_projects        = ["cells"]
   state_buckets        = { cells-state = "cells" }
   remote_state_buckets = { network-state = "network" }
@@ -44,7 +54,7 @@ run "the_roles_hold_the_access_table" {
   assert {
     condition = {
       for grant in flatten([for scope, grants in local.grants : [for it in grants : merge(it, { scope = scope })]]) :
-      "${grant.identity} ${grant.scope}" => toset(grant.permissions)
+      "${grant.identity} ${grant.scope}" => toset(grant.permissions) if !strcontains(grant.member, "standby")
       } == merge([
         for identity, entry in jsondecode(file("../../access.json")).identities : {
           for scope, permissions in merge(entry.permissions, try(entry.outside_sandbox, {})) :
@@ -60,6 +70,7 @@ run "the_roles_hold_the_access_table" {
       [for it in google_project_iam_member.grant : "${it.member} ${it.role} ${it.project}"],
       [for it in google_storage_bucket_iam_member.grant : "${it.member} ${it.role} ${it.bucket}"],
       [for it in google_secret_manager_secret_iam_member.grant : "${it.member} ${it.role} ${it.secret_id}"],
+      [for it in google_kms_crypto_key_iam_member.grant : "${it.member} ${it.role} ${basename(it.crypto_key_id)}"],
       [for it in google_artifact_registry_repository_iam_member.grant : "${it.member} ${it.role} ${it.location}/${it.repository}"],
       [for it in google_service_account_iam_member.grant : "${it.member} ${it.role} ${basename(it.service_account_id)}"],
       )) == toset([for row in [
@@ -68,6 +79,7 @@ run "the_roles_hold_the_access_table" {
         ["broker", "cells/roles/cellfence_broker_variable_secret join-token"],
         ["broker", "network/roles/cellfence_broker_remote_state_bucket network-state"],
         ["broker", "control/roles/cellfence_broker_broker_bucket control-cellfence-broker"],
+        ["broker", "control/roles/cellfence_broker_evidence_key evidence"],
         ["deployer", "control/roles/cellfence_deployer_control_project control"],
         ["deployer", "control/roles/cellfence_deployer_base_images us/released"],
         ["deployer", "control/roles/cellfence_deployer_broker_images us-east1/cellfence-broker"],
@@ -87,6 +99,8 @@ run "the_roles_hold_the_access_table" {
       "module \"service\"",
       "resource \"google_artifact_registry_repository_iam_member\" \"grant\"",
       "resource \"google_cloud_run_v2_service_iam_policy\" \"this\"",
+      "resource \"google_kms_crypto_key\" \"evidence\"",
+      "resource \"google_kms_crypto_key_iam_member\" \"grant\"",
       "resource \"google_project_iam_member\" \"grant\"",
       "resource \"google_secret_manager_secret_iam_member\" \"grant\"",
       "resource \"google_service_account_iam_member\" \"grant\"",
@@ -97,12 +111,12 @@ run "the_roles_hold_the_access_table" {
   }
 }
 
-run "the_fence_and_doctor_workflows_can_only_invoke" {
+run "workflows_and_operators_can_only_invoke" {
   assert {
     condition = toset(flatten([
-      for grants in local.grants : [for it in grants : it.permissions if contains(["requester", "doctor"], it.identity)]
+      for grants in local.grants : [for it in grants : it.permissions if contains(["requester", "doctor", "observer", "operator"], it.identity)]
     ])) == toset(["run.routes.invoke"])
-    error_message = "The fence and doctor workflows must have no Compute, storage, token or other permission."
+    error_message = "Operators, and every workflow but the deploy, must have no Compute, storage, token or other permission."
   }
 }
 
@@ -113,6 +127,7 @@ run "nobody_has_a_power_that_the_threat_model_lacks" {
         for it in grants : [for permission in it.permissions : "${it.identity} ${permission}" if !can(regex("\\.(get|list)$", permission)) || it.identity != "broker"]
       ]
       ])) == toset([
+      "broker cloudkms.cryptoKeyVersions.useToSign",
       "broker compute.instanceGroupManagers.update",
       "broker secretmanager.versions.access",
       "broker storage.objects.create",
@@ -124,6 +139,8 @@ run "nobody_has_a_power_that_the_threat_model_lacks" {
       "deployer run.services.get",
       "deployer run.services.update",
       "doctor run.routes.invoke",
+      "observer run.routes.invoke",
+      "operator run.routes.invoke",
       "requester run.routes.invoke",
     ])
     error_message = "Somebody's powers changed. Bring docs/threat-model.md up to date, and then this list."
@@ -136,21 +153,21 @@ run "the_service_has_no_public_invoker" {
       for binding in module.service.bindings :
       [for member in binding.members : "${member} ${binding.role}"]
       ])) == toset([
-      for identity in ["requester", "doctor", "deployer"] :
-      "serviceAccount:${identity}@control.iam.gserviceaccount.com projects/control/roles/cellfence_${identity}_broker_service"
+      for account, identity in {
+        requester = "requester", doctor = "doctor", observer = "observer", deployer = "deployer", primary = "operator", standby = "operator"
+      } : "serviceAccount:${account}@control.iam.gserviceaccount.com projects/control/roles/cellfence_${identity}_broker_service"
     ])
-    error_message = "IAM must guard the broker, and know only the three workflows."
+    error_message = "IAM must guard the broker, and know only the workflows and the operators."
   }
 }
 
 run "each_workflow_can_become_only_its_own_account" {
   assert {
-    condition = { for it in module.github.bindings : basename(it.service_account_id) => "${it.role} ${it.member}" } == {
-      for identity, file in { requester = "fence", doctor = "doctor", deployer = "deploy-broker" } :
-      "${identity}@control.iam.gserviceaccount.com" =>
-      "roles/iam.workloadIdentityUser principalSet://iam.googleapis.com/POOL/attribute.workflow_ref/org/infra/.github/workflows/${file}.yml@refs/heads/main"
-    }
-    error_message = "Each account must trust exactly one workflow, and the broker's none."
+    condition = toset([for it in module.github.bindings : "${basename(it.service_account_id)} ${it.role} ${it.member}"]) == toset([
+      for file, identity in { fence = "requester", doctor = "doctor", status = "observer", propose = "observer", deploy-broker = "deployer" } :
+      "${identity}@control.iam.gserviceaccount.com roles/iam.workloadIdentityUser principalSet://iam.googleapis.com/POOL/attribute.workflow_ref/org/infra/.github/workflows/${file}.yml@refs/heads/main"
+    ])
+    error_message = "Each account must trust only its own workflows, and the broker's none."
   }
 
   assert {
@@ -158,10 +175,58 @@ run "each_workflow_can_become_only_its_own_account" {
       "assertion.repository_id == '42' && assertion.ref == 'refs/heads/main' && (",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/deploy-broker.yml@refs/heads/main' && assertion.event_name in ['push', 'workflow_dispatch']) || ",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/doctor.yml@refs/heads/main' && assertion.event_name in ['schedule', 'workflow_dispatch']) || ",
-      "(assertion.workflow_ref == 'org/infra/.github/workflows/fence.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch' && assertion.environment == 'production'))",
+      "(assertion.workflow_ref == 'org/infra/.github/workflows/propose.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch') || ",
+      "(assertion.workflow_ref == 'org/infra/.github/workflows/fence.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch' && assertion.environment == 'production') || ",
+      "(assertion.workflow_ref == 'org/infra/.github/workflows/status.yml@refs/heads/main' && assertion.event_name in ['schedule', 'workflow_dispatch']))",
     ])
     error_message = "The provider must pin the repository's id, the ref, and each workflow with its events."
   }
+}
+
+run "the_broker_knows_its_key_and_who_may_read_the_status" {
+  variables {
+    evidence_key_version = 2
+  }
+
+  assert {
+    condition = alltrue([
+      for name, value in {
+        CELLFENCE_AUDIENCE                    = "https://cellfence-broker-123.us-east1.run.app"
+        CELLFENCE_EVIDENCE_KEY                = "projects/control/locations/us-east1/keyRings/cellfence/cryptoKeys/evidence/cryptoKeyVersions/2"
+        CELLFENCE_GITHUB_STATUS_WORKFLOW_REFS = join(",", formatlist("org/infra/.github/workflows/%s.yml@refs/heads/main", ["status", "propose"]))
+        CELLFENCE_ROLE_OPERATOR               = "primary@control.iam.gserviceaccount.com,standby@control.iam.gserviceaccount.com"
+      } : one([for it in module.service.service.template[0].containers[0].env : it.value if it.name == name]) == value
+    ])
+    error_message = "A setting is missing or wrong."
+  }
+
+  assert {
+    condition     = google_kms_crypto_key.evidence.purpose == "ASYMMETRIC_SIGN" && one(google_kms_crypto_key.evidence.version_template).algorithm == "EC_SIGN_P256_SHA256"
+    error_message = "Evidence is verified as ECDSA on P-256 with SHA-256."
+  }
+}
+
+run "operators_are_optional" {
+  command = plan
+
+  variables {
+    operators = {}
+  }
+
+  assert {
+    condition     = !contains(module.service.service.template[0].containers[0].env[*].name, "CELLFENCE_ROLE_OPERATOR")
+    error_message = "With no operators, the broker must be given none."
+  }
+}
+
+run "an_operator_is_a_service_account" {
+  command = plan
+
+  variables {
+    operators = { primary = "user:operator@example.com" }
+  }
+
+  expect_failures = [var.operators]
 }
 
 run "plans_expire_for_good_and_the_lease_never" {

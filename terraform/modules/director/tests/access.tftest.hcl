@@ -32,6 +32,7 @@ variables {
   broker_account      = "broker@control.iam.gserviceaccount.com"
   requester_account   = "requester@control.iam.gserviceaccount.com"
   workspaces_accounts = ["workspaces@control.iam.gserviceaccount.com"]
+  observer_accounts   = ["observer@control.iam.gserviceaccount.com"]
   cell_accounts       = { cell-1 = "relay-cell-1@control.iam.gserviceaccount.com" }
   operators           = { primary = "user:primary-operator@example.com", standby = "user:standby-operator@example.com" }
   database_password   = "000000000000000000000000"
@@ -45,7 +46,7 @@ run "the_roles_hold_the_access_table" {
       for identity, entry in jsondecode(file("../../access.json")).identities : [
         for scope, permissions in merge(entry.permissions, try(entry.outside_sandbox, {})) :
         formatlist("${identity} ${scope} %s", permissions)
-        if contains(["director_service", "database_project", "database_secret"], scope) || contains(["director", "monitor", "operator", "cell"], identity)
+        if contains(["director_service", "database_project", "database_secret"], scope) || contains(["director", "monitor", "cell"], identity)
       ]
     ]))
     error_message = "Every row of access.json about the director and its callers must be granted here, and no other."
@@ -91,7 +92,7 @@ run "the_service_has_no_public_invoker" {
       [for member in binding.members : "${member} ${binding.role}"]
       ])) == toset([
       for account, identity in {
-        broker = "broker", requester = "requester", monitor = "monitor", primary = "operator", standby = "operator", relay-cell-1 = "cell", workspaces = "workspaces"
+        broker = "broker", requester = "requester", monitor = "monitor", observer = "observer", primary = "operator", standby = "operator", relay-cell-1 = "cell", workspaces = "workspaces"
       } : "serviceAccount:${account}@control.iam.gserviceaccount.com projects/control/roles/cellfence_${identity}_director_service"
     ])
     error_message = "IAM must guard the director, and know only its callers."
@@ -104,7 +105,7 @@ run "each_caller_has_its_own_role_in_the_director" {
       for it in google_cloud_run_v2_service.director.template[0].containers[0].env :
       trimprefix(it.name, "CELLFENCE_ROLE_") => replace(it.value, "@control.iam.gserviceaccount.com", "")
       if startswith(it.name, "CELLFENCE_ROLE_")
-    } == { BROKER = "broker", REQUESTER = "requester", WORKSPACES = "workspaces", MONITOR = "monitor", OPERATOR = "primary,standby", CELL = "relay-cell-1=cell-1" }
+    } == { BROKER = "broker", REQUESTER = "requester", WORKSPACES = "workspaces", MONITOR = "monitor,observer", OPERATOR = "primary,standby", CELL = "relay-cell-1=cell-1" }
     error_message = "An account has the wrong role."
   }
 
