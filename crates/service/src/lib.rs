@@ -2,6 +2,8 @@
 
 pub mod director;
 pub mod door;
+mod log;
+pub mod metrics;
 pub mod runs;
 pub mod serve;
 pub mod settings;

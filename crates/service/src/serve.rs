@@ -13,14 +13,15 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
+use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::settings::variable;
+use crate::{log, metrics, settings::variable};
 
 /// Cloud Run sends SIGKILL ten seconds after SIGTERM.
 const GRACE: Duration = Duration::from_secs(8);
 
 pub fn log_as_json() {
-    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false).init();
+    log::subscriber(std::io::stdout).init();
 }
 
 /// Cancelled at the first SIGTERM or SIGINT.
@@ -48,7 +49,7 @@ pub async fn serve(
         .await
         .with_context(|| format!("cannot listen on {address}; set CELLFENCE_LISTEN to a free IP:PORT"))?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    let routes = routes.route("/healthz", get(async || "ok"));
+    let routes = metrics::measured(routes.route("/healthz", get(async || "ok")));
     let server = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
     let wind_down = async {
         stop.cancelled().await;
