@@ -2,6 +2,7 @@
 
 mod auth;
 mod error;
+pub mod gauges;
 pub mod routes;
 pub mod settings;
 pub mod store;

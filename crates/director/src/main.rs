@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use cellfence_director::{routes, settings::DirectorSettings, store::Store};
-use cellfence_service::serve;
+use cellfence_director::{gauges, routes, settings::DirectorSettings, store::Store};
+use cellfence_service::{metrics, serve};
 use clap::{Parser, Subcommand};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -40,6 +40,8 @@ async fn run() -> anyhow::Result<()> {
         .await
         .context("cannot open the database that CELLFENCE_DATABASE_URL names")?;
     tokio::spawn(prune_regularly(store.clone()));
+    let scraped = store.clone();
+    metrics::before_scrape(move || gauges::read(scraped.clone()));
     serve::serve(routes::router(store, &settings)?, &stop, async {}).await
 }
 

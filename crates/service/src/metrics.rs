@@ -52,7 +52,7 @@ impl Metrics {
     }
 }
 
-pub fn count_run(mode: &'static str, report: &Report) {
+pub(crate) fn count_run(mode: &'static str, report: &Report) {
     let (result, reason) = (report.result.as_str().into(), report.reason.code().into());
     METRICS.runs.get_or_create(&[("mode", mode.into()), ("result", result), ("reason", reason)]).inc();
 }

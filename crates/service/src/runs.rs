@@ -7,9 +7,15 @@ use std::{
 };
 
 use axum::body::Bytes;
-use cellfence_core::api::broker::{AttemptSummary, LONG_POLL, Outcome, Progress, Report};
+use cellfence_core::api::{
+    broker::{AttemptSummary, CheckupRequest, LONG_POLL, Outcome, Progress, Report, Request},
+    fleet::StatusRequest,
+    workspaces,
+};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::metrics;
 
 /// How long a caller that lost its connection can still collect a report.
 const REPORT_KEPT: Duration = Duration::from_secs(60);
@@ -45,6 +51,7 @@ pub(crate) struct Run {
 /// The running side of a [`Run`].
 pub struct Journal {
     story: watch::Sender<Story>,
+    mode: &'static str,
     /// Cancelled when the service must hand over.
     pub stop: CancellationToken,
 }
@@ -76,7 +83,7 @@ impl Runs {
         let same = runs.iter().find(|((_, other), run)| other == request && !run.story.borrow().decided);
         let run = same.map(|(_, run)| run.clone()).unwrap_or_else(|| {
             let (story, follower) = watch::channel(Story::default());
-            self.tasks.spawn(start(Journal { story, stop: self.stop.clone() }));
+            self.tasks.spawn(start(Journal { story, mode: mode_of(request), stop: self.stop.clone() }));
             Run { id: uuid::Uuid::new_v4().simple().to_string(), story: follower }
         });
         runs.insert(caller, run.clone());
@@ -92,6 +99,15 @@ impl Runs {
         self.tasks.close();
         self.tasks.wait().await;
     }
+}
+
+/// No two kinds of request accept the same body.
+fn mode_of(request: &[u8]) -> &'static str {
+    let mode = serde_json::from_slice(request).map(|it: Request| it.mode.as_str());
+    mode.or_else(|_| serde_json::from_slice(request).map(|it: workspaces::Request| it.mode.as_str()))
+        .or_else(|_| serde_json::from_slice(request).map(|_: CheckupRequest| "doctor"))
+        .or_else(|_| serde_json::from_slice(request).map(|_: StatusRequest| "status"))
+        .unwrap_or("other")
 }
 
 impl Run {
@@ -142,6 +158,28 @@ impl Journal {
 
     pub fn end(self, report: Report) {
         tracing::info!(result = report.result.as_str(), reason = %report.reason, detail = report.message, "run ended");
+        metrics::count_run(self.mode, &report);
         self.story.send_modify(|story| (story.decided, story.end) = (true, Some((report, Instant::now()))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_run_is_counted_under_a_mode_that_we_know() {
+        let commit = "a".repeat(40);
+        for (request, mode) in [
+            (json!({"mode": "apply", "cell": "cell-1", "fence_commit": commit, "confirm": "fence cell-1"}), "apply"),
+            (json!({"mode": "sync", "commit": commit}), "sync"),
+            (json!({"commit": commit}), "doctor"),
+            (json!({"cell": "cell-1"}), "status"),
+            (json!({"mode": "chosen by the caller"}), "other"),
+        ] {
+            assert_eq!(mode_of(request.to_string().as_bytes()), mode);
+        }
     }
 }
