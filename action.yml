@@ -22,6 +22,9 @@ inputs:
   broker_url:
     description: The https URL of the broker, or for `reconcile` and `sync` that of the workspaces service.
     required: true
+  director_url:
+    description: For `status` and `propose`, the director's https URL, which is asked if the broker is down.
+    required: false
   workload_identity_provider:
     description: The provider's full name, `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID`.
     required: true

@@ -116,6 +116,10 @@ impl Answer {
         self.json().filter(|_| self.status.is_success()).ok_or_else(|| self.not_understood())
     }
 
+    pub fn text(self) -> Result<String, Failure> {
+        if self.status.is_success() { Ok(self.body) } else { Err(self.not_understood()) }
+    }
+
     /// A 4xx that does not mean "later".
     pub fn is_refusal(&self) -> bool {
         self.status.is_client_error() && !matches!(self.status.as_u16(), 408 | 429)

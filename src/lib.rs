@@ -4,10 +4,15 @@
 
 pub mod action;
 pub mod checkout;
+pub mod completions;
 pub mod doctor;
 pub mod github;
 pub mod http;
+pub mod id_token;
 pub mod init;
 pub mod log;
 pub mod markdown;
+pub mod next_step;
 pub mod review;
+pub mod status;
+pub mod table;

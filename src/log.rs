@@ -12,6 +12,11 @@ pub(crate) fn error(title: &str, text: &str) {
     print(&format!("::error title={}::{}", property(title), escape(text)));
 }
 
+/// Likewise, for something that does not fail the run.
+pub(crate) fn warning(title: &str, text: &str) {
+    print(&format!("::warning title={}::{}", property(title), escape(text)));
+}
+
 /// Prints an annotation, which GitHub shows beside that line of the file. `level` is `error` or `warning`.
 pub fn annotate_file(level: &'static str, file: &str, line: u64, text: &str) {
     print(&format!("::{level} file={},line={line}::{}", property(file), escape(text)));

@@ -115,7 +115,7 @@ impl<'a> Identity<'a> {
         .map_err(|failure| Stop::unknown(Reason::IdentityUnavailable, format!("GitHub's token service: {failure}.")))
     }
 
-    async fn google_token(&self) -> Result<Token, Stop> {
+    pub async fn google_token(&self) -> Result<Token, Stop> {
         let provider = format!("//iam.googleapis.com/{}", self.federation.provider);
         let subject = self.github_token(&format!("https:{provider}")).await?;
         let access_token = http::retry("Google STS", || self.exchange(&provider, &subject)).await.map_err(

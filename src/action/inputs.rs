@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cellfence_core::api::broker::{CheckupRequest, Mode, Request};
+use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::api::workspaces;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
 use jiff::SignedDuration;
@@ -13,10 +14,10 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::identity::{self, Federation, TokenService};
-use super::next_step::Workflow;
-use super::task::{DOCTOR, Task};
+use super::task::{DOCTOR, STATUS, Task};
 use crate::github::{self, RepositoryName};
 use crate::http::private_url;
+use crate::next_step::Workflows;
 
 const DEFAULT_PATH: &str = ".";
 const DEFAULT_APPROVALS: &str = "1";
@@ -28,13 +29,15 @@ const PROVIDER_EXAMPLE: &str = "projects/123456789/locations/global/workloadIden
 pub(super) struct Settings {
     pub task: Task,
     pub broker: Url,
+    pub director: Option<Url>,
     pub federation: Federation,
     pub checkout: PathBuf,
     pub required_approvals: usize,
     pub timeout: Duration,
     pub github_api: Url,
     pub github_token: Option<String>,
-    pub workflow: Workflow,
+    pub repository: RepositoryName,
+    pub workflows: Workflows,
 }
 
 /// Every field is text, so that one bad value cannot hide the next.
@@ -46,6 +49,7 @@ struct Inputs {
     fence_commit: Option<String>,
     confirm: Option<String>,
     broker_url: Option<String>,
+    director_url: Option<String>,
     workload_identity_provider: Option<String>,
     service_account: Option<String>,
     attempt_id: Option<String>,
@@ -91,6 +95,12 @@ impl Settings {
         let task = task(inputs, runner, faults);
         let broker =
             faults.required("broker_url", &inputs.broker_url, "https://cellfence-broker-abc123.a.run.app", service_url);
+        let director = faults.optional(
+            "director_url",
+            &inputs.director_url,
+            "https://cellfence-director-abc123.a.run.app",
+            service_url,
+        );
         let federation = federation(inputs, runner, faults);
         let required_approvals =
             faults.defaulted("required_approvals", &inputs.required_approvals, DEFAULT_APPROVALS, approvals);
@@ -101,8 +111,11 @@ impl Settings {
             faults.defaulted("GITHUB_API_URL", &runner.github_api_url, "https://api.github.com", service_url);
         let repository =
             faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
+        let (task, repository) = (task?, repository?);
+        let fence_ref = task.fence().and(runner.github_workflow_ref.as_deref());
         Some(Self {
-            task: task?,
+            task,
+            director,
             broker: broker?,
             federation: federation?,
             checkout: PathBuf::from(runner.github_workspace.as_deref().unwrap_or(DEFAULT_PATH))
@@ -113,17 +126,17 @@ impl Settings {
             timeout: timeout?,
             github_api: github_api?,
             github_token,
-            workflow: Workflow::new(
-                repository?,
-                runner.github_server_url.as_deref(),
-                runner.github_workflow_ref.as_deref(),
-            ),
+            workflows: Workflows::new(&repository, runner.github_server_url.as_deref(), fence_ref),
+            repository,
         })
     }
 }
 
 fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
     let is = |name: &str| inputs.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case(name));
+    if is(STATUS) {
+        return Some(Task::Status(StatusRequest { cell: faults.optional("cell", &inputs.cell, CellId::EXAMPLE, id) }));
+    }
     let workspace_mode = workspaces::Mode::ALL.into_iter().find(|mode| is(mode.as_str()));
     if !is(DOCTOR) && workspace_mode.is_none() {
         return request(inputs, faults).map(Task::Fence);
@@ -144,7 +157,7 @@ fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
 fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
     let mode = faults.required("mode", &inputs.mode, Mode::Prepare.as_str(), |text| {
         let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
-        mode.ok_or("not one of prepare, apply, resume, abort, doctor, reconcile and sync")
+        mode.ok_or("not one of status, propose, drain, prepare, apply, resume, abort, doctor, reconcile and sync")
     });
     let cell = faults.required("cell", &inputs.cell, CellId::EXAMPLE, id::<CellId>);
     let fence_commit =

@@ -3,7 +3,6 @@
 mod broker;
 mod identity;
 mod inputs;
-mod next_step;
 mod outputs;
 mod run;
 mod runner_files;
@@ -64,7 +63,7 @@ fn invalid(mut checks: Vec<Check>, file_faults: Vec<Check>) -> Report {
 }
 
 fn finish(mut files: RunnerFiles, report: &Report, settings: Option<&Settings>) -> ExitCode {
-    let summary = Summary::new(report, settings.map(|settings| (&settings.task, &settings.workflow)));
+    let summary = Summary::new(report, settings.map(|settings| (&settings.task, &settings.workflows)));
     files.write(&outputs::render(report, settings.map(|settings| &settings.task)), |room| summary.markdown(room));
     summary.print();
     if settings.is_none() && std::env::var_os("GITHUB_ACTIONS").is_none() {

@@ -1,6 +1,6 @@
 //! The step's outputs. Every run writes all of them, empty where it has no value.
 
-use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Report};
+use cellfence_core::api::broker::{AttemptSummary, Next, Outcome, Report};
 use uuid::Uuid;
 
 use super::task::Task;
@@ -11,7 +11,7 @@ pub(super) fn render(report: &Report, task: Option<&Task>) -> String {
     let outputs = [
         ("result", Some(report.result.as_str().to_owned())),
         ("reason", Some(report.reason.to_string())),
-        ("next", report.next.map(Mode::as_str).or(again).map(str::to_owned)),
+        ("next", report.next.map(Next::as_str).or(again).map(str::to_owned)),
         ("attempt_id", of_attempt(|attempt| Some(attempt.id.to_string()))),
         ("attempt_status", of_attempt(|attempt| Some(attempt.status.to_string()))),
         ("incarnation", of_attempt(|attempt| Some(attempt.incarnation.to_string()))),

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use backon::BackoffBuilder;
 use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, Report};
-use cellfence_core::{Check, Commit, Reason, blocking, checkup};
+use cellfence_core::api::fleet::StatusRequest;
+use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
 use reqwest::Client;
 use tokio::time::sleep;
 
@@ -19,11 +20,12 @@ use super::task::Task;
 use crate::checkout::Checkout;
 use crate::github::GitHub;
 use crate::http::{self, Failure};
-use crate::{doctor, log, review};
+use crate::{doctor, log, review, status};
 
 /// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
 const DEPLOY_PAUSE: Duration = Duration::from_secs(2);
+const STATUS_RETRIES: usize = 2;
 /// A longer `Retry-After` is not worth obeying in an incident.
 const MAX_BROKER_PAUSE: Duration = Duration::from_secs(30);
 
@@ -81,7 +83,7 @@ impl<'a> Run<'a> {
     fn stopped(&self, stop: Stop) -> Report {
         let result = if stop.is_definite && !self.maybe_delivered { Outcome::Refused } else { Outcome::Unfinished };
         // No mode can succeed at a commit that was not reviewed.
-        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.task.mode()).flatten();
+        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.task.again()).flatten();
         self.complete(Report { next, ..Report::new(result, stop.reason, stop.message) })
     }
 
@@ -98,16 +100,16 @@ impl<'a> Run<'a> {
     }
 
     async fn check_and_follow(&mut self) -> Result<Report, Stop> {
-        let Settings { task, github_api, github_token, workflow, .. } = self.settings;
+        let Settings { task, github_api, github_token, repository, .. } = self.settings;
         log::line(&format!("cellfence {}: {task}", env!("CARGO_PKG_VERSION")));
         let client = http::client().map_err(|error| {
             let message = format!("HTTPS cannot be set up: {:#}.", anyhow::Error::from(error));
             Stop::definite(Reason::RunnerUnusable, message)
         })?;
-        let github = GitHub::new(client.clone(), github_api, workflow.repository.clone(), github_token.as_deref())
+        let github = GitHub::new(client.clone(), github_api, repository.clone(), github_token.as_deref())
             .map_err(github_stop)?;
         match task {
-            Task::Fence(request) if matches!(request.mode, Mode::Prepare | Mode::Apply) => {
+            Task::Fence(request) if matches!(request.mode, Mode::Drain | Mode::Prepare | Mode::Apply) => {
                 self.check_checkout(&request.fence_commit).await?;
                 self.check_review(&github, &request.fence_commit).await?;
             }
@@ -116,8 +118,24 @@ impl<'a> Run<'a> {
             // The service works on its own commit, whose review `bake` has checked.
             Task::Workspaces { .. } => {}
             Task::Doctor(_) => self.examine_checkout()?,
+            Task::Status(request) => return self.status(&client, &github, request.cell.as_ref()).await,
         }
-        self.follow(&client, &github).await
+        self.follow(&client, &github, task).await
+    }
+
+    async fn status(&mut self, client: &Client, github: &GitHub, cell: Option<&CellId>) -> Result<Report, Stop> {
+        let asked = self.follow(client, github, &Task::Status(StatusRequest { cell: cell.cloned() })).await;
+        // Looking changes nothing, whatever became of the call.
+        self.maybe_delivered = false;
+        let (gap, director) = match (&asked, &self.settings.director) {
+            (Ok(report), Some(url)) if report.reason == Reason::BrokerMisconfigured => (&report.message, url),
+            (Err(stop), Some(url)) if stop.reason == Reason::BrokerUnavailable => (&stop.message, url),
+            _ => return asked,
+        };
+        let token = Identity::new(client, &self.settings.federation, director, String::new()).google_token().await?;
+        status::from_director(client, director, &token.text, gap.clone(), cell)
+            .await
+            .map_err(|failure| Stop::unknown(Reason::BrokerUnavailable, format!("{gap} The director gave {failure}.")))
     }
 
     /// Findings do not stop the run: one report should name everything.
@@ -158,15 +176,17 @@ impl<'a> Run<'a> {
         blocking(&self.checks).map_or(Ok(()), |check| Err(Stop::definite(check.reason.clone(), check.reason.meaning())))
     }
 
-    async fn follow(&mut self, client: &Client, github: &GitHub) -> Result<Report, Stop> {
+    async fn follow(&mut self, client: &Client, github: &GitHub, task: &Task) -> Result<Report, Stop> {
         let settings = self.settings;
-        let mut broker = Broker::new(client, &settings.broker, &settings.task);
+        let mut broker = Broker::new(client, &settings.broker, task);
         let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
         self.waiting_for =
             Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
         identity.tokens().await?;
         self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
 
+        // A fence keeps asking until its timeout. A look has the director to fall back on.
+        let tries = if matches!(task, Task::Status(_)) { STATUS_RETRIES } else { usize::MAX };
         let mut pauses = None;
         loop {
             let tokens = identity.tokens().await?;
@@ -213,8 +233,9 @@ impl<'a> Run<'a> {
             log::line(&format!("broker: {failure}; asking again"));
             self.waiting_for =
                 Stop::unknown(Reason::BrokerUnavailable, format!("The last call to the broker: {failure}."));
-            let planned = pauses.get_or_insert_with(|| http::backoff().without_max_times().build()).next();
-            sleep(planned.max(failure.pause()).unwrap_or_default().min(MAX_BROKER_PAUSE)).await;
+            let planned = pauses.get_or_insert_with(|| http::backoff().with_max_times(tries).build()).next();
+            let planned = planned.ok_or_else(|| self.waiting_for.clone())?;
+            sleep(planned.max(failure.pause().unwrap_or_default()).min(MAX_BROKER_PAUSE)).await;
         }
     }
 
@@ -264,7 +285,7 @@ impl<'a> Run<'a> {
 
     fn in_doubt(&self, mut report: Report) -> Report {
         report.result = Outcome::Unfinished;
-        report.next = report.next.or(self.settings.task.mode());
+        report.next = report.next.or(self.settings.task.again());
         report.message.push_str("\nAn earlier call of this run may have been carried out.");
         report
     }

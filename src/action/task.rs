@@ -3,13 +3,16 @@
 use std::fmt;
 
 use cellfence_core::Commit;
-use cellfence_core::api::broker::{self as api, CheckupRequest, Mode, Outcome, Request};
+use cellfence_core::api::broker::{self as api, CheckupRequest, Next, Outcome, Request};
+use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
 
 pub(super) const DOCTOR: &str = "doctor";
+pub(super) const STATUS: &str = Next::Status.as_str();
 
 pub(super) enum Task {
     Fence(Request),
+    Status(StatusRequest),
     Doctor(CheckupRequest),
     Workspaces { request: workspaces::Request, fail_on_drift: bool },
 }
@@ -18,17 +21,23 @@ impl Task {
     pub fn fence(&self) -> Option<&Request> {
         match self {
             Self::Fence(request) => Some(request),
-            Self::Doctor(_) | Self::Workspaces { .. } => None,
+            _ => None,
         }
     }
 
-    pub fn mode(&self) -> Option<Mode> {
-        self.fence().map(|request| request.mode)
+    /// This task as a next step, if a command can be given for it.
+    pub fn again(&self) -> Option<Next> {
+        match self {
+            Self::Fence(request) => Some(Next::Run(request.mode)),
+            Self::Status(_) => Some(Next::Status),
+            Self::Doctor(_) | Self::Workspaces { .. } => None,
+        }
     }
 
     pub fn mode_name(&self) -> &'static str {
         match self {
             Self::Fence(request) => request.mode.as_str(),
+            Self::Status(_) => STATUS,
             Self::Doctor(_) => DOCTOR,
             Self::Workspaces { request, .. } => request.mode.as_str(),
         }
@@ -38,7 +47,7 @@ impl Task {
     pub fn awaited_commit(&self) -> Option<&Commit> {
         match self {
             Self::Fence(request) => Some(&request.fence_commit),
-            Self::Doctor(_) => None,
+            Self::Status(_) | Self::Doctor(_) => None,
             Self::Workspaces { request, .. } => Some(&request.commit),
         }
     }
@@ -52,6 +61,7 @@ impl Task {
     pub fn call(&self) -> (&'static str, serde_json::Value) {
         match self {
             Self::Fence(request) => (api::RUNS_PATH, serde_json::json!(request)),
+            Self::Status(request) => (STATUS_PATH, serde_json::json!(request)),
             Self::Doctor(request) => (api::CHECKUPS_PATH, serde_json::json!(request)),
             Self::Workspaces { request, .. } => (workspaces::RUNS_PATH, serde_json::json!(request)),
         }
@@ -62,6 +72,7 @@ impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fence(request) => write!(f, "{} {} at {}", request.mode, request.cell, request.fence_commit),
+            Self::Status(_) => f.write_str(STATUS),
             Self::Doctor(request) => write!(f, "{DOCTOR} at {}", request.commit),
             Self::Workspaces { request, .. } => write!(f, "{} at {}", self.mode_name(), request.commit),
         }

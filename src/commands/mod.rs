@@ -2,11 +2,13 @@
 
 mod claims;
 mod doctor;
+mod evidence_verify;
 mod fence_set;
 mod init;
 mod plan_check;
 mod plan_guard;
 mod policy_decide;
+mod status;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,12 +16,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use cellfence::log;
+use cellfence::{completions, log};
 use cellfence_core::plan::Plan;
-use clap::Subcommand;
+use clap::{CommandFactory, Subcommand};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show every cell, whether it could be fenced now, and the next step. Exit 1 if a fence is broken
+    Status(status::Args),
+    /// Work with the signed record of an attempt
+    #[command(subcommand)]
+    Evidence(EvidenceCommand),
     /// Write cellfence.toml and the workflows for a Terraform root, then run `doctor`
     Init(init::Args),
     /// Find what in a checkout could stop a fence. Needs no Terraform, credentials or network
@@ -35,6 +42,14 @@ pub enum Command {
     /// Work with TFWorkspaceClaim files
     #[command(subcommand)]
     Claims(ClaimsCommand),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum EvidenceCommand {
+    /// Check its signature, and what it is about. Needs no network
+    Verify(evidence_verify::Args),
 }
 
 #[derive(Subcommand)]
@@ -67,6 +82,11 @@ enum Answer {
 impl Command {
     pub fn run(self) -> ExitCode {
         let answer = match self {
+            Self::Status(args) => status::run(&args),
+            Self::Evidence(EvidenceCommand::Verify(args)) => evidence_verify::run(&args),
+            Self::Completions { shell } => {
+                completions::print(shell, crate::Cli::command(), "cellfence").map(|()| Answer::Yes)
+            }
             Self::Init(args) => init::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
@@ -115,6 +135,13 @@ impl Input {
             return Ok(Box::new(io::stdin().lock()));
         }
         Ok(Box::new(File::open(&self.0).with_context(|| format!("cannot open {}", self.name()))?))
+    }
+
+    /// One byte more than `limit`, so that the reader can tell that there were too many.
+    fn bytes(&self, limit: usize) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = self.open()?.take(limit as u64 + 1).read_to_end(&mut bytes);
+        read.map(|_| bytes).with_context(|| format!("cannot read {}", self.name()))
     }
 
     fn read_plan(&self) -> anyhow::Result<Plan> {

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use cellfence_core::{CellId, Reason, facts::Unknown};
+use cellfence_core::{CellId, Reason, facts::Unknown, next::Scope};
 use cellfence_engine::{image::Image, lease::Lease, plans::Plans, terraform::Engine, workdir::Workdir};
 use cellfence_formats::config::{Root, Target};
 use cellfence_google::{
@@ -14,8 +15,10 @@ use cellfence_google::{
     compute::Compute,
     credentials::Metadata,
     http::Http,
+    kms::Kms,
     secrets::Secrets,
     storage::{Bucket, Storage},
+    token::Verifier,
 };
 use cellfence_service::{
     director::{Director, Identity},
@@ -25,16 +28,20 @@ use cellfence_service::{
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
-    scope,
+    scope::{self, Scopes},
     settings::{BrokerSettings, Trust, Waits},
     site::Site,
 };
 
 const LEASE_OBJECT: &str = "lease.json";
+/// The deadline of a call that a run can do without.
+pub(crate) const GLANCE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Broker {
     pub image: Image,
+    pub scopes: Scopes,
     pub door: Door,
+    pub google_tokens: Verifier,
     pub trust: Trust,
     pub waits: Waits,
     pub engine: Engine,
@@ -43,6 +50,8 @@ pub(crate) struct Broker {
     pub storage: Storage,
     pub secrets: Secrets,
     pub resource_manager: Api,
+    pub kms: Kms,
+    pub evidence_key: Option<String>,
     /// The other Google services that Terraform may read, by the provider's name for them.
     pub services: BTreeMap<String, Api>,
     /// The broker's private bucket. Its name is also the identity that marks our state locks.
@@ -69,6 +78,10 @@ impl Broker {
         let bucket = storage.bucket(&settings.bucket);
         Ok(Self {
             door: Door::new(http.clone(), &settings.trust.repository),
+            google_tokens: Verifier::of_google(http.clone(), endpoints.google_keys.0.to_string()),
+            scopes: Scopes::default(),
+            kms: Kms(api(&endpoints.kms).within(GLANCE)),
+            evidence_key: settings.evidence_key,
             trust: settings.trust,
             waits: settings.waits,
             engine: settings.engine,
@@ -86,6 +99,10 @@ impl Broker {
             image,
             workdir,
         })
+    }
+
+    pub(crate) fn scope(&self, cell: &CellId) -> Scope {
+        self.scopes.of(&self.image, cell)
     }
 
     /// Where the cell's group is declared, and that root.

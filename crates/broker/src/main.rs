@@ -9,6 +9,7 @@ mod routes;
 mod scope;
 mod settings;
 mod site;
+mod status;
 
 use std::{process::ExitCode, sync::Arc};
 

@@ -4,18 +4,32 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Request as Call, State},
-    http::StatusCode,
+    extract::{Query, Request as Call, State},
+    http::{HeaderMap, StatusCode, Uri},
+    middleware::{self, Next},
+    response::Response,
     routing::{get, post},
 };
-use cellfence_core::api::broker::{CHECKUPS_PATH, CheckupRequest, Progress, RUNS_PATH, Request};
+use cellfence_core::{
+    Reason,
+    api::{
+        audit::Event,
+        broker::{CHECKUPS_PATH, CheckupRequest, Progress, RUNS_PATH, Report, Request},
+        fleet::{STATUS_PATH, StatusRequest},
+    },
+};
 use cellfence_service::{
     door::{Follow, NoRun},
-    runs::Runs,
+    runs::{Journal, Runs},
+    serve::bearer,
 };
+use tracing::Instrument;
 use utoipa::OpenApi;
 
-use crate::{broker::Broker, checkup, fence};
+use crate::{
+    broker::{Broker, GLANCE},
+    checkup, fence, status,
+};
 
 #[derive(Clone)]
 struct App {
@@ -25,11 +39,25 @@ struct App {
 }
 
 pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
+    let app = App { broker, runs };
     Router::new()
         .route(RUNS_PATH, post(run))
         .route(CHECKUPS_PATH, post(check_up))
+        .route(STATUS_PATH, post(follow_status).get(read_status))
+        .route_layer(middleware::from_fn_with_state(app.clone(), audit_refusals))
         .route("/readyz", get(ready))
-        .with_state(App { broker, runs })
+        .with_state(app)
+}
+
+/// A run records its own end. This records the requests that never became one.
+async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Response {
+    let route = format!("{} {}", call.method(), call.uri().path());
+    let response = next.run(call).await;
+    let refusal = response.extensions().get::<Progress>().and_then(|progress| progress.report.as_ref());
+    if let (Ok(broker), Some(report)) = (&app.broker, refusal) {
+        broker.director.within(GLANCE).audit(&Event::of_run(&route, None, None, report)).await;
+    }
+    response
 }
 
 async fn ready(State(app): State<App>) -> (StatusCode, String) {
@@ -48,7 +76,7 @@ async fn ready(State(app): State<App>) -> (StatusCode, String) {
 ))]
 async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
     let broker = app.broker.map_err(NoRun::misconfigured)?;
-    let admitted = broker.door.admit::<Request>(&broker.trust.fence, None, call).await?;
+    let admitted = broker.door.admit::<Request>(&broker.trust.fence, &[], call).await?;
     let confirmation = admitted.request.mode.confirmation(&admitted.request.cell);
     if admitted.request.confirm != confirmation {
         return Err(NoRun::bad(format!("confirm must be `{confirmation}`")));
@@ -64,8 +92,46 @@ async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun
 ))]
 async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
     let broker = app.broker.map_err(NoRun::misconfigured)?;
-    let admitted = broker.door.admit::<CheckupRequest>(&broker.trust.fence, broker.trust.doctor.as_ref(), call).await?;
+    let admitted =
+        broker.door.admit::<CheckupRequest>(&broker.trust.fence, broker.trust.doctor.as_slice(), call).await?;
     admitted.follow(&app.runs, |request, actor, journal| checkup::run(broker, request, actor, journal)).await
+}
+
+/// Starts or follows one look at every cell, for a workflow. It changes nothing.
+#[utoipa::path(post, path = "/v1/status", params(Follow), request_body = StatusRequest, responses(
+    (status = OK, body = Progress),
+    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
+    (status = "5XX", description = "Nothing is known. Repeat the call."),
+))]
+async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
+    let broker = app.broker.map_err(NoRun::misconfigured)?;
+    let admitted = broker.door.admit::<StatusRequest>(&broker.trust.fence, &broker.trust.observers, call).await?;
+    let look = |request, actor: String, journal: Journal| {
+        let whole = async move {
+            // A later caller must not be given this older look.
+            journal.decided();
+            if let Some(report) = journal.stop.run_until_cancelled(status::look(&broker, &request)).await {
+                journal.end(report);
+            }
+        };
+        whole.instrument(tracing::info_span!("run", mode = "status", actor))
+    };
+    admitted.follow(&app.runs, look).await
+}
+
+/// One look at every cell, for an operator. Send a Google ID token in both headers.
+#[utoipa::path(get, path = "/v1/status", params(("cell" = Option<String>, Query)), responses(
+    (status = OK, body = Report),
+    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
+))]
+async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Json<Report>, NoRun> {
+    let broker = app.broker.map_err(NoRun::misconfigured)?;
+    let email = broker.google_tokens.email(bearer(&headers), &broker.trust.audiences).await?;
+    if !broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
+        return Err(NoRun::refused(StatusCode::FORBIDDEN, Reason::Forbidden, format!("{email} is not an operator")));
+    }
+    let Query(request) = Query::try_from_uri(&uri).map_err(NoRun::bad)?;
+    Ok(Json(status::look(&broker, &request).await))
 }
 
 #[derive(OpenApi)]
@@ -75,7 +141,7 @@ async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, 
         description = "Send a Google ID token in `X-Serverless-Authorization`, and in `Authorization` a GitHub OIDC \
                        token whose audience is `cellfence:` followed by the SHA-256 of the body in hex."
     ),
-    paths(run, check_up)
+    paths(run, check_up, follow_status, read_status)
 )]
 struct Description;
 

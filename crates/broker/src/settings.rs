@@ -3,10 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use cellfence_engine::terraform::Engine;
-use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, secrets, storage};
+use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, kms, secrets, storage, token::GOOGLE_KEYS_URL};
 use cellfence_service::{
     door::{Repository, Workflow},
-    settings::{Endpoint, Settings, variable},
+    settings::{Endpoint, Settings, list, variable},
 };
 
 use crate::checkup;
@@ -16,6 +16,8 @@ pub(crate) struct BrokerSettings {
     pub work_dir: PathBuf,
     pub engine: Engine,
     pub bucket: String,
+    /// The KMS key version that signs evidence.
+    pub evidence_key: Option<String>,
     pub trust: Trust,
     pub endpoints: Endpoints,
     pub waits: Waits,
@@ -26,6 +28,11 @@ pub(crate) struct Trust {
     pub fence: Workflow,
     /// It may ask for a checkup, and for nothing else.
     pub doctor: Option<Workflow>,
+    /// They may ask for the status, and for nothing else.
+    pub observers: Vec<Workflow>,
+    /// Google accounts that may read the status, with a token for one of `audiences`.
+    pub operators: Vec<String>,
+    pub audiences: Vec<String>,
 }
 
 pub(crate) struct Endpoints {
@@ -34,6 +41,8 @@ pub(crate) struct Endpoints {
     pub storage: Endpoint,
     pub secrets: Endpoint,
     pub resource_manager: Endpoint,
+    pub kms: Endpoint,
+    pub google_keys: Endpoint,
     pub metadata_host: String,
 }
 
@@ -63,6 +72,7 @@ impl BrokerSettings {
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
             engine: Engine { program: program?, deadline: waits?.terraform },
             bucket: bucket?,
+            evidence_key: variable("CELLFENCE_EVIDENCE_KEY"),
             trust: trust?,
             endpoints: endpoints?,
             waits: waits?,
@@ -75,11 +85,14 @@ fn trust(read: &mut Settings) -> Option<Trust> {
     let workflow =
         read.required("CELLFENCE_GITHUB_WORKFLOW_REF", "org/repo/.github/workflows/fence.yml@refs/heads/main");
     let environment = read.required("CELLFENCE_GITHUB_ENVIRONMENT", "production");
-    let doctor = |reference| Workflow { reference, environment: None, events: &["schedule", "workflow_dispatch"] };
+    let scheduled = |reference| Workflow { reference, environment: None, events: &["schedule", "workflow_dispatch"] };
     Some(Trust {
         repository: repository?,
         fence: Workflow { reference: workflow?, environment: Some(environment?), events: &["workflow_dispatch"] },
-        doctor: variable("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF").map(doctor),
+        doctor: variable("CELLFENCE_GITHUB_DOCTOR_WORKFLOW_REF").map(scheduled),
+        observers: list("CELLFENCE_GITHUB_STATUS_WORKFLOW_REFS").into_iter().map(scheduled).collect(),
+        operators: list("CELLFENCE_ROLE_OPERATOR"),
+        audiences: list("CELLFENCE_AUDIENCE"),
     })
 }
 
@@ -89,6 +102,8 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
     let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
     let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
     let resource_manager = read.or("CELLFENCE_RESOURCE_MANAGER_URL", checkup::RESOURCE_MANAGER_URL);
+    let kms = read.or("CELLFENCE_KMS_URL", kms::DEFAULT_URL);
+    let google_keys = read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL);
     let metadata_host = read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST)?;
     Some(Endpoints {
         director: director?,
@@ -96,6 +111,8 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
         storage: storage?,
         secrets: secrets?,
         resource_manager: resource_manager?,
+        kms: kms?,
+        google_keys: google_keys?,
         metadata_host,
     })
 }

@@ -109,6 +109,13 @@ pub struct StateVersion {
     pub serial: u64,
 }
 
+/// How the fence commit reached the default branch, as `bake` found it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Review {
+    pub pull_request: u64,
+    pub approvers: Vec<String>,
+}
+
 /// Everything that an attempt is about. It never changes; a successor gets a new one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Binding {
@@ -121,6 +128,8 @@ pub struct Binding {
     pub group: GroupIdentity,
     pub route: Route,
     pub fence_commit: Commit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
     pub plan_digest: Digest,
     pub state: StateVersion,
     /// The sizes that the engineer was shown. Only a live size of 1 permits a resize.

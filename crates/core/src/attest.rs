@@ -85,14 +85,16 @@ pub fn named_machines(bound: &Binding, ledger: &Ledger) -> BTreeSet<Link> {
 
 fn silent(ledger: &Ledger, bound: &Binding) -> Vec<Check> {
     let Some(cell) = &ledger.cell else { return vec![guards::cell_known(ledger)] };
-    let contact = &cell.contact;
+    let checks = [guards::admission_off(cell)].into_iter().chain(no_calls(ledger));
+    checks.chain([same_incarnation(ledger, &bound.incarnation)]).collect()
+}
+
+/// `None` for a cell that the director does not know.
+pub(crate) fn no_calls(ledger: &Ledger) -> Option<Check> {
+    let contact = &ledger.cell.as_ref()?.contact;
     let expected = format!("silent for {}", spoken(ledger.stale_after()));
     let observed = format!("{} ago, from machine {}", spoken(ledger.now.since(contact.at)), contact.instance_id);
-    vec![
-        guards::admission_off(cell),
-        Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.is_stale(contact.at)),
-        same_incarnation(ledger, &bound.incarnation),
-    ]
+    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.is_stale(contact.at)))
 }
 
 fn resizes_settled(attempt: &Attempt) -> Check {
@@ -104,7 +106,7 @@ fn resizes_settled(attempt: &Attempt) -> Check {
     Check::equal("resizes in flight", Reason::ResizeRunning, "none", observed.as_deref().unwrap_or("none"))
 }
 
-fn no_instances(group: &LiveGroup) -> Check {
+pub(crate) fn no_instances(group: &LiveGroup) -> Check {
     let listed = group.instances.iter().map(|instance| format!("{} ({})", instance.link.name(), instance.action));
     none_of("managed instances", Reason::GroupNotEmpty, listed.collect())
 }

@@ -75,7 +75,7 @@ fn zero(name: &str, reason: Reason, count: Option<u32>) -> Check {
     Check::new(name, reason, 0, observed, count == Some(0))
 }
 
-fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
+pub(crate) fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
     let needed = ledger.work.unowned + u64::from(cell.heartbeat.assignments.unwrap_or(0));
     let (observed, fit) = match &ledger.replacement {
         None => ("unknown to the director".to_owned(), false),

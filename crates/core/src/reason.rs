@@ -50,9 +50,10 @@ reasons! {
     PlanReady = "plan-ready", "The plan is checked and saved. This run changed nothing in the cloud.",
         "Read the checks, then run `apply`.";
     Attested = "attested", "Terraform state, Compute, the route and the heartbeat all show the cell off.",
-        "Nothing more is needed. Keep the cell in the fence set until you bring it back.";
+        "Keep the cell in the fence set until you bring it back. `cellfence evidence verify` checks the record.";
+    GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run the next mode.";
     AbortedBeforeApply = "aborted-before-apply", "The attempt ended before any apply began.",
-        "Take the cell out of the fence set and `[incident]` in a separate reviewed commit, or the next ordinary apply will try to switch it off.";
+        "Take the cell out of the fence set and `[incident]` in a separate reviewed commit (`propose` with `unfence`), or the next ordinary apply will try to switch it off.";
     PolicyObserve = "policy-observe", "The root's policy is `observe`, so a fence is planned and never applied.",
         "To fence, merge a reviewed commit that sets `policy = \"apply\"` in cellfence.toml, then run `prepare`.";
 
@@ -102,9 +103,9 @@ reasons! {
     WrongEnvironment = "wrong-environment", "The broker and the director serve different environments.",
         "Point the broker at the director of its own environment, deploy it, and run this mode again.";
     CellNotInIncident = "cell-not-in-incident", "`[incident]` does not name the cell as a source or a failed target.",
-        "Merge a reviewed commit that gives the cell its role in cellfence.toml, then run with that commit.";
+        "Merge a reviewed commit that gives the cell its role in cellfence.toml, then run with that commit. `propose` opens the pull request.";
     NotInFenceSet = "not-in-fence-set", "The committed fence set does not contain the cell.",
-        "Merge a reviewed commit that adds the cell to the fence set, then run with that commit.";
+        "Merge a reviewed commit that adds the cell to the fence set, then run with that commit. `propose` opens the pull request.";
     PolicyForbids = "policy-forbids", "A fence is an update, and the root's policy allows none.",
         "Merge a reviewed commit that sets `policy = \"apply\"` in cellfence.toml, then run `prepare`.";
 
@@ -124,13 +125,13 @@ reasons! {
     CellUnknown = "cell-unknown", "The director has never heard from this cell.",
         "Check the cell's id, and that its agent reaches the director. Then run `prepare`.";
     AdmissionOn = "admission-on", "The cell still admits new work.",
-        "Switch it off with `cellfence-ctl admission CELL off`, then run this mode again.";
+        "Run `drain`, which switches admission off.";
     AssignmentsRemain = "assignments-remain", "The source holds work that no migration to a healthy cell owns.",
-        "Move it with `cellfence-ctl migrate CELL --to OTHER`, then run this mode again.";
+        "Run `drain`, which moves the director's assignments and waits for those that your own control plane must move.";
     LeasesHeld = "leases-held", "The source still holds leases, or has not reported how many.",
-        "Wait until it reports zero, then run this mode again. If it is dead, make it a `failed_target`.";
+        "Run `drain`, which waits until it reports zero. If it never will, `propose` it as a `failed_target`.";
     ConnectionsOpen = "connections-open", "The source still has connections, or has not reported how many.",
-        "Wait until it reports zero, then run this mode again. If it is dead, make it a `failed_target`.";
+        "Run `drain`, which waits until it reports zero. If it never will, `propose` it as a `failed_target`.";
     HeartbeatUntrusted = "heartbeat-untrusted", "The source's last heartbeat does not speak for the machine that runs now.",
         "Wait for a heartbeat from that machine, then run this mode again. If it is dead, make it a `failed_target`.";
     ReplacementUnfit = "replacement-unfit", "The replacement target is not admitting, not fresh, or has no room for the work.",
@@ -195,6 +196,12 @@ reasons! {
         "If it does not go quiet, find the caller by the machine that the checks name and stop it. Then run `resume`.";
     FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
         "Run `prepare` to fence it again.";
+
+    // Status.
+    FleetSeen = "fleet-seen", "Every part answered, and no fence is broken. This run changed nothing.",
+        "To fence a cell, run `propose` for it.";
+    FleetPartlySeen = "fleet-partly-seen", "A part gave no answer, so some of what is shown is unknown, and a broken fence could go unseen.",
+        "Check the part that is named, then run `status` again.";
 
     // Proposals.
     PullRequestOpen = "pull-request-open", "The pull request is open. Nothing changes until it is merged.",
@@ -280,6 +287,11 @@ reasons! {
 }
 
 impl Reason {
+    /// Whether `drain` removes this obstacle, or waits until it is gone.
+    pub fn ends_with_drain(&self) -> bool {
+        matches!(self, Self::AdmissionOn | Self::AssignmentsRemain | Self::LeasesHeld | Self::ConnectionsOpen)
+    }
+
     /// Whether a run waits for this to pass. If it gives up, a twin run on another instance may still get through.
     pub fn may_pass(&self) -> bool {
         use Reason::{

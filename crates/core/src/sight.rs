@@ -1,7 +1,7 @@
 //! Facts that are complete enough to decide on, and the comparisons that several modes share.
 
 use crate::{
-    Binding, Check, Origin, Reason, Route, Sizes,
+    Binding, Check, Origin, Reason, Role, Route, Sizes,
     facts::{Facts, LiveGroup, Lock, StateGroup},
     guards,
     ledger::{CellRecord, Ledger},
@@ -51,6 +51,14 @@ impl<'a> Sight<'a> {
         let routing = self.facts.routing.as_ref().map_err(|unknown| unknown.check(ROUTE, &expected))?;
         route::resolve(routing, origin, &self.group.instance_group)
             .map_err(|found| Check::new(ROUTE, Reason::RouteMissing, expected, found, false))
+    }
+
+    /// Every guard but the route, which callers compare with or without a binding.
+    pub fn guards(&self, role: &Role) -> Vec<Check> {
+        let mut checks = guards::work(role, self.ledger);
+        checks.extend(guards::heartbeat_speaks_for_group(role, self.ledger, self.group));
+        checks.push(guards::no_autoscaler(self.group));
+        checks
     }
 
     pub fn route_present(&self) -> Check {

@@ -21,6 +21,11 @@ impl Time {
         self.0.as_millisecond()
     }
 
+    /// The time of day in UTC.
+    pub fn clock(self) -> String {
+        self.0.strftime("%H:%M:%S").to_string()
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_millis(u64::try_from(self.millis() - earlier.millis()).unwrap_or(0))

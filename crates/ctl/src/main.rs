@@ -3,12 +3,11 @@
 mod agent;
 mod bake;
 mod files;
-mod identity;
 mod operator;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -25,6 +24,8 @@ enum Command {
     Agent(agent::Args),
     /// Build the broker's image from one clean, reviewed commit
     Bake(bake::Args),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -32,6 +33,9 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Operator(command) => operator::run(command).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Bake(args) => bake::run(args).await,
+        Command::Completions { shell } => {
+            cellfence::completions::print(shell, Cli::command(), "cellfence-ctl").map(|()| ExitCode::SUCCESS)
+        }
     }
 }
 

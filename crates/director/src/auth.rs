@@ -3,7 +3,6 @@
 use cellfence_core::{CellId, Reason};
 use cellfence_google::token::{self, Verifier};
 use cellfence_service::settings::{Settings, list};
-use serde::Deserialize;
 
 use crate::Error;
 
@@ -101,14 +100,8 @@ pub(crate) struct Door {
 
 impl Door {
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Error> {
-        #[derive(Deserialize)]
-        struct Claims {
-            email: String,
-            email_verified: bool,
-        }
-        match self.verifier.verify::<Claims>(token, &self.audiences).await {
-            Ok(claims) if claims.email_verified => Ok(self.roles.caller(claims.email.to_ascii_lowercase())),
-            Ok(_) => Err(Error::refused(Reason::TokenRejected, "the token's email is not verified")),
+        match self.verifier.email(token, &self.audiences).await {
+            Ok(email) => Ok(self.roles.caller(email)),
             Err(error @ token::Error::Rejected(_)) => Err(Error::refused(Reason::TokenRejected, error.to_string())),
             Err(error @ token::Error::KeysUnavailable(_)) => Err(Error::Unavailable(error.to_string())),
         }

@@ -1,7 +1,7 @@
 //! Why a request to the director failed.
 
 use axum::{
-    Json,
+    Extension, Json,
     http::StatusCode,
     response::{IntoResponse, Response},
 };
@@ -38,6 +38,6 @@ impl IntoResponse for Error {
             Reason::NotFound | Reason::CellUnknown => StatusCode::NOT_FOUND,
             _ => StatusCode::CONFLICT,
         };
-        (status, Json(refusal)).into_response()
+        (status, Extension(refusal.clone()), Json(refusal)).into_response()
     }
 }

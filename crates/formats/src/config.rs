@@ -129,6 +129,12 @@ impl Config {
         roots.map(|target| target.root).find(|root| parts(&root.dir) == parts(dir))
     }
 
+    /// The cell whose group has this address, if `[terraform]` spells addresses with the cell's id.
+    pub fn cell_at(&self, address: &str) -> Option<CellId> {
+        let (before, after) = self.terraform.group_address.as_ref()?.split_once(PLACEHOLDER)?;
+        address.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
+    }
+
     pub fn target(&self, cell: &CellId) -> Result<Target, Error> {
         self.resolve(self.cells.get(cell).unwrap_or(&self.terraform), cell.as_str())
     }

@@ -6,6 +6,7 @@
 pub mod bake;
 pub mod claims;
 pub mod config;
+pub mod evidence;
 pub mod plan;
 pub mod root;
 pub mod schedule;

@@ -1,8 +1,10 @@
 //! Requests to one Google service under this process's own identity.
 
+use std::time::Duration;
+
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use crate::{
@@ -27,6 +29,15 @@ impl Api {
         let request = self.http.client.request(method.clone(), format!("{}{path}", self.base));
         // Google's front end answers 411 to a POST that states no length.
         if method == Method::POST { request.header("content-length", "0") } else { request }
+    }
+
+    pub fn post_json(&self, path: &str, body: &impl Serialize) -> RequestBuilder {
+        self.http.client.post(format!("{}{path}", self.base)).json(body)
+    }
+
+    /// The same service, for a caller that would rather do without than wait.
+    pub fn within(&self, deadline: Duration) -> Self {
+        Self { http: self.http.within(deadline), ..self.clone() }
     }
 
     pub(crate) fn upload(&self, path: &str, content_type: &str, body: Vec<u8>) -> RequestBuilder {

@@ -108,6 +108,11 @@ impl Http {
         Ok(Self { client, deadline })
     }
 
+    /// The same client, with a deadline that is no longer than this.
+    pub fn within(&self, deadline: Duration) -> Self {
+        Self { client: self.client.clone(), deadline: self.deadline.min(deadline) }
+    }
+
     /// Sends a request that is safe to repeat, until it gets an answer that repeating would not change.
     pub async fn send(&self, request: &RequestBuilder, limit: usize) -> Result<Answer, Error> {
         let end = Instant::now() + self.deadline;

@@ -8,6 +8,7 @@ mod api;
 pub mod compute;
 pub mod credentials;
 pub mod http;
+pub mod kms;
 pub mod secrets;
 pub mod storage;
 pub mod token;

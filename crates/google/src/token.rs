@@ -9,7 +9,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::http::{self, Http};
 
 pub const GOOGLE_KEYS_URL: &str = "https://www.googleapis.com/oauth2/v3/certs";
-pub const GOOGLE_ISSUERS: [&str; 2] = ["https://accounts.google.com", "accounts.google.com"];
+const GOOGLE_ISSUERS: [&str; 2] = ["https://accounts.google.com", "accounts.google.com"];
 
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_KEYS_BYTES: usize = 1 << 20;
@@ -44,6 +44,24 @@ struct Keys {
 impl Verifier {
     pub fn new(http: Http, keys_url: String, issuers: Vec<String>) -> Self {
         Self { http, keys_url, issuers, keys: Mutex::default(), last_refetch: Mutex::default() }
+    }
+
+    pub fn of_google(http: Http, keys_url: String) -> Self {
+        Self::new(http, keys_url, GOOGLE_ISSUERS.map(str::to_owned).into())
+    }
+
+    /// The account that a Google ID token stands for, in lower case.
+    pub async fn email(&self, token: &str, audiences: &[String]) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        struct Claims {
+            email: String,
+            email_verified: bool,
+        }
+        let claims: Claims = self.verify(token, audiences).await?;
+        claims
+            .email_verified
+            .then(|| claims.email.to_ascii_lowercase())
+            .ok_or(Error::Rejected("has an email that is not verified"))
     }
 
     pub async fn verify<T: DeserializeOwned>(&self, token: &str, audiences: &[String]) -> Result<T, Error> {

@@ -1,8 +1,14 @@
 //! The director's client. Every route is safe to call twice, so every call is retried.
 
+use std::time::Duration;
+
 use cellfence_core::{
     Attempt, CellId,
-    api::{broker::AttemptSummary, director::Refusal},
+    api::{
+        audit::{Entry, Event},
+        broker::AttemptSummary,
+        director::{Admission, Evacuation, Migrate, Refusal},
+    },
     ledger::{Ledger, Move},
 };
 use cellfence_google::{
@@ -35,11 +41,12 @@ pub struct Director {
     http: Http,
     url: Endpoint,
     identity: Identity,
+    actor: Option<String>,
 }
 
 impl Director {
     pub fn new(http: Http, url: Endpoint, identity: Identity) -> Self {
-        Self { http, url, identity }
+        Self { http, url, identity, actor: None }
     }
 
     pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
@@ -47,8 +54,33 @@ impl Director {
         self.get(&format!("/v1/cells/{cell}/ledger{query}")).await
     }
 
+    /// The same director, for a caller that would rather do without than wait.
+    pub fn within(&self, deadline: Duration) -> Self {
+        Self { http: self.http.within(deadline), ..self.clone() }
+    }
+
+    /// The same director, told for its audit trail which GitHub login asked.
+    pub fn on_behalf_of(&self, actor: &str) -> Self {
+        Self { actor: Some(actor.to_owned()), ..self.clone() }
+    }
+
     pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
         self.call(Method::POST, &format!("/v1/cells/{cell}/moves"), Some(change)).await
+    }
+
+    pub async fn set_admission(&self, cell: &CellId, admitting: bool) -> Result<Admission, Error> {
+        self.call(Method::PUT, &format!("/v1/cells/{cell}/admission"), Some(&Admission { admitting })).await
+    }
+
+    pub async fn migrate(&self, cell: &CellId, to: CellId) -> Result<Evacuation, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/migrations"), Some(&Migrate { to })).await
+    }
+
+    /// A failure is only logged: the event is in this service's own log too.
+    pub async fn audit(&self, event: &Event) {
+        if let Err(error) = self.call::<Entry>(Method::POST, "/v1/audit", Some(event)).await {
+            tracing::error!(%error, "cannot add to the audit trail");
+        }
     }
 
     pub async fn open_attempts(&self) -> Result<Vec<AttemptSummary>, Error> {
@@ -86,6 +118,7 @@ impl Director {
         let request = request
             .header("X-Serverless-Authorization", format!("Bearer {}", token.expose_secret()))
             .bearer_auth(token.expose_secret());
+        let request = self.actor.iter().fold(request, |request, actor| request.query(&[("actor", actor)]));
         let request = match body {
             Some(body) => request.json(body),
             None => request,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::{Body, Bytes, to_bytes},
     extract::{Query, Request},
     http::StatusCode,
@@ -100,11 +100,11 @@ impl Door {
         Self { verifier, repository_id: repository.id }
     }
 
-    /// Lets in `usual`, or `other` if the token names that one.
+    /// Lets in `usual`, or the one of `others` that the token names.
     pub async fn admit<T: DeserializeOwned>(
         &self,
         usual: &Workflow,
-        other: Option<&Workflow>,
+        others: &[Workflow],
         call: Request<Body>,
     ) -> Result<Admitted<T>, NoRun> {
         let (head, body) = call.into_parts();
@@ -113,8 +113,10 @@ impl Door {
             body.ok_or_else(|| NoRun::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
         let claims: Claims =
             self.verifier.verify(bearer(&head.headers), &[audience(Sha256::digest(&body).into())]).await?;
-        let checks = self.checks(other.filter(|it| it.reference == claims.workflow_ref).unwrap_or(usual), &claims);
-        if let Some(message) = blocking(&checks).map(ToString::to_string) {
+        let checks =
+            self.checks(others.iter().find(|it| it.reference == claims.workflow_ref).unwrap_or(usual), &claims);
+        if let Some(check) = blocking(&checks) {
+            let message = format!("{check}. It was started by {}.", shorten(&claims.actor));
             let report = Report { checks, ..Report::new(Outcome::Refused, Reason::WrongWorkflow, message) };
             return Err(NoRun::Refused(StatusCode::FORBIDDEN, Box::new(report)));
         }
@@ -175,7 +177,7 @@ impl NoRun {
         Self::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem)
     }
 
-    fn refused(status: StatusCode, reason: Reason, message: String) -> Self {
+    pub fn refused(status: StatusCode, reason: Reason, message: String) -> Self {
         Self::Refused(status, Box::new(Report::new(Outcome::Refused, reason, message)))
     }
 }
@@ -205,7 +207,7 @@ impl IntoResponse for NoRun {
                 tracing::warn!(reason = %report.reason, detail = report.message, "turned a request away");
                 let progress =
                     Progress { cursor: String::new(), events: Vec::new(), attempt: None, report: Some(*report) };
-                (status, Json(progress)).into_response()
+                (status, Extension(progress.clone()), Json(progress)).into_response()
             }
         }
     }

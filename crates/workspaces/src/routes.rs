@@ -42,7 +42,7 @@ async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
 ))]
 async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
     let service = service.map_err(NoRun::misconfigured)?;
-    let admitted = service.door.admit::<Request>(&service.workflow, None, call).await?;
+    let admitted = service.door.admit::<Request>(&service.workflow, &[], call).await?;
     admitted.follow(&runs, |request, actor, journal| run::run(service, request, actor, journal)).await
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use axum::http::{HeaderMap, Method, header};
+use axum::http::Method;
 use cellfence_core::{Check, Operation, Reason, checkup, facts::LiveGroup, facts::Unknown};
 use cellfence_google::{Error, http::DEFAULT_LIMIT};
 use serde::{Deserialize, de::IgnoredAny};
@@ -58,10 +58,7 @@ async fn granted(broker: &Broker, project: &str) -> Result<BTreeSet<String>, Err
         permissions: BTreeSet<String>,
     }
     let api = &broker.resource_manager;
-    let body = serde_json::json!({ "permissions": [checkup::RESIZE_PERMISSION] }).to_string();
-    // `request` takes every POST to be empty, so the length is replaced.
-    let length = HeaderMap::from_iter([(header::CONTENT_LENGTH, body.len().into())]);
-    let request = api.request(Method::POST, &format!("/v1/{project}:testIamPermissions")).headers(length);
-    let answer = api.send(request.header(header::CONTENT_TYPE, "application/json").body(body), DEFAULT_LIMIT).await?;
+    let body = serde_json::json!({ "permissions": [checkup::RESIZE_PERMISSION] });
+    let answer = api.send(api.post_json(&format!("/v1/{project}:testIamPermissions"), &body), DEFAULT_LIMIT).await?;
     Ok(answer.json::<Granted>()?.permissions)
 }

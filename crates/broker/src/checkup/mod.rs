@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 pub(crate) use self::access::RESOURCE_MANAGER_URL;
 use self::{access::Access, rehearsal::Rehearsal};
-use crate::{broker::Broker, fence, scope::scope};
+use crate::{broker::Broker, fence};
 
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
 pub(crate) async fn run(broker: Arc<Broker>, request: CheckupRequest, actor: String, journal: Journal) {
@@ -57,7 +57,7 @@ async fn examine(
             Ok(ledger) => fence::cloud(broker, cell, ledger).await,
             Err(error) => Facts::of_ledger(Err(Unknown::new(Reason::DirectorUnavailable, error))),
         };
-        let (mut own, running) = checkup::cell(&scope(&broker.image, cell), &facts);
+        let (mut own, running) = checkup::cell(&broker.scope(cell), &facts);
         if let Some(group) = running {
             checks.extend(access.once_per_project(broker, group).await);
             own.extend(rehearsal.checks(cell).await);

@@ -1,5 +1,6 @@
 //! One run of one mode: observe, ask the core, perform, and again.
 
+mod evidence;
 mod narrate;
 mod observe;
 mod patience;
@@ -16,17 +17,22 @@ use cellfence_core::{
     next::{self, Fresh, Memory, Obstacle, Run, Scope, Step, Verdict},
 };
 use cellfence_engine::lease::Held;
-use cellfence_service::runs::Journal;
-use tracing::Instrument;
+use cellfence_service::{director::Director, runs::Journal};
+use tracing::{Instrument, Span, field};
 
 use self::patience::Patience;
-pub(crate) use self::{observe::cloud, tidy::give_back};
-use crate::{broker::Broker, scope::scope};
+pub(crate) use self::{
+    observe::{cloud, machines_gone},
+    tidy::give_back,
+};
+use crate::broker::Broker;
 
 struct Fence {
     broker: Arc<Broker>,
     request: Request,
     actor: String,
+    /// Names the actor in the audit trail.
+    director: Director,
     scope: Scope,
     journal: Journal,
     memory: Memory,
@@ -36,16 +42,16 @@ struct Fence {
 
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
 pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, journal: Journal) {
-    let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor);
-    let (scope, patience, stop) =
-        (scope(&broker.image, &request.cell), Patience::new(broker.waits), journal.stop.clone());
-    let mut fence = Fence { broker, request, actor, scope, journal, memory: Memory::default(), lease: None, patience };
+    let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor, attempt_id = field::Empty);
+    let (scope, patience, stop) = (broker.scope(&request.cell), Patience::new(broker.waits), journal.stop.clone());
+    let (director, memory) = (broker.director.on_behalf_of(&actor), Memory::default());
+    let mut fence = Fence { broker, request, actor, director, scope, journal, memory, lease: None, patience };
     let whole = async move {
         let ended = stop.run_until_cancelled(fence.drive()).await;
         fence.journal.decided();
         let Some((verdict, facts)) = ended else { return fence.give_lease_back().await };
-        let report = fence.report(verdict, &facts).await;
-        fence.tidy(&facts).await;
+        let lease = fence.lease.take();
+        let (report, ()) = tokio::join!(fence.report(verdict, &facts), fence.tidy(lease, &facts));
         fence.journal.end(report);
     };
     whole.instrument(span).await;
@@ -71,13 +77,15 @@ impl Fence {
 
     /// The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
     async fn look_and_decide(&mut self, fresh: &Fresh) -> (Facts, Step) {
-        let replacement = self.scope.role.as_ref().and_then(|role| role.replacement());
+        let replacement = self.scope.replacement.as_ref();
         let early = Facts::of_ledger(observe::ledger(&self.broker, &self.request.cell, replacement).await);
         let facts = match next::next(self.as_run(fresh), &early) {
             Step::Finish(_) => early,
+            _ if self.request.mode == Mode::Drain => early,
             _ => observe::everything(&self.broker, &self.request.cell, replacement, early).await,
         };
         if let Ok(ledger) = &facts.ledger {
+            Span::current().record("attempt_id", ledger.attempt.as_ref().map(|attempt| attempt.id.as_str()));
             self.journal.saw(ledger.attempt.as_ref().map(|attempt| attempt.summary()));
             self.patience.saw(ledger.attempt.as_ref().map(|attempt| attempt.reference()));
         }
@@ -88,7 +96,7 @@ impl Fence {
         let step = next::next(self.as_run(fresh), &facts);
         let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
         let acts = matches!(self.request.mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
-        self.memory.went_forward |= started && acts;
+        self.memory.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
         (facts, step)
     }
 

@@ -14,6 +14,8 @@ pub(super) fn step(step: &Step) -> Option<&'static str> {
         Step::Apply { resize: true } => "Applying the saved plan: the group goes from 1 to 0",
         Step::Apply { resize: false } => "The group is at 0 already; applying the plan to bring state in line",
         Step::Settle(_) => "Repeating a resize that got no answer, so that a late copy can do nothing",
+        Step::StopAdmitting => "Switching admission off",
+        Step::Migrate { .. } => "Moving the work to the replacement",
         Step::Move(change) => match change {
             Move::Advance { .. } | Move::Stall { .. } => return None,
             Move::Open { .. } => "Recording the attempt",
@@ -34,6 +36,7 @@ pub(super) fn waiting(obstacle: &Obstacle) -> String {
         Reason::ResizeRunning => "for the resize",
         Reason::LeaseBusy => "for its turn",
         Reason::StateLocked => "for the state lock",
+        _ if obstacle.reason.ends_with_drain() => "for the work to leave",
         _ => "to try again",
     };
     format!("Waiting {what} ({})", obstacle.message)

@@ -9,6 +9,7 @@ use cellfence_core::{
     route::Routing,
 };
 use cellfence_formats::{config::Target, state};
+use cellfence_google::compute::Compute;
 use futures_util::future::try_join_all;
 
 use crate::{
@@ -61,7 +62,7 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
     };
     let ((state, group, routing), machines_gone, finished_resize, lock, saved_plan) = tokio::join!(
         topology,
-        machines_gone(broker, &ledger),
+        machines_gone(&broker.compute, &ledger),
         finished_resize(broker, attempt),
         site.lock(broker),
         saved_plan(broker, attempt),
@@ -89,11 +90,10 @@ async fn routing(broker: &Broker, group: &state::Group, target: &Target) -> Fact
     })
 }
 
-async fn machines_gone(broker: &Broker, ledger: &Ledger) -> Fact<BTreeSet<Link>> {
+pub(crate) async fn machines_gone(compute: &Compute, ledger: &Ledger) -> Fact<BTreeSet<Link>> {
     let started = ledger.attempt.iter().filter(|attempt| attempt.started_at.is_some());
     let named: Vec<Link> = started.flat_map(|attempt| attest::named_machines(&attempt.binding, ledger)).collect();
-    let gone =
-        try_join_all(named.iter().map(|machine| broker.compute.is_gone(machine))).await.map_err(compute_unknown)?;
+    let gone = try_join_all(named.iter().map(|machine| compute.is_gone(machine))).await.map_err(compute_unknown)?;
     Ok(named.into_iter().zip(gone).filter_map(|(machine, gone)| gone.then_some(machine)).collect())
 }
 

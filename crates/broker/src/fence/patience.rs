@@ -22,7 +22,7 @@ pub(super) struct Patience {
     /// When the attempt last moved or a step last worked.
     progress_at: Instant,
     outage_since: Option<Instant>,
-    told: Option<(Reason, Instant)>,
+    told: Option<(Obstacle, Instant)>,
 }
 
 impl Patience {
@@ -75,10 +75,15 @@ impl Patience {
 
     /// Whether the log should mention this wait.
     pub(super) fn is_news(&mut self, obstacle: &Obstacle) -> bool {
-        let said = |(reason, at): &(Reason, Instant)| *reason == obstacle.reason && at.elapsed() < REPEAT_NEWS_AFTER;
+        // The counts of a drain are its progress. Other messages differ only in how long ago something was.
+        let same = |told: &Obstacle| match obstacle.reason.ends_with_drain() {
+            true => told.message == obstacle.message,
+            false => told.reason == obstacle.reason,
+        };
+        let said = |(told, at): &(Obstacle, Instant)| same(told) && at.elapsed() < REPEAT_NEWS_AFTER;
         let news = !self.told.as_ref().is_some_and(said);
         if news {
-            self.told = Some((obstacle.reason.clone(), Instant::now()));
+            self.told = Some((obstacle.clone(), Instant::now()));
         }
         news
     }

@@ -41,12 +41,18 @@ impl Fence {
             Step::Move(change) => self.make_move(&change).await,
             Step::Apply { resize } => self.apply(facts, resize).await,
             Step::Settle(id) => async { resize::send(&self.broker, attempt(facts)?, &id).await.map(drop) }.await,
+            Step::StopAdmitting => {
+                self.director.set_admission(&self.request.cell, false).await.map(drop).map_err(director_obstacle)
+            }
+            Step::Migrate { to } => {
+                self.director.migrate(&self.request.cell, to).await.map(drop).map_err(director_obstacle)
+            }
         };
         done.map_or_else(Outcome::Setback, |()| Outcome::Done)
     }
 
     async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
-        self.broker.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
+        self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
         self.memory.draft = None;
         Ok(())
     }

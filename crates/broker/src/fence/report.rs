@@ -1,17 +1,24 @@
-//! Turning a verdict into the report that the action shows.
+//! Turning a verdict into the report that the action shows, and into an entry of the audit trail.
 
 use cellfence_core::{
     Attempt, Reason, Status,
-    api::broker::{Mode, Outcome, Report},
+    api::{
+        audit::Event,
+        broker::{Mode, Next, Outcome, Report},
+    },
+    evidence::Statement,
     facts::Facts,
     ledger::Move,
     next::Verdict,
+    picture::Picture,
 };
-use serde_json::{Value, json};
+use cellfence_formats::evidence::Unsigned;
 
-use super::Fence;
-
-const EVIDENCE_VERSION: u32 = 1;
+use super::{
+    Fence,
+    evidence::{NotSigned, Record},
+};
+use crate::broker::GLANCE;
 
 impl Fence {
     pub(super) async fn report(&self, verdict: Verdict, facts: &Facts) -> Report {
@@ -20,42 +27,59 @@ impl Fence {
         if let Some(since) = self.record_failure(&verdict, attempt).await {
             message = format!("{}. Stuck there since {since}.", message.trim_end_matches('.'));
         }
-        let ended = attempt.filter(|_| matches!(verdict.result, Outcome::Fenced | Outcome::Aborted));
-        Report {
-            next: verdict.next,
+        let report = Report {
+            next: verdict.first_step(),
             attempt: attempt.map(Attempt::summary),
             broker_commit: Some(self.scope.commit.clone()),
-            evidence: ended.map(|attempt| self.evidence(attempt, &verdict)),
+            picture: Picture::of(facts),
             checks: verdict.checks,
             ..Report::new(verdict.result, verdict.reason, message)
+        };
+        // A director that has just been given up on is not waited for again.
+        if facts.ledger.is_err() {
+            return report;
         }
+        let event = Event::of_run(self.request.mode.as_str(), Some(&self.request.cell), Some(&self.actor), &report);
+        let director = self.director.within(GLANCE);
+        let (record, ()) = tokio::join!(self.record(attempt), director.audit(&event));
+        record.into_iter().fold(report, with_record)
     }
 
     /// Leaves in the ledger what a started attempt is stuck on. Returns since when that has been so.
     async fn record_failure(&self, verdict: &Verdict, attempt: Option<&Attempt>) -> Option<cellfence_core::Time> {
         let stuck = verdict.result == Outcome::Unfinished && verdict.reason != Reason::AlreadyStarted;
-        let attempt =
-            attempt.filter(|it| stuck && it.status == Status::Started && self.request.mode != Mode::Prepare)?;
+        let attempt = attempt.filter(|it| {
+            stuck && it.status == Status::Started && matches!(self.request.mode, Mode::Apply | Mode::Resume)
+        })?;
         let stall = Move::Stall {
             attempt: attempt.id.clone(),
             reason: verdict.reason.clone(),
             last_seen: verdict.message.clone(),
             waited_ms: u64::try_from(self.patience.waited().as_millis()).unwrap_or(0),
         };
-        let recorded = self.broker.director.make_move(&self.request.cell, &stall).await.ok()?;
+        let recorded = self.director.make_move(&self.request.cell, &stall).await.ok()?;
         recorded.failure.map(|failure| failure.since)
     }
+}
 
-    fn evidence(&self, attempt: &Attempt, verdict: &Verdict) -> Value {
-        let bake = Some(&self.broker.image.bake).filter(|bake| bake.commit == attempt.binding.fence_commit);
-        json!({
-            "version": EVIDENCE_VERSION,
-            "result": verdict.result,
-            "adopted": verdict.result == Outcome::Fenced && attempt.operation().is_none(),
-            "operation": attempt.operation(),
-            "attempt": attempt,
-            "review": bake.map(|bake| json!({ "pull_request": bake.pull_request, "approvers": bake.approvers })),
-            "checks": verdict.checks,
-        })
+fn with_record(mut report: Report, Record { history, unsigned }: Record) -> Report {
+    let is_result = matches!(report.result, Outcome::Fenced | Outcome::Aborted);
+    if is_result || history.attempt.status.is_open() {
+        report.timeline = history.timeline();
     }
+    let Some(statement) = Statement::of(&history).filter(|_| is_result) else { return report };
+    report.evidence = Some(history.evidence.unwrap_or_else(|| Unsigned::of(&statement).seal(None)));
+    match unsigned {
+        None => {}
+        Some(NotSigned::NoKey) => {
+            report.message += "\nThe evidence is not signed: the broker has no CELLFENCE_EVIDENCE_KEY."
+        }
+        Some(NotSigned::Failed(why)) => {
+            let again = if report.result == Outcome::Fenced { Mode::Resume } else { Mode::Abort };
+            report.message += &format!("\nThe evidence is not signed yet: {why}.");
+            report.advice = format!("Run `{again}` later, only to sign the evidence. {}", report.advice);
+            report.next = Some(Next::Run(again));
+        }
+    }
+    report
 }

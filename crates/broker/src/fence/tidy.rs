@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use cellfence_core::facts::{Fact, Facts, Lock, Unknown};
+use cellfence_core::{
+    api::broker::Mode,
+    facts::{Fact, Facts, Lock, Unknown},
+};
 use cellfence_engine::{lease::Held, plans::Stored};
 
 use super::Fence;
@@ -13,16 +16,18 @@ use crate::{
 };
 
 impl Fence {
-    pub(super) async fn tidy(&mut self, facts: &Facts) {
-        let stop = self.journal.stop.clone();
-        if self.lease.is_none() {
-            match stop.run_until_cancelled(lease_if_untidy(&self.broker, facts)).await {
-                Some(Ok(held)) => self.lease = held,
+    pub(super) async fn tidy(&self, mut lease: Option<Held>, facts: &Facts) {
+        // A drain needs no bucket, so it does not wait for one.
+        if lease.is_none() && self.request.mode != Mode::Drain {
+            match self.journal.stop.run_until_cancelled(lease_if_untidy(&self.broker, facts)).await {
+                Some(Ok(held)) => lease = held,
                 Some(Err(unknown)) => tracing::warn!(%unknown, "cannot look for leftovers"),
                 None => {}
             }
         }
-        self.give_lease_back().await;
+        if let Some(held) = lease {
+            give_back(self.broker.clone(), held).await;
+        }
     }
 
     pub(super) async fn give_lease_back(&mut self) {

@@ -10,9 +10,13 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{ObjectBuilder, RefOr, Schema, Type},
+};
 
-use crate::{AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time};
+use super::{audit::Moment, fleet::Fleet};
+use crate::{AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time, picture::Picture};
 
 pub const RUNS_PATH: &str = "/v1/runs";
 /// Takes a [`CheckupRequest`], and is followed in the same way.
@@ -27,6 +31,7 @@ pub fn audience(body_sha256: [u8; 32]) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
+    Drain,
     Prepare,
     Apply,
     Resume,
@@ -34,10 +39,11 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub const ALL: [Mode; 4] = [Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
+    pub const ALL: [Mode; 5] = [Self::Drain, Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
 
-    pub fn as_str(self) -> &'static str {
+    pub const fn as_str(self) -> &'static str {
         match self {
+            Self::Drain => "drain",
             Self::Prepare => "prepare",
             Self::Apply => "apply",
             Self::Resume => "resume",
@@ -47,7 +53,10 @@ impl Mode {
 
     /// What the engineer must type to run this mode on this cell.
     pub fn confirmation(self, cell: &CellId) -> String {
-        format!("{} {cell}", if self == Self::Abort { "abort" } else { "fence" })
+        match self {
+            Self::Drain | Self::Abort => format!("{self} {cell}"),
+            Self::Prepare | Self::Apply | Self::Resume => format!("fence {cell}"),
+        }
     }
 }
 
@@ -58,17 +67,39 @@ impl fmt::Display for Mode {
 }
 
 /// A mode that a report can name as the one to run next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Next {
     Status,
     Propose,
-    Drain,
-    Prepare,
-    Apply,
-    Resume,
-    Abort,
+    #[serde(untagged)]
+    Run(Mode),
 }
+
+impl Next {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Propose => "propose",
+            Self::Run(mode) => mode.as_str(),
+        }
+    }
+}
+
+impl fmt::Display for Next {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl PartialSchema for Next {
+    fn schema() -> RefOr<Schema> {
+        let all = [Self::Status, Self::Propose].into_iter().chain(Mode::ALL.map(Self::Run));
+        ObjectBuilder::new().schema_type(Type::String).enum_values(Some(all.map(Self::as_str))).into()
+    }
+}
+
+impl ToSchema for Next {}
 
 /// All that a caller may choose. Topology, paths, commands and identities are the broker's own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -109,6 +140,10 @@ pub enum Outcome {
     Fenced,
     Aborted,
     Observed,
+    Proposed,
+    Drained,
+    /// A fence is broken.
+    Alarm,
     InSync,
     /// A workspace differs from its claim, and its policy leaves that to a person.
     Drifted,
@@ -129,6 +164,9 @@ impl Outcome {
             Self::Fenced => "fenced",
             Self::Aborted => "aborted",
             Self::Observed => "observed",
+            Self::Proposed => "proposed",
+            Self::Drained => "drained",
+            Self::Alarm => "alarm",
             Self::InSync => "in-sync",
             Self::Drifted => "drifted",
             Self::Failed => "failed",
@@ -140,8 +178,9 @@ impl Outcome {
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Prepared | Self::Fenced | Self::Aborted | Self::Observed | Self::InSync | Self::Drifted => 0,
-            Self::Refused | Self::Failed => 1,
+            Self::Prepared | Self::Fenced | Self::Aborted | Self::Observed | Self::Proposed | Self::Drained => 0,
+            Self::InSync | Self::Drifted => 0,
+            Self::Refused | Self::Failed | Self::Alarm => 1,
             Self::Invalid => 2,
             Self::Unfinished => 3,
         }
@@ -157,13 +196,21 @@ pub struct Report {
     pub message: String,
     /// What to do now.
     pub advice: String,
-    pub next: Option<Mode>,
+    pub next: Option<Next>,
     pub checks: Vec<Check>,
     pub attempt: Option<AttemptSummary>,
     pub broker_commit: Option<Commit>,
     /// The record of a completed or aborted attempt.
     #[schema(value_type = Option<Object>)]
     pub evidence: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picture: Option<Picture>,
+    /// What has happened to the attempt so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Moment>,
+    /// The answer to `status`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Fleet>,
 }
 
 impl Report {
@@ -179,6 +226,9 @@ impl Report {
             attempt: None,
             broker_commit: None,
             evidence: None,
+            picture: None,
+            timeline: Vec::new(),
+            fleet: None,
         }
     }
 }

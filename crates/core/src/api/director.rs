@@ -17,7 +17,12 @@
 //! | `POST /v1/cells/{cell}/reopen` | operator | none, [`CellStatus`] |
 //! | `POST /v1/cells/{cell}/unproven-release` | operator | [`Vote`], [`Votes`] |
 //! | `GET /v1/cells/{cell}/ledger[?replacement=]` | broker | [`Ledger`](crate::ledger::Ledger) |
-//! | `POST /v1/cells/{cell}/moves` | broker | [`Move`](crate::ledger::Move), [`Attempt`](crate::Attempt) |
+//! | `POST /v1/cells/{cell}/moves[?actor=]` | broker | [`Move`](crate::ledger::Move), [`Attempt`](crate::Attempt) |
+//! | `GET /v1/cells/{cell}/histories[?attempt=]` | broker | list of [`History`](super::audit::History) |
+//! | `PUT /v1/evidence/{id}` | broker | the evidence, and the evidence that is kept |
+//! | `GET /v1/evidence/{id}` | requester, workspaces, operator, broker | the evidence |
+//! | `POST /v1/audit` | broker | [`Event`](super::audit::Event), [`Entry`](super::audit::Entry) |
+//! | `GET /v1/audit[?cell=&before=]` | operator, broker | list of [`Entry`](super::audit::Entry) |
 //!
 //! [`AttemptSummary`]: super::broker::AttemptSummary
 
@@ -179,4 +184,9 @@ pub struct Runtime {
     /// The last authenticated heartbeat, accepted or not.
     pub last_contact_at: Time,
     pub fresh: bool,
+    #[serde(default)]
+    pub last_contact_age_ms: u64,
+    /// Whether that contact is recent. A fenced cell that calls is not off.
+    #[serde(default)]
+    pub calling: bool,
 }

@@ -67,6 +67,19 @@ pub struct OpenAttempt {
 }
 
 impl CellView {
+    /// How the cell stands, in a word or two.
+    pub fn condition(&self) -> &'static str {
+        match self.standing {
+            _ if self.alarm.is_some() => "FENCE BROKEN",
+            None => "unknown",
+            Some(Standing::Fenced) => "fenced",
+            Some(Standing::Fencing) => "being fenced",
+            Some(Standing::Unproven) => "released without proof",
+            Some(Standing::Open) if self.healthy == Some(true) => "healthy",
+            Some(Standing::Open) => "silent",
+        }
+    }
+
     pub fn unknown(cell: CellId) -> Self {
         Self {
             cell,

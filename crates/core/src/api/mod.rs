@@ -1,5 +1,6 @@
 //! What travels between the action, the broker and the director.
 
+pub mod audit;
 pub mod broker;
 pub mod director;
 pub mod fleet;

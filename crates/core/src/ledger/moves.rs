@@ -34,6 +34,9 @@ pub enum Move {
     Start {
         attempt: AttemptRef,
         successor: AttemptId,
+        /// For the evidence.
+        #[serde(default)]
+        checks: Vec<Check>,
     },
     /// A request got further. Marking it sent is what permits sending it.
     Advance {
@@ -54,6 +57,9 @@ pub enum Move {
     },
     Abort {
         attempt: AttemptRef,
+        /// For the evidence.
+        #[serde(default)]
+        checks: Vec<Check>,
     },
     /// Ends a pending attempt that can be neither started, aborted nor replaced.
     Retire {
@@ -79,7 +85,7 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
     match change {
         Move::Open { after, id, request, binding } => open(ledger, after.as_ref(), id, request, binding),
         Move::Continue { attempt, id, binding } => carry_on(ledger, exactly(ledger, attempt, Started)?, id, binding),
-        Move::Start { attempt, successor } => start(ledger, exactly(ledger, attempt, Pending)?, successor),
+        Move::Start { attempt, successor, .. } => start(ledger, exactly(ledger, attempt, Pending)?, successor),
         Move::Advance { attempt, resize } => advance(named(ledger, attempt, Started)?, resize).map(changed),
         Move::Retry { attempt, request } => retry(exactly(ledger, attempt, Started)?, request).map(changed),
         Move::Stall { attempt, reason, last_seen, waited_ms } => {
@@ -89,7 +95,7 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
             let failure = Some(Failure { reason: reason.clone(), last_seen: last_seen.clone(), since });
             Ok(changed(Attempt { failure, ..attempt.clone() }))
         }
-        Move::Abort { attempt } => Ok(changed(ended(ledger, exactly(ledger, attempt, Pending)?, Status::Aborted))),
+        Move::Abort { attempt, .. } => Ok(changed(ended(ledger, exactly(ledger, attempt, Pending)?, Status::Aborted))),
         Move::Retire { attempt } => Ok(changed(ended(ledger, exactly(ledger, attempt, Pending)?, Status::Superseded))),
         Move::Attest { attempt, attestation } => {
             let attempt = exactly(ledger, attempt, Started)?;
@@ -176,6 +182,7 @@ fn carry_on(ledger: &Ledger, attempt: &Attempt, id: &AttemptId, binding: &Bindin
         incarnation: binding.incarnation.clone(),
         machines: bound.machines.union(&binding.machines).cloned().collect(),
         fence_commit: binding.fence_commit.clone(),
+        review: binding.review.clone(),
         plan_digest: binding.plan_digest.clone(),
         state: binding.state.clone(),
         ..bound.clone()

@@ -111,6 +111,9 @@ fn conclude(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     Step::Move(Move::Attest { attempt: attempt.reference(), attestation })
 }
 
-fn succeed(run: Run, attempt: &Attempt, binding: Binding) -> Step {
+fn succeed(run: Run, attempt: &Attempt, mut binding: Binding) -> Step {
+    if binding.fence_commit == run.scope.commit {
+        binding.review = Some(run.scope.review.clone());
+    }
     Step::Move(Move::Continue { attempt: attempt.reference(), id: run.fresh.attempt.clone(), binding })
 }

@@ -2,6 +2,7 @@
 //!
 //! The broker loops `observe`, [`next`], `perform` in every mode, so recovery is the everyday path.
 
+mod drain;
 mod forward;
 mod pending;
 mod prepare;
@@ -12,7 +13,7 @@ pub use scope::Scope;
 pub use step::{Basis, Draft, Obstacle, Step, Verdict};
 
 use crate::{
-    Attempt, AttemptId, Check, Digest, Reason, RequestId, Status,
+    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Status,
     api::broker::{Mode, Outcome, Request},
     attest, blocking,
     facts::{Facts, Lock, SavedPlan},
@@ -28,7 +29,7 @@ pub struct Memory {
     pub draft: Option<Draft>,
     /// A saved plan that Terraform would not apply.
     pub unusable_plan: Option<Digest>,
-    /// Once this run has seen the attempt started, it can no longer claim to have changed nothing.
+    /// Once this run has seen the attempt started, or begun a drain, it can no longer claim to have changed nothing.
     pub went_forward: bool,
 }
 
@@ -68,6 +69,7 @@ pub fn next(run: Run, facts: &Facts) -> Step {
         },
     };
     match (mode, attempt) {
+        (Mode::Drain, _) => drain::drain(run, ledger),
         (Mode::Abort, Some((Status::Pending, attempt))) => seeing(&|sight| pending::abort(run, attempt, sight)),
         (Mode::Abort, Some((Status::Started, _))) => refuse(Reason::AlreadyStarted, Some(Mode::Resume)),
         (Mode::Abort, Some((Status::Completed, _))) => refuse(Reason::AlreadyFenced, None),
@@ -107,8 +109,11 @@ fn turn_away(run: Run, ledger: &Ledger) -> Option<Verdict> {
     }
     // An open attempt meets the scope later, so that it can still be aborted or attested without it.
     let owed = status.is_some_and(Status::is_open) || (own_commit && status == Some(Status::Completed));
-    if request.mode != Mode::Abort && !owed {
-        checks.extend(scope.checks(request.mode));
+    match request.mode {
+        Mode::Drain => checks.push(scope.has_role()),
+        Mode::Abort => {}
+        _ if owed => {}
+        mode => checks.extend(scope.checks(mode)),
     }
     let next = match blocking(&checks)?.reason {
         Reason::WrongCommit if own_commit && request.mode == Mode::Apply && status != Some(Status::Pending) => {
@@ -139,9 +144,10 @@ fn repeat(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
 }
 
 impl Run<'_> {
-    /// `refused` promises that nothing changed. Only `abort` can promise that of a started attempt.
+    /// `refused` promises that nothing changed, which no mode that works on a started attempt can.
     fn refusal(&self, ledger: &Ledger) -> Outcome {
-        let started = ledger.status() == Some(Status::Started) && self.request.mode != Mode::Abort;
+        let started =
+            ledger.status() == Some(Status::Started) && !matches!(self.request.mode, Mode::Abort | Mode::Drain);
         if started || self.memory.went_forward { Outcome::Unfinished } else { Outcome::Refused }
     }
 
@@ -151,6 +157,12 @@ impl Run<'_> {
             (mode, _) => mode,
         };
         obstacle.verdict(self.refusal(ledger), Some(next))
+    }
+
+    /// The review of the broker's own commit, or else of the one that the attempt binds.
+    fn review_of(&self, commit: &Commit, ledger: &Ledger) -> Option<Review> {
+        let bound = || ledger.attempt.as_ref()?.binding.review.clone();
+        if *commit == self.scope.commit { Some(self.scope.review.clone()) } else { bound() }
     }
 
     /// Stops at a check that failed, and waits for one that is unknown.

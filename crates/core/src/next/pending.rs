@@ -6,7 +6,6 @@ use crate::{
     api::broker::{Mode, Outcome},
     attest, blocking,
     facts::SavedPlan,
-    guards,
     ledger::Move,
     sight::Sight,
 };
@@ -18,14 +17,15 @@ pub(super) fn start(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     }
     let mut checks = still_bound(run, attempt, sight);
     let must_rebind = outdated(&checks);
-    checks.extend(guards(&attempt.binding.role, sight));
+    checks.extend(sight.guards(&attempt.binding.role));
     if must_rebind {
         return Step::Finish(Obstacle::of(checks).verdict(run.refusal(sight.ledger), Some(Mode::Prepare)));
     }
     if blocking(&checks).is_some() {
         return run.blocked(sight.ledger, checks);
     }
-    let start = Step::Move(Move::Start { attempt: attempt.reference(), successor: run.fresh.attempt.clone() });
+    let checks = scope.into_iter().chain(checks).collect();
+    let start = Step::Move(Move::Start { attempt: attempt.reference(), successor: run.fresh.attempt.clone(), checks });
     // Starting gives up the abort, so it waits until Terraform could run at once.
     if sight.sizes() == Sizes::ZERO { start } else { run.with_terraform(sight, start) }
 }
@@ -40,7 +40,7 @@ pub(super) fn abort(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     }
     match blocking(&checks) {
         Some(_) => run.blocked(sight.ledger, checks),
-        None => Step::Move(Move::Abort { attempt: attempt.reference() }),
+        None => Step::Move(Move::Abort { attempt: attempt.reference(), checks }),
     }
 }
 
@@ -58,14 +58,6 @@ pub(super) fn aborted(run: Run) -> Verdict {
         run.request.cell, run.scope.fence_set_place
     );
     Verdict { message, ..Verdict::plain(Outcome::Aborted, Reason::AbortedBeforeApply, None) }
-}
-
-/// Every guard but the route, which callers compare with or without a binding.
-pub(super) fn guards(role: &Role, sight: &Sight) -> Vec<Check> {
-    let mut checks = guards::work(role, sight.ledger);
-    checks.extend(guards::heartbeat_speaks_for_group(role, sight.ledger, sight.group));
-    checks.push(guards::no_autoscaler(sight.group));
-    checks
 }
 
 /// Whether a check failed that only a new `prepare` can mend. A missing route can be put back as it was.

@@ -28,7 +28,7 @@ fn unstarted(run: Run, earlier: Option<&Attempt>, sight: &Sight) -> Step {
         let refusal = Obstacle::of(checks).verdict(Outcome::Refused, earlier.map(|_| Mode::Abort));
         return retire_or(earlier, sight, Step::Finish(refusal));
     };
-    checks.extend(pending::guards(role, sight));
+    checks.extend(sight.guards(role));
     let kept = earlier.map(|attempt| pending::still_bound(run, attempt, sight)).filter(|kept| !pending::outdated(kept));
     let still_good = kept.is_some();
     checks.extend(kept.unwrap_or_else(|| vec![sight.route_present()]));
@@ -99,6 +99,7 @@ fn open(run: Run, sight: &Sight, role: Role, fence_commit: Commit, plan_digest: 
         machines: group.machines().chain(group.identity.link.machine(&contact.instance_id)).collect(),
         group: group.identity.clone(),
         route,
+        review: run.review_of(&fence_commit, sight.ledger),
         fence_commit,
         plan_digest,
         state: sight.state.version.clone(),

@@ -1,12 +1,14 @@
 //! What the broker's own commit says about the requested cell.
 
-use crate::{Check, Commit, Environment, Reason, Role, api::broker::Mode, policy::Policy};
+use crate::{CellId, Check, Commit, Environment, Reason, Review, Role, api::broker::Mode, policy::Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scope {
     pub environment: Environment,
     pub commit: Commit,
+    pub review: Review,
     pub role: Option<Role>,
+    pub replacement: Option<CellId>,
     pub in_fence_set: bool,
     /// Where a person finds the fence set, such as `relay_gce_fenced_cells in infra/production.tfvars`.
     pub fence_set_place: String,
@@ -14,23 +16,27 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// Whether this commit permits `mode` to work towards a fence.
-    pub(super) fn checks(&self, mode: Mode) -> [Check; 3] {
+    pub(crate) fn has_role(&self) -> Check {
         let role = match &self.role {
             Some(Role::Source) => "source",
             Some(Role::FailedTarget { .. }) => "failed_target",
             None => "neither",
         };
+        Check::new(
+            "role in [incident]",
+            Reason::CellNotInIncident,
+            "source or failed_target",
+            role,
+            self.role.is_some(),
+        )
+    }
+
+    /// Whether this commit permits `mode` to work towards a fence.
+    pub(crate) fn checks(&self, mode: Mode) -> [Check; 3] {
         let fenced = if self.in_fence_set { "has the cell" } else { "lacks the cell" };
         let observing = self.policy == Policy::Observe;
         [
-            Check::new(
-                "role in [incident]",
-                Reason::CellNotInIncident,
-                "source or failed_target",
-                role,
-                self.role.is_some(),
-            ),
+            self.has_role(),
             Check::equal(&self.fence_set_place, Reason::NotInFenceSet, "has the cell", fenced),
             Check::new(
                 "policy",
@@ -42,7 +48,7 @@ impl Scope {
         ]
     }
 
-    pub(super) fn permits_fence(&self) -> bool {
+    pub(crate) fn permits_fence(&self) -> bool {
         self.role.is_some() && self.in_fence_set && self.policy.allows_fence()
     }
 }

@@ -1,8 +1,8 @@
 //! What [`next`](super::next) can decide.
 
 use crate::{
-    Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion, Status,
-    api::broker::{Mode, Outcome},
+    CellId, Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion, Status,
+    api::broker::{Mode, Next, Outcome},
     blocking,
     facts::Unknown,
     ledger::Move,
@@ -29,6 +29,11 @@ pub enum Step {
     },
     /// Send this request again and record its operation, so that a late copy is a duplicate.
     Settle(RequestId),
+    StopAdmitting,
+    /// Start moving the cell's assignments. Each goes when the cell releases it.
+    Migrate {
+        to: CellId,
+    },
 }
 
 /// What a plan was made from. It is of no use once any of this has changed.
@@ -89,6 +94,7 @@ impl Obstacle {
     pub fn settles(&self) -> bool {
         use Reason::{GroupNotEmpty, HeartbeatFresh, LeaseBusy, MachineAlive, ResizeRunning};
         matches!(self.reason, GroupNotEmpty | HeartbeatFresh | LeaseBusy | MachineAlive | ResizeRunning)
+            || self.reason.ends_with_drain()
     }
 
     pub(super) fn verdict(self, result: Outcome, next: Option<Mode>) -> Verdict {
@@ -112,6 +118,15 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// What to tell the engineer: `next`, unless another mode must first clear the way to it.
+    pub fn first_step(&self) -> Option<Next> {
+        match self.reason {
+            _ if self.reason.ends_with_drain() => Some(Next::Run(Mode::Drain)),
+            Reason::CellNotInIncident | Reason::NotInFenceSet if self.next.is_none() => Some(Next::Propose),
+            _ => self.next.map(Next::Run),
+        }
+    }
+
     /// A verdict that the reason's own words explain.
     pub(super) fn plain(result: Outcome, reason: Reason, next: Option<Mode>) -> Self {
         Self { result, message: reason.meaning().to_owned(), reason, next, checks: Vec::new() }

@@ -166,11 +166,15 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
         }
         Step::Plan(basis) => Doing::LockToPlan(Box::new(basis)),
         Step::Move(mut change) => {
-            if let Move::Attest { attestation, .. } = &mut change {
-                attestation.checks.truncate(1);
+            // Their words would only multiply the states.
+            match &mut change {
+                Move::Attest { attestation, .. } => attestation.checks.truncate(1),
+                Move::Start { checks, .. } | Move::Abort { checks, .. } => checks.clear(),
+                _ => {}
             }
             Doing::Move(Box::new(change))
         }
+        Step::StopAdmitting | Step::Migrate { .. } => unreachable!("the model runs no drain"),
         Step::Apply { resize } => Doing::Terraform(job(None, resize), At::Lock),
         Step::Settle(request) => Doing::Terraform(job(Some(request), true), At::MarkSent),
     })

@@ -122,7 +122,8 @@ fn violation(world: &World, recovered: &mut HashSet<u64>) -> Option<String> {
     }
     let crashed = World { brokers: [None, None], faults_left: 0, ..world.clone() };
     let is_new = world.flaw.is_none() && recovered.insert(fingerprint(&crashed));
-    let lost = Mode::ALL.into_iter().find(|mode| is_new && !recovers(crashed.clone(), *mode))?;
+    let lost =
+        Mode::ALL.into_iter().find(|mode| is_new && *mode != Mode::Drain && !recovers(crashed.clone(), *mode))?;
     Some(format!("no dead end: following `next` from `{lost}` does not end well"))
 }
 

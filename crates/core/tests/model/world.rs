@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cellfence_core::{
-    Attempt, Digest, GroupIdentity, Link, RequestId, Resize, Role, Stage, StateVersion, Status, Time,
+    Attempt, Digest, GroupIdentity, Link, RequestId, Resize, Review, Role, Stage, StateVersion, Status, Time,
     api::director::Heartbeat,
     attest,
     facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup},
@@ -129,7 +129,9 @@ impl World {
         Scope {
             environment: "production".parse().unwrap(),
             commit: "c".repeat(40).parse().unwrap(),
+            review: Review { pull_request: 1, approvers: Vec::new() },
             role: Some(self.role.clone()),
+            replacement: "replacement".parse().ok(),
             in_fence_set: true,
             fence_set_place: "fence set".to_owned(),
             policy: Policy::Apply,

@@ -11,13 +11,13 @@ use cellfence_core::{
     api::director::{Heartbeat, HeartbeatAnswer, MAX_KEYS, Moved, Release},
 };
 use cellfence_google::{
-    credentials::Metadata,
+    credentials::{DEFAULT_METADATA_HOST, Metadata},
     http::{self, Http},
 };
 use cellfence_service::{
     director::{self, Director, Identity},
     serve,
-    settings::{Endpoint, Span},
+    settings::{Endpoint, Span, variable},
 };
 use reqwest::Method;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -26,7 +26,6 @@ use self::{
     permit::{PermitFile, Sent},
     report::{Reading, Report, Source},
 };
-use crate::identity::metadata_server;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const REPORT_DEADLINE: Duration = Duration::from_secs(4);
@@ -128,7 +127,8 @@ impl Agent {
     async fn start(args: Args) -> Result<Self> {
         let mut permit = PermitFile::open(args.permit.clone())?;
         let http = Http::new(CALL_DEADLINE)?;
-        let metadata = metadata_server(&http);
+        let metadata =
+            Metadata::new(http.clone(), variable("GCE_METADATA_HOST").as_deref().unwrap_or(DEFAULT_METADATA_HOST));
         let machine = permit.during(Machine::find(&args, &metadata)).await?;
         tracing::info!(cell = %machine.cell, origin = %machine.origin, machine = %machine.id, "started");
         Ok(Self {

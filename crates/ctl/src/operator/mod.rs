@@ -1,22 +1,22 @@
 //! The operator's commands. Each is safe to repeat, and says what to do next.
 
+mod audit;
 mod table;
 
 use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result, anyhow};
+use cellfence::id_token::Credentials;
 use cellfence_core::{
-    CellId, Reason,
-    api::director::{Admission, CellStatus, Evacuation, Migrate, Refusal, Standing, Vote, Votes},
+    AttemptId, CellId, Reason,
+    api::director::{CellStatus, Refusal, Standing, Vote, Votes},
 };
 use cellfence_google::http::{self, Http};
 use cellfence_service::{
-    director::{Director, Error},
+    director::{Director, Error, Identity},
     settings::{Endpoint, Span},
 };
 use reqwest::Method;
-
-use crate::identity::Credentials;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -59,6 +59,25 @@ pub(crate) enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Show who changed or asked for what, and what was refused
+    Audit {
+        /// Only this cell's entries
+        cell: Option<CellId>,
+        /// How many of the latest entries
+        #[arg(long, value_name = "N", default_value_t = 50)]
+        count: usize,
+        /// Print a JSON array in place of the table
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Print the signed evidence of an attempt, for `cellfence evidence verify`
+    Evidence {
+        attempt: AttemptId,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Exit 0 if the cell is proved off, 1 if it is not, 2 if the director could not say
     IsFenced {
         cell: CellId,
@@ -88,7 +107,7 @@ pub(crate) struct Connection {
 impl Connection {
     async fn open(&self) -> Result<Director> {
         let http = Http::new(self.timeout.0)?;
-        let identity = self.credentials.identity(&http, &self.director_url).await?;
+        let identity = Identity::Token(self.credentials.token(self.director_url.as_str()).await?.into());
         Ok(Director::new(http, self.director_url.clone(), identity))
     }
 }
@@ -107,6 +126,16 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Reopen { cell, connection } => reopen(&connection.open().await?, &cell).await,
         Command::ReleaseUnproven { cell, reason, connection } => vote(&connection.open().await?, &cell, reason).await,
         Command::IsFenced { cell, connection } => is_fenced(&connection.open().await?, &cell).await,
+        Command::Audit { cell, count, json, connection } => {
+            match audit::entries(&connection.open().await?, cell.as_ref(), count).await {
+                Ok(entries) if json => Ok(Outcome::Yes(serde_json::to_string_pretty(&entries)?)),
+                entries => entries.map(|entries| Outcome::Yes(audit::render(&entries))),
+            }
+        }
+        Command::Evidence { attempt, connection } => {
+            let evidence = connection.open().await?.get::<serde_json::Value>(&format!("/v1/evidence/{attempt}")).await;
+            evidence.map(|evidence| Outcome::Yes(evidence.to_string()))
+        }
         Command::Cells { json, connection } => match table::rows(&connection.open().await?).await {
             Ok(rows) if json => Ok(Outcome::Yes(serde_json::to_string_pretty(&rows)?)),
             rows => rows.map(|rows| Outcome::Yes(table::render(&rows))),
@@ -132,8 +161,7 @@ async fn status(director: &Director, cell: &CellId) -> Result<CellStatus, Error>
 }
 
 async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result<Outcome, Error> {
-    let wanted = Admission { admitting: switch == Switch::On };
-    let set: Admission = director.call(Method::PUT, &format!("/v1/cells/{cell}/admission"), Some(&wanted)).await?;
+    let set = director.set_admission(cell, switch == Switch::On).await?;
     Ok(Outcome::Yes(if set.admitting {
         format!(
             "Admission is on for {cell}.\nNext: `cellfence-ctl cells` shows whether it is healthy and has capacity."
@@ -148,8 +176,7 @@ async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result
 
 async fn migrate(director: &Director, cell: &CellId, to: CellId) -> Result<Outcome, Error> {
     let admitting = status(director, cell).await?.admitting;
-    let left: Evacuation =
-        director.call(Method::POST, &format!("/v1/cells/{cell}/migrations"), Some(&Migrate { to })).await?;
+    let left = director.migrate(cell, to).await?;
     let done = match left.assignments {
         0 => format!("The director holds no assignments on {cell}."),
         all => format!(

@@ -1,5 +1,7 @@
 //! `cellfence-ctl cells`: the director's three views of each cell, joined.
 
+use std::collections::BTreeMap;
+
 use cellfence_core::{
     Incarnation, Time,
     api::director::{CellStatus, Evacuation, Runtime, Standing},
@@ -37,9 +39,10 @@ pub(super) async fn rows(director: &Director) -> Result<Vec<Row>, Error> {
     let statuses: Vec<CellStatus> = director.get("/v1/status/cells").await?;
     let evacuations: Vec<Evacuation> = director.get("/v1/status/evacuation").await?;
     let runtimes: Vec<Runtime> = director.get("/v1/status/runtime").await?;
+    let evacuations: BTreeMap<_, _> = evacuations.iter().map(|it| (&it.cell, it)).collect();
+    let runtimes: BTreeMap<_, _> = runtimes.iter().map(|it| (&it.cell, it)).collect();
     let join = |status: CellStatus| {
-        let evacuation = evacuations.iter().find(|it| it.cell == status.cell);
-        let runtime = runtimes.iter().find(|it| it.cell == status.cell);
+        let (evacuation, runtime) = (evacuations.get(&status.cell), runtimes.get(&status.cell));
         Row {
             status,
             migrating: evacuation.map(|it| it.migrating),
@@ -58,14 +61,7 @@ pub(super) fn render(rows: &[Row]) -> String {
     if rows.is_empty() {
         return "No cell has sent a heartbeat.\nNext: run `cellfence-ctl agent` on each cell's machine.".to_owned();
     }
-    let lines: Vec<_> = std::iter::once(HEADINGS.map(str::to_owned)).chain(rows.iter().map(Row::columns)).collect();
-    let widths: [usize; HEADINGS.len()] =
-        std::array::from_fn(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0));
-    let pad = |line: &[String; HEADINGS.len()]| {
-        let padded: Vec<_> = line.iter().zip(widths).map(|(text, width)| format!("{text:width$}")).collect();
-        padded.join("  ").trim_end().to_owned()
-    };
-    lines.iter().map(pad).collect::<Vec<_>>().join("\n")
+    cellfence::table::aligned(HEADINGS, rows.iter().map(Row::columns)).join("\n")
 }
 
 impl Row {

@@ -12,7 +12,7 @@ use cellfence_core::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Body, Checked};
+use super::{Acting, Body, Checked};
 use crate::{Error, store::Store};
 
 #[derive(Deserialize, IntoParams)]
@@ -51,14 +51,15 @@ pub(super) async fn ledger(
 }
 
 /// Moves the cell's attempt, in one transaction. For the broker.
-#[utoipa::path(post, path = "/v1/cells/{cell}/moves", params(("cell" = String, Path)), request_body = Move,
+#[utoipa::path(post, path = "/v1/cells/{cell}/moves", request_body = Move,
+    params(("cell" = String, Path), ("actor" = Option<String>, Query, description = "The GitHub login that asked.")),
     responses((status = OK, body = Attempt)))]
 pub(super) async fn make_move(
-    State(store): State<Store>,
+    Acting(store): Acting,
     Checked(Path(cell)): Checked<Path<CellId>>,
     Body(change): Body<Move>,
 ) -> Result<Json<Attempt>, Error> {
     let attempt = store.make_move(&cell, &change).await?;
-    tracing::info!(%cell, attempt = %attempt.id, status = %attempt.status, revision = attempt.revision, "attempt moved");
+    tracing::info!(%cell, attempt_id = %attempt.id, status = %attempt.status, revision = attempt.revision, "attempt moved");
     Ok(Json(attempt))
 }

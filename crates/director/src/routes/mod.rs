@@ -2,22 +2,29 @@
 
 mod attempts;
 mod cells;
+mod records;
 mod status;
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request, State},
+    extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Query, Request, State},
     http::StatusCode,
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::{MethodRouter, get, post, put},
 };
-use cellfence_core::Reason;
+use cellfence_core::{
+    CellId, Reason,
+    api::{
+        audit::{Action, Event},
+        director::Refusal,
+    },
+};
 use cellfence_google::{
     http::{Http, shorten},
-    token::{GOOGLE_ISSUERS, Verifier},
+    token::Verifier,
 };
 use cellfence_service::serve::bearer;
 use utoipa::OpenApi;
@@ -42,14 +49,13 @@ enum Access {
 
 pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Router> {
     use Role::{Broker, Monitor, Operator, Requester, Workspaces};
-    let issuers = GOOGLE_ISSUERS.map(str::to_owned).into();
-    let verifier = Verifier::new(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string(), issuers);
+    let verifier = Verifier::of_google(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string());
     let door = Arc::new(Door { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() });
 
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access); 16] = [
+    let table: [(&str, MethodRouter<Store>, Access); 21] = [
         ("/v1/status/selector", get(status::selector), aggregates),
         ("/v1/status/cells", get(status::cells), aggregates),
         ("/v1/status/evacuation", get(status::evacuation), aggregates),
@@ -66,31 +72,72 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
         ("/v1/cells/{cell}/unproven-release", post(cells::release_unproven), Access::Roles(&[Operator])),
         ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker])),
         ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker])),
+        ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker])),
+        ("/v1/evidence/{id}", get(records::evidence), attempt_status),
+        ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker])),
+        ("/v1/audit", get(records::trail), steering),
+        ("/v1/audit", post(records::append), Access::Roles(&[Broker])),
     ];
     let routes = table.into_iter().fold(Router::new(), |routes, (path, handler, access)| {
-        routes.route(path, handler.route_layer(middleware::from_fn_with_state((door.clone(), access), admit)))
+        routes.route(
+            path,
+            handler.route_layer(middleware::from_fn_with_state((door.clone(), store.clone(), access), admit)),
+        )
     });
     Ok(routes.route("/readyz", get(ready)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(store))
 }
 
 /// Runs before the body is read, so a stranger learns nothing from a malformed one.
 async fn admit(
-    State((door, access)): State<(Arc<Door>, Access)>,
+    State((door, store, access)): State<(Arc<Door>, Store, Access)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
     let caller = door.identify(bearer(request.headers())).await?;
+    let (method, path) = (request.method().clone(), shorten(request.uri().path()));
+    let cell: Option<CellId> = path.strip_prefix("/v1/cells/").and_then(|rest| rest.split('/').next()?.parse().ok());
     let allowed = match access {
         Access::Roles(roles) => roles.iter().any(|role| caller.has(*role)),
-        Access::OwnCell => request.uri().path().split('/').nth(3).is_some_and(|cell| caller.is_cell(cell)),
+        Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell.as_str())),
     };
-    if !allowed {
-        tracing::warn!(caller = caller.email, path = shorten(request.uri().path()), "forbidden");
-        return Err(caller.forbidden());
+    // Only the broker, which has verified a workflow's token, may say for whom it acts.
+    let named = Query::<OnBehalf>::try_from_uri(request.uri()).ok().filter(|_| caller.has(Role::Broker));
+    let store = store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
+    let response = if allowed {
+        request.extensions_mut().insert(Acting(store.clone()));
+        request.extensions_mut().insert(caller);
+        let answer = tokio::time::timeout(REQUEST_DEADLINE, next.run(request)).await;
+        answer.map_err(|_| Error::Unavailable("a request took too long".into()))?
+    } else {
+        tracing::warn!(caller = caller.email, path, "forbidden");
+        caller.forbidden().into_response()
+    };
+    // A fenced cell is refused every few seconds, and a router whenever it finds no room. Neither is a decision.
+    let is_decision = !method.is_safe() && !matches!(access, Access::OwnCell) && path != "/v1/assignments";
+    if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| !allowed || is_decision) {
+        let event = Event::new(Action::Refused, cell.as_ref(), format!("{method} {path}: {}", refusal.message));
+        if let Err(error) = store.audit(Event { reason: Some(refusal.reason.clone()), ..event }).await {
+            tracing::error!(%error, path, "cannot add a refusal to the audit trail");
+        }
     }
-    request.extensions_mut().insert(caller);
-    let answer = tokio::time::timeout(REQUEST_DEADLINE, next.run(request)).await;
-    answer.map_err(|_| Error::Unavailable("a request took too long".into()))
+    Ok(response)
+}
+
+#[derive(serde::Deserialize)]
+struct OnBehalf {
+    actor: Option<String>,
+}
+
+/// The store, writing the caller's name into the audit trail.
+#[derive(Clone)]
+struct Acting(Store);
+
+impl<S: Sync> FromRequestParts<S> for Acting {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Result<Self, Error> {
+        parts.extensions.remove().ok_or_else(|| Error::Unavailable("a route has no door".into()))
+    }
 }
 
 async fn ready(State(store): State<Store>) -> Result<StatusCode, Error> {
@@ -130,7 +177,7 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> 
         description = "Send a Google ID token as a bearer token in both `Authorization` and \
                        `X-Serverless-Authorization`. A refusal has a 4xx status and a `Refusal` as its body."
     ),
-    components(schemas(cellfence_core::api::director::Refusal)),
+    components(schemas(Refusal)),
     paths(
         status::selector,
         status::cells,
@@ -148,6 +195,11 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> 
         cells::assign,
         cells::reopen,
         cells::release_unproven,
+        records::trail,
+        records::append,
+        records::histories,
+        records::evidence,
+        records::keep_evidence,
     )
 )]
 struct Description;

@@ -2,13 +2,13 @@
 
 use cellfence_core::{
     Attempt, AttemptId, CellId, Reason, Status, Time,
-    api::director::Standing,
+    api::{audit::Event, director::Standing},
     ledger::{self, Ledger, Move},
 };
 use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{Locked, RECORD_FORMAT, Store, closing, millis};
+use super::{Locked, RECORD_FORMAT, Store, closing, millis, record};
 use crate::Error;
 
 impl Store {
@@ -22,7 +22,8 @@ impl Store {
     /// An attestation completes the attempt, writes the fence and moves the work, all or nothing.
     pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
         let mut locked = self.lock(cell).await?;
-        let written = ledger::apply(&self.read_ledger(&mut locked, cell, None).await?, change)?;
+        let before = self.read_ledger(&mut locked, cell, None).await?;
+        let written = ledger::apply(&before, change)?;
         let current = written.current;
         if current.binding.cell != *cell {
             return Err(Error::refused(Reason::BadRequest, "the attempt is for another cell than the path names"));
@@ -41,6 +42,9 @@ impl Store {
             let record = json!({ "attempt": current, "attestation": attestation });
             closing::close(&mut locked, Standing::Fenced, &record).await?;
             self.hand_over(&mut locked, cell, current.binding.role.replacement()).await?;
+        }
+        if before.attempt.as_ref() != Some(&current) {
+            self.note(&mut locked, Event::of_move(change, &current)).await?;
         }
         locked.commit().await?;
         Ok(current)
@@ -106,14 +110,8 @@ async fn load(db: &mut AnyConnection, id: &AttemptId) -> Result<Option<Attempt>,
     row.as_ref().map(read).transpose()
 }
 
-fn read(row: &AnyRow) -> Result<Attempt, Error> {
-    let format: i64 = row.try_get("format")?;
-    if format != RECORD_FORMAT {
-        return Err(Error::Unavailable(format!("an attempt has format {format}; upgrade this director")));
-    }
-    let attempt: Attempt = serde_json::from_str(&row.try_get::<String, _>("record")?)
-        .map_err(|error| Error::Unavailable(format!("a stored attempt is damaged: {error}")))?;
-    Ok(Attempt { expires_at: Time::from_millis(row.try_get("expires_at")?), ..attempt })
+pub(super) fn read(row: &AnyRow) -> Result<Attempt, Error> {
+    Ok(Attempt { expires_at: Time::from_millis(row.try_get("expires_at")?), ..record(row)? })
 }
 
 async fn save(db: &mut AnyConnection, attempt: &Attempt) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use cellfence_core::{
     CellId, Reason, Status,
+    api::audit::{Action, Event},
     api::director::{Standing, Votes},
     spoken,
 };
@@ -42,6 +43,7 @@ impl Store {
             .bind(operator)
             .execute(&mut *locked.db)
             .await?;
+        self.note(&mut locked, Event::new(Action::Reopened, Some(cell), "")).await?;
         locked.commit().await
     }
 
@@ -79,6 +81,8 @@ impl Store {
         .fetch_all(&mut *locked.db)
         .await?;
         let agreed = votes.len() >= OPERATORS_NEEDED;
+        let detail = format!("vote {} of {OPERATORS_NEEDED}: {reason}", votes.len());
+        self.note(&mut locked, Event::new(Action::Voted, Some(cell), detail)).await?;
         if agreed && row.closed.is_none() {
             let said: Vec<_> = votes.iter().map(|(who, why)| json!({ "operator": who, "reason": why })).collect();
             close(&mut locked, Standing::Unproven, &json!({ "votes": said })).await?;

@@ -2,6 +2,7 @@
 
 use cellfence_core::{
     CellId, Incarnation, Reason,
+    api::audit::{Action, Event},
     api::director::{Heartbeat, HeartbeatAnswer, MAX_KEYS},
 };
 
@@ -45,6 +46,10 @@ impl Store {
         }
         let update = sqlx::query("UPDATE cells SET admitting = $2 WHERE id = $1");
         update.bind(cell.as_str()).bind(i64::from(admitting)).execute(&mut *locked.db).await?;
+        if row.record.admitting != admitting {
+            let action = if admitting { Action::AdmissionOn } else { Action::AdmissionOff };
+            self.note(&mut locked, Event::new(action, Some(cell), "")).await?;
+        }
         locked.commit().await
     }
 }

@@ -4,8 +4,10 @@
 //! number of directors, and no two transactions can wait for each other.
 
 mod attempts;
+mod audit;
 mod cell;
 mod closing;
+mod evidence;
 mod heartbeats;
 mod overview;
 mod work;
@@ -14,18 +16,17 @@ use std::time::Duration;
 
 use cellfence_core::{CellId, Environment, Time};
 pub use overview::Overview;
+use serde::de::DeserializeOwned;
 use sqlx::{
-    Any, AnyPool, Executor, SqlSafeStr, Transaction,
-    any::AnyPoolOptions,
+    Any, AnyPool, Executor, Row, SqlSafeStr, Transaction,
+    any::{AnyPoolOptions, AnyRow},
     migrate::{Migration, MigrationType, Migrator},
 };
 
-use self::cell::CellRow;
+use self::{audit::Author, cell::CellRow};
 use crate::Error;
 
-/// Append only: a released migration never changes.
-const MIGRATIONS: [(i64, &str, &str); 1] = [(1, "ledger", include_str!("../../migrations/0001_ledger.sql"))];
-/// The version of the JSON in `attempts.record` and `fences.record`.
+/// The version of the JSON in every `record` column.
 const RECORD_FORMAT: i64 = 1;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -44,6 +45,22 @@ struct Dialect {
     begin: &'static str,
     now: &'static str,
     lock_cell: &'static str,
+    audit_table: &'static str,
+}
+
+impl Dialect {
+    /// Append only: a released migration never changes.
+    fn migrations(&self) -> Vec<Migration> {
+        let all = [
+            ("ledger", include_str!("../../migrations/0001_ledger.sql")),
+            ("evidence", include_str!("../../migrations/0002_evidence.sql")),
+            ("audit", self.audit_table),
+        ];
+        let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        };
+        (1..).zip(all).map(migration).collect()
+    }
 }
 
 const SQLITE: Dialect = Dialect {
@@ -52,6 +69,7 @@ const SQLITE: Dialect = Dialect {
     begin: "BEGIN IMMEDIATE",
     now: "SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER)",
     lock_cell: "SELECT * FROM cells WHERE id = $1",
+    audit_table: include_str!("../../migrations/0003_audit.sqlite.sql"),
 };
 
 const POSTGRES: Dialect = Dialect {
@@ -61,6 +79,7 @@ const POSTGRES: Dialect = Dialect {
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
     now: "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)",
     lock_cell: "SELECT * FROM cells WHERE id = $1 FOR UPDATE",
+    audit_table: include_str!("../../migrations/0003_audit.postgres.sql"),
 };
 
 #[derive(Clone)]
@@ -68,6 +87,8 @@ pub struct Store {
     pool: AnyPool,
     dialect: &'static Dialect,
     terms: Terms,
+    /// Whom the audit trail names for what is done through this handle.
+    author: Author,
 }
 
 /// A transaction that holds one cell's row, with the time at which it got it.
@@ -92,12 +113,9 @@ impl Store {
             .after_connect(|db, _| Box::pin(async { db.execute(dialect.set_up).await.map(drop) }))
             .connect(&url)
             .await?;
-        let migration = |(version, name, sql): (i64, &'static str, &'static str)| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        };
         // During an upgrade the older director restarts on the newer schema.
-        Migrator::with_migrations(MIGRATIONS.map(migration).into()).set_ignore_missing(true).run(&pool).await?;
-        Ok(Self { pool, dialect, terms })
+        Migrator::with_migrations(dialect.migrations()).set_ignore_missing(true).run(&pool).await?;
+        Ok(Self { pool, dialect, terms, author: Author::default() })
     }
 
     pub async fn ping(&self) -> Result<(), Error> {
@@ -129,6 +147,16 @@ impl Locked {
     async fn commit(self) -> Result<(), Error> {
         Ok(self.db.commit().await?)
     }
+}
+
+/// The JSON in a row's `record` column.
+fn record<T: DeserializeOwned>(row: &AnyRow) -> Result<T, Error> {
+    let format: i64 = row.try_get("format")?;
+    if format != RECORD_FORMAT {
+        return Err(Error::Unavailable(format!("a record has format {format}; upgrade this director")));
+    }
+    serde_json::from_str(&row.try_get::<String, _>("record")?)
+        .map_err(|error| Error::Unavailable(format!("a stored record is damaged: {error}")))
 }
 
 fn millis(span: Duration) -> u64 {

@@ -10,6 +10,7 @@ use sqlx::{AnyConnection, Row, any::AnyRow};
 use super::{
     Store,
     cell::{self, CellRow},
+    millis,
 };
 use crate::Error;
 
@@ -31,6 +32,8 @@ macro_rules! overview {
 pub struct Overview {
     row: CellRow,
     fresh: bool,
+    calling: bool,
+    now: Time,
     assigned: u64,
     migrating: u64,
     incoming: u64,
@@ -38,11 +41,13 @@ pub struct Overview {
 }
 
 impl Overview {
-    fn read(row: &AnyRow, stale_at: Time) -> Result<Self, Error> {
+    fn read(row: &AnyRow, now: Time, stale_at: Time) -> Result<Self, Error> {
         let count = |name| row.try_get(name).map(i64::unsigned_abs);
         let cell = CellRow::read(row)?;
         Ok(Self {
             fresh: cell.record.heartbeat_at > stale_at,
+            calling: cell.record.contact.at > stale_at,
+            now,
             row: cell,
             assigned: count("assigned")?,
             migrating: count("migrating")?,
@@ -98,6 +103,8 @@ impl Overview {
             heartbeat_at: record.heartbeat_at,
             last_contact_at: record.contact.at,
             fresh: self.fresh,
+            last_contact_age_ms: millis(self.now.since(record.contact.at)),
+            calling: self.calling,
         }
     }
 }
@@ -108,9 +115,9 @@ impl Store {
         if let Some(cell) = only {
             return Ok(vec![self.overview_of(cell).await?]);
         }
-        let stale_at = self.stale_at(self.now().await?);
+        let now = self.now().await?;
         let rows = sqlx::query(overview!("ORDER BY c.id")).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Overview::read(row, stale_at)).collect()
+        rows.iter().map(|row| Overview::read(row, now, self.stale_at(now))).collect()
     }
 
     pub async fn overview_of(&self, cell: &CellId) -> Result<Overview, Error> {
@@ -136,6 +143,6 @@ impl Store {
         now: Time,
     ) -> Result<Option<Overview>, Error> {
         let row = sqlx::query(overview!("WHERE c.id = $1")).bind(cell.as_str()).fetch_optional(db).await?;
-        row.map(|row| Overview::read(&row, self.stale_at(now))).transpose()
+        row.map(|row| Overview::read(&row, now, self.stale_at(now))).transpose()
     }
 }

@@ -2,6 +2,7 @@
 
 use cellfence_core::{
     CellId, Reason, WorkKey,
+    api::audit::{Action, Event},
     api::director::{Assign, Assignment, MAX_KEYS, Moved, Release},
     ledger::Work,
 };
@@ -53,6 +54,8 @@ impl Store {
         if closed {
             complete_migrations(&mut locked, from).await?;
         }
+        self.note(&mut locked, Event::new(Action::Migration, Some(from), format!("{unowned} assignments to {to}")))
+            .await?;
         locked.commit().await
     }
 

@@ -73,6 +73,7 @@ fn binding(role: Role) -> Binding {
             instance_group: id("projects/p/zones/z/instanceGroups/cell-1"),
         },
         fence_commit: id(&"a".repeat(40)),
+        review: None,
         plan_digest: id(&"b".repeat(64)),
         state: StateVersion { lineage: "lineage".into(), serial: 1 },
         confirmed: Sizes::ONE,
@@ -86,11 +87,11 @@ pub fn open(after: Option<&Attempt>, role: Role) -> Move {
 }
 
 pub fn start(attempt: &Attempt) -> Move {
-    Move::Start { attempt: attempt.reference(), successor: fresh_id() }
+    Move::Start { attempt: attempt.reference(), successor: fresh_id(), checks: Vec::new() }
 }
 
 pub fn abort(attempt: &Attempt) -> Move {
-    Move::Abort { attempt: attempt.reference() }
+    Move::Abort { attempt: attempt.reference(), checks: Vec::new() }
 }
 
 #[derive(Clone)]

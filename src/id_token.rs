@@ -1,26 +1,26 @@
 //! Where an operator's Google ID token comes from.
 
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cellfence_google::{
-    credentials::{DEFAULT_METADATA_HOST, Metadata},
-    http::{Http, shorten},
-};
-use cellfence_service::{
-    director::Identity,
-    settings::{Endpoint, variable},
-};
-use tokio::{process::Command, time::timeout};
+use tokio::process::Command;
+use tokio::time::timeout;
 
-use crate::files;
+use crate::http::{self, Answer};
+use crate::markdown::clip;
 
 const MAX_TOKEN_BYTES: usize = 16 << 10;
+const MAX_COMPLAINT_BYTES: usize = 400;
 const GCLOUD_DEADLINE: Duration = Duration::from_secs(60);
+const METADATA_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[group(id = "credentials", multiple = false)]
-pub(crate) struct Credentials {
+pub struct Credentials {
     /// Read the ID token from this file [without a flag: CELLFENCE_ID_TOKEN holds the token]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -32,29 +32,30 @@ pub(crate) struct Credentials {
     metadata: bool,
 }
 
-pub(crate) fn metadata_server(http: &Http) -> Metadata {
-    Metadata::new(http.clone(), variable("GCE_METADATA_HOST").as_deref().unwrap_or(DEFAULT_METADATA_HOST))
-}
-
 impl Credentials {
-    pub(crate) async fn identity(&self, http: &Http, director: &Endpoint) -> Result<Identity> {
-        self.choose(http, director, variable).await
+    /// `audience` is the URL of the service that will be called.
+    pub async fn token(&self, audience: &str) -> Result<String> {
+        self.choose(audience, |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty())).await
     }
 
     /// A metadata server is never guessed at: a laptop has none, and would wait for it.
-    async fn choose(&self, http: &Http, director: &Endpoint, variable: fn(&str) -> Option<String>) -> Result<Identity> {
+    async fn choose(&self, audience: &str, variable: fn(&str) -> Option<String>) -> Result<String> {
+        let host = variable("GCE_METADATA_HOST");
         if let Some(path) = &self.token_file {
-            token(&files::read(path, MAX_TOKEN_BYTES)?, "--token-file")
+            let mut bytes = Vec::new();
+            let read = File::open(path).and_then(|file| file.take(MAX_TOKEN_BYTES as u64 + 1).read_to_end(&mut bytes));
+            read.with_context(|| format!("cannot read {}", path.display()))?;
+            token(&bytes, "--token-file")
         } else if let Some(account) = &self.impersonate {
-            impersonate(account, director).await
+            impersonate(account, audience).await
         } else if self.metadata {
-            Ok(Identity::Metadata(metadata_server(http)))
+            from_metadata(host.as_deref().unwrap_or("metadata.google.internal"), audience).await
         } else if let Some(text) = variable("CELLFENCE_ID_TOKEN") {
             token(text.as_bytes(), "CELLFENCE_ID_TOKEN")
         } else if let Some(account) = variable("CELLFENCE_IMPERSONATE") {
-            impersonate(&account, director).await
-        } else if variable("GCE_METADATA_HOST").is_some() {
-            Ok(Identity::Metadata(metadata_server(http)))
+            impersonate(account.trim(), audience).await
+        } else if let Some(host) = host {
+            from_metadata(&host, audience).await
         } else {
             bail!(
                 "no ID token. Pass --impersonate with your operator service account, or --token-file, or set \
@@ -64,10 +65,18 @@ impl Credentials {
     }
 }
 
-async fn impersonate(account: &str, director: &Endpoint) -> Result<Identity> {
+async fn from_metadata(host: &str, audience: &str) -> Result<String> {
+    let url = format!("http://{}/computeMetadata/v1/instance/service-accounts/default/identity", host.trim());
+    let request = http::client()?.get(url).query(&[("audience", audience), ("format", "full")]);
+    let answer = Answer::to(request.header("Metadata-Flavor", "Google").timeout(METADATA_DEADLINE), &[]).await;
+    let text = answer.and_then(Answer::text).context("the metadata server gave no ID token; pass --impersonate")?;
+    token(text.as_bytes(), "the metadata server's answer")
+}
+
+async fn impersonate(account: &str, audience: &str) -> Result<String> {
     let mut gcloud = Command::new("gcloud");
     gcloud.args(["auth", "print-identity-token", "--include-email", "--quiet"]);
-    gcloud.arg(format!("--impersonate-service-account={account}")).arg(format!("--audiences={}", director.as_str()));
+    gcloud.arg(format!("--impersonate-service-account={account}")).arg(format!("--audiences={audience}"));
     let output = timeout(GCLOUD_DEADLINE, gcloud.stdin(Stdio::null()).kill_on_drop(true).output())
         .await
         .context("gcloud gave no token within a minute; check the network, or pass --token-file")?
@@ -79,19 +88,19 @@ async fn impersonate(account: &str, director: &Endpoint) -> Result<Identity> {
         output.status.success(),
         "gcloud gave no token for {account}. Run `gcloud auth login`, and check that you have \
          roles/iam.workloadIdentityUser on that account. gcloud said: {}",
-        shorten(complaint.trim())
+        clip(complaint.trim(), MAX_COMPLAINT_BYTES)
     );
     token(&output.stdout, "gcloud's output")
 }
 
 /// The error never repeats the text, which may be some other secret.
-fn token(bytes: &[u8], source: &str) -> Result<Identity> {
+fn token(bytes: &[u8], source: &str) -> Result<String> {
     let text = String::from_utf8_lossy(bytes.trim_ascii());
     let is_jwt = text.len() <= MAX_TOKEN_BYTES
         && text.split('.').count() == 3
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     ensure!(is_jwt, "{source} does not hold an ID token; `gcloud auth print-identity-token` makes one");
-    Ok(Identity::Token(text.into_owned().into()))
+    Ok(text.into_owned())
 }
 
 #[cfg(test)]
@@ -101,8 +110,7 @@ mod tests {
     #[tokio::test]
     async fn without_credentials_no_metadata_server_is_chosen() {
         let nothing = Credentials { token_file: None, impersonate: None, metadata: false };
-        let (http, director) = (Http::new(Duration::from_secs(1)).unwrap(), "http://127.0.0.1:0".parse().unwrap());
-        let error = nothing.choose(&http, &director, |_| None).await.unwrap_err();
+        let error = nothing.choose("http://127.0.0.1:0", |_| None).await.unwrap_err();
         assert!(error.to_string().contains("--impersonate"), "{error}");
     }
 }

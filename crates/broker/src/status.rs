@@ -1,0 +1,198 @@
+//! Mode `status`: one look at every cell. It only reads, and waits for no part that is down.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use cellfence_core::{
+    CellId, Link, Reason, Status,
+    api::{
+        broker::Report,
+        director::Standing,
+        fleet::{CellView, StatusRequest},
+    },
+    facts::{Fact, Facts, Lock, StateGroup, Unknown},
+    ledger::Ledger,
+    route::{Routing, UrlMap},
+    status,
+};
+use cellfence_formats::{config::Root, state::State};
+use cellfence_google::compute::Compute;
+use futures_util::{
+    StreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{
+    broker::{Broker, GLANCE},
+    fence,
+    resize::compute_unknown,
+    site::{Site, storage_unknown},
+};
+
+/// For the director, and for each zone.
+const READS_AT_ONCE: usize = 16;
+
+/// What the cells of one root share.
+#[derive(Clone)]
+struct Shared {
+    state: Fact<Option<(i64, Arc<State>)>>,
+    lock: Fact<Lock>,
+}
+
+/// A cell with what its root says about it.
+struct Placed {
+    view: CellView,
+    facts: Facts,
+    backends: Vec<Link>,
+    url_maps: BTreeSet<Link>,
+}
+
+pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
+    let director = broker.director.within(GLANCE);
+    let aggregates = tokio::try_join!(director.get("/v1/status/cells"), director.get::<Vec<_>>("/v1/status/runtime"));
+    let known = aggregates.map(|(statuses, runtimes)| status::from_aggregates(statuses, &runtimes));
+    let known = known.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error));
+    let outage = known.as_ref().err().cloned();
+    let mut cells = place(broker, known.unwrap_or_default()).await;
+    // If time runs out, the cells that matter have been read.
+    cells.sort_by_key(|cell| cell.view.standing == Some(Standing::Open) && cell.view.healthy == Some(true));
+    let end = Instant::now() + broker.waits.call.max(GLANCE * 2);
+    let ledgers = ledgers(broker, cells.iter().map(|cell| cell.view.cell.clone()).collect(), outage, end);
+    let (ledgers, ()) = tokio::join!(ledgers, add_cloud(broker, &mut cells, end));
+    let (mut views, mut gaps) = (Vec::new(), Vec::new());
+    for (Placed { view, mut facts, .. }, ledger) in cells.into_iter().zip(ledgers) {
+        if let Some(ledger) = ledger.as_ref().ok().filter(|ledger| ledger.status() == Some(Status::Started)) {
+            facts.machines_gone = or_unknown(end, fence::machines_gone(&hasty(broker), ledger)).await;
+        }
+        facts.ledger = ledger;
+        let unread = [facts.ledger.as_ref().err(), facts.state.as_ref().err()].into_iter().flatten();
+        let cloud = facts.group.as_ref().err().or(facts.routing.as_ref().err()).filter(|_| facts.state.is_ok());
+        gaps.extend(unread.chain(cloud).map(Unknown::to_string));
+        let scope = broker.scope(&view.cell);
+        views.push(status::with_facts(view, &scope, &facts));
+    }
+    views.sort_by(|one, other| (one.cell.as_str().len(), &one.cell).cmp(&(other.cell.as_str().len(), &other.cell)));
+    Report {
+        broker_commit: Some(broker.image.bake.commit.clone()),
+        ..status::report(views, gaps, request.cell.as_ref())
+    }
+}
+
+/// Adds the cells that only the configuration or the state knows, and gives each its group in state.
+async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
+    let config = &broker.image.config;
+    let mut views: BTreeMap<CellId, CellView> = known.into_iter().map(|view| (view.cell.clone(), view)).collect();
+    let named = config.named_cells().into_iter().chain(config.incident.replacement_target.clone());
+    let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(named).collect();
+    let mut sites: BTreeMap<Root, Arc<Site>> = BTreeMap::new();
+    for cell in ids.iter().chain(CellId::EXAMPLE.parse().iter()) {
+        sites.extend(broker.locate(cell).await.map(|(target, site)| (target.root, site)));
+    }
+    let read = async |(root, site): (Root, Arc<Site>)| {
+        let both = timeout(GLANCE * 2, async { tokio::join!(site.state(), site.lock(broker)) }).await;
+        let silence = || storage_unknown("no answer in time");
+        let (state, lock) = both.unwrap_or_else(|_| (Err(silence()), Err(silence())));
+        (root, Shared { state, lock })
+    };
+    let roots: BTreeMap<Root, Shared> = join_all(sites.into_iter().map(read)).await.into_iter().collect();
+    let states = roots.values().filter_map(|shared| Some(&shared.state.as_ref().ok()?.as_ref()?.1));
+    ids.extend(states.flat_map(|state| state.groups.keys()).filter_map(|address| config.cell_at(address)));
+    let placed = |cell: CellId| {
+        let target = config.target(&cell).ok();
+        let view = views.remove(&cell).unwrap_or_else(|| CellView::unknown(cell));
+        let mut facts =
+            Facts { state: Ok(None), ..Facts::of_ledger(Err(Unknown::new(Reason::DirectorUnavailable, "not read"))) };
+        let (mut backends, mut url_maps) = (Vec::new(), BTreeSet::new());
+        if let Some((target, shared)) = target.and_then(|it| roots.get(&it.root).map(|shared| (it, shared))) {
+            facts.lock = shared.lock.clone();
+            facts.state = shared.state.clone().map(|found| {
+                let (generation, state) = found?;
+                let group = state.groups.get(&target.address)?;
+                backends = group.backends.clone();
+                url_maps = group.url_maps.iter().chain(&target.url_map).cloned().collect();
+                Some(StateGroup {
+                    version: state.version.clone(),
+                    generation,
+                    link: group.link.clone(),
+                    size: group.size,
+                })
+            });
+        }
+        Placed { view, facts, backends, url_maps }
+    };
+    ids.into_iter().map(placed).collect()
+}
+
+async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, end: Instant) -> Vec<Fact<Ledger>> {
+    if let Some(unknown) = outage {
+        return vec![Err(unknown); cells.len()];
+    }
+    let (director, replacement) =
+        (&broker.director.within(GLANCE), broker.image.config.incident.replacement_target.as_ref());
+    let unknown = |why: String| Unknown::new(Reason::DirectorUnavailable, why);
+    let read = |cell: CellId| async move {
+        let ledger = timeout_at(end, director.ledger(&cell, replacement)).await;
+        ledger
+            .map_err(|_| unknown("the director gave no answer in time".into()))?
+            .map_err(|error| unknown(error.to_string()))
+    };
+    stream::iter(cells).map(read).buffered(READS_AT_ONCE).collect().await
+}
+
+/// Each zone has its own queue, so that one that is down keeps no other from being seen.
+async fn add_cloud(broker: &Broker, cells: &mut [Placed], end: Instant) {
+    let compute = &hasty(broker);
+    let links: BTreeSet<Link> = cells.iter().flat_map(|cell| cell.url_maps.iter().cloned()).collect();
+    let read = |link: Link| async move {
+        let map = compute.url_map(&link).await.map_err(compute_unknown);
+        (link, map)
+    };
+    let maps: &BTreeMap<Link, Fact<Option<UrlMap>>> =
+        &stream::iter(links).map(read).buffered(READS_AT_ONCE).collect().await;
+    let mut zones: BTreeMap<String, Vec<(Link, &mut Placed)>> = BTreeMap::new();
+    for cell in cells {
+        let link = cell.facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.clone()));
+        match link.and_then(|link| Some((link.zone()?.to_owned(), link))) {
+            Some((zone, link)) => zones.entry(zone).or_default().push((link, cell)),
+            None => (cell.facts.group, cell.facts.routing) = (Ok(None), Ok(Routing::default())),
+        }
+    }
+    let mut queues = Vec::new();
+    for cells in zones.into_values() {
+        let reads: Vec<_> = cells.into_iter().map(|(link, cell)| add_group(compute, maps, link, cell, end)).collect();
+        queues.push(stream::iter(reads).buffer_unordered(READS_AT_ONCE).count());
+    }
+    join_all(queues).await;
+}
+
+async fn add_group(
+    compute: &Compute,
+    maps: &BTreeMap<Link, Fact<Option<UrlMap>>>,
+    link: Link,
+    cell: &mut Placed,
+    end: Instant,
+) {
+    let routing = async {
+        let backends =
+            try_join_all(cell.backends.iter().map(|link| compute.backend(link))).await.map_err(compute_unknown)?;
+        let url_maps: Fact<Vec<_>> = cell.url_maps.iter().filter_map(|link| maps.get(link)).cloned().collect();
+        Ok(Routing {
+            backends: backends.into_iter().flatten().collect(),
+            url_maps: url_maps?.into_iter().flatten().collect(),
+        })
+    };
+    let group = async { compute.group(&link).await.map_err(compute_unknown) };
+    (cell.facts.group, cell.facts.routing) = tokio::join!(or_unknown(end, group), or_unknown(end, routing));
+}
+
+fn hasty(broker: &Broker) -> Compute {
+    Compute(broker.compute.0.within(GLANCE))
+}
+
+async fn or_unknown<T>(end: Instant, read: impl Future<Output = Fact<T>>) -> Fact<T> {
+    timeout_at(end, read).await.unwrap_or_else(|_| Err(compute_unknown("no answer in time")))
+}

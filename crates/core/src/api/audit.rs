@@ -1,0 +1,170 @@
+//! The audit trail: who changed or asked for what, and what was refused. Entries are only ever added.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::broker::{Outcome, Report};
+use crate::{Attempt, AttemptId, CellId, Check, Reason, Stage, Time, ledger::Move};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Prepared,
+    Started,
+    Succeeded,
+    ResizeSent,
+    ResizeAccepted,
+    ResizeDone,
+    ResizeFailed,
+    ResizeRetried,
+    Stalled,
+    Aborted,
+    Retired,
+    Fenced,
+    Signed,
+    AdmissionOn,
+    AdmissionOff,
+    Migration,
+    Reopened,
+    Voted,
+    /// A run of the broker ended, other than by a refusal.
+    Run,
+    Refused,
+    /// Written by a newer release.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub action: Action,
+    pub cell: Option<CellId>,
+    pub attempt: Option<AttemptId>,
+    /// The GitHub login for which the broker acted.
+    pub actor: Option<String>,
+    pub reason: Option<Reason>,
+    pub detail: String,
+    /// The checks on which the decision rested.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Entry {
+    /// Rises, with gaps.
+    pub number: u64,
+    pub at: Time,
+    /// The Google account that called the director.
+    pub account: String,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// An attempt with its entries, oldest first, and the signed evidence if there is any.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    pub attempt: Attempt,
+    pub entries: Vec<Entry>,
+    #[schema(value_type = Option<Object>)]
+    pub evidence: Option<serde_json::Value>,
+}
+
+/// One line of a timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Moment {
+    pub at: Time,
+    pub action: Action,
+    pub actor: Option<String>,
+    pub detail: String,
+}
+
+impl Action {
+    /// Whether somebody chose this, as opposed to the broker carrying on.
+    pub fn is_a_persons(self) -> bool {
+        matches!(self, Self::Prepared | Self::Started | Self::Aborted | Self::Retired)
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Prepared => "Prepared",
+            Self::Started => "Started",
+            Self::Succeeded => "Carried on by a successor",
+            Self::ResizeSent => "Resize sent",
+            Self::ResizeAccepted => "Resize accepted",
+            Self::ResizeDone => "Resize done",
+            Self::ResizeFailed => "Resize failed",
+            Self::ResizeRetried => "Resize tried again",
+            Self::Stalled => "Stuck",
+            Self::Aborted => "Aborted",
+            Self::Retired => "Ended without a successor",
+            Self::Fenced => "Proved off",
+            Self::Signed => "Evidence signed",
+            Self::AdmissionOn => "Admission on",
+            Self::AdmissionOff => "Admission off",
+            Self::Migration => "Migration started",
+            Self::Reopened => "Reopened",
+            Self::Voted => "Voted for an unproven release",
+            Self::Run => "Run ended",
+            Self::Refused => "Refused",
+            Self::Other => "Recorded by a newer release",
+        }
+    }
+}
+
+impl Event {
+    pub fn new(action: Action, cell: Option<&CellId>, detail: impl Into<String>) -> Self {
+        let (cell, detail) = (cell.cloned(), detail.into());
+        Self { action, cell, attempt: None, actor: None, reason: None, detail, checks: Vec::new() }
+    }
+
+    /// `attempt` is what the move left behind.
+    pub fn of_move(change: &Move, attempt: &Attempt) -> Self {
+        let event = |action, detail: String| Self {
+            attempt: Some(attempt.id.clone()),
+            ..Self::new(action, Some(&attempt.binding.cell), detail)
+        };
+        let decided = |action, checks: &[Check]| Self { checks: checks.to_vec(), ..event(action, String::new()) };
+        match change {
+            Move::Open { .. } => event(Action::Prepared, String::new()),
+            Move::Continue { id, .. } => event(Action::Succeeded, id.to_string()),
+            Move::Start { checks, .. } => decided(Action::Started, checks),
+            Move::Advance { resize, .. } => match &resize.stage {
+                Stage::Unsent | Stage::Sent => event(Action::ResizeSent, String::new()),
+                Stage::Running { operation } => event(Action::ResizeAccepted, operation.to_string()),
+                Stage::Done { .. } => event(Action::ResizeDone, String::new()),
+                Stage::Failed { error, .. } => event(Action::ResizeFailed, error.clone()),
+            },
+            Move::Retry { .. } => event(Action::ResizeRetried, String::new()),
+            Move::Stall { reason, last_seen, .. } => {
+                Self { reason: Some(reason.clone()), ..event(Action::Stalled, last_seen.clone()) }
+            }
+            Move::Abort { checks, .. } => decided(Action::Aborted, checks),
+            Move::Retire { .. } => event(Action::Retired, String::new()),
+            Move::Attest { attestation, .. } => decided(Action::Fenced, &attestation.checks),
+        }
+    }
+
+    pub fn of_run(mode: &str, cell: Option<&CellId>, actor: Option<&str>, report: &Report) -> Self {
+        let action = if report.result == Outcome::Refused { Action::Refused } else { Action::Run };
+        Self {
+            attempt: report.attempt.as_ref().filter(|it| it.status.is_open()).map(|attempt| attempt.id.clone()),
+            actor: actor.map(str::to_owned),
+            reason: Some(report.reason.clone()),
+            ..Self::new(action, cell, format!("{mode} ended {}: {}", report.result.as_str(), report.message))
+        }
+    }
+}
+
+impl History {
+    /// A run that went well shows in the moves that it made, and signing is no part of what is signed.
+    pub fn timeline(&self) -> Vec<Moment> {
+        let telling = self.entries.iter().filter(|entry| ![Action::Run, Action::Signed].contains(&entry.event.action));
+        let moment = |Entry { at, event, .. }: &Entry| Moment {
+            at: *at,
+            action: event.action,
+            actor: event.actor.clone(),
+            detail: event.detail.clone(),
+        };
+        telling.map(moment).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! What is signed for an attempt that has ended: an in-toto statement, made from the director's records alone.
+//!
+//! So any later run can make and sign it, also on a broker at another commit.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Attempt, Check, Operation, Review, Status,
+    api::{
+        audit::{Action, Event, History, Moment},
+        broker::Outcome,
+    },
+};
+
+pub const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+pub const PREDICATE_TYPE: &str = "urn:cellfence:attempt:v1";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Statement {
+    #[serde(rename = "_type")]
+    pub kind: String,
+    pub subject: Vec<Subject>,
+    #[serde(rename = "predicateType")]
+    pub predicate_type: String,
+    pub predicate: Predicate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub name: String,
+    pub digest: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Predicate {
+    pub version: u32,
+    /// `fenced` or `aborted`.
+    pub result: Outcome,
+    /// Somebody else took the group to zero.
+    pub adopted: bool,
+    pub operation: Option<Operation>,
+    pub attempt: Attempt,
+    pub asked_by: AskedBy,
+    pub review: Option<Review>,
+    /// What let the attempt start.
+    pub guards: Vec<Check>,
+    /// What let it end.
+    pub checks: Vec<Check>,
+    pub timeline: Vec<Moment>,
+}
+
+/// GitHub logins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AskedBy {
+    pub prepare: String,
+    pub start: Option<String>,
+    pub end: Option<String>,
+}
+
+impl Statement {
+    /// `None` unless the attempt is completed or aborted.
+    pub fn of(history: &History) -> Option<Self> {
+        let (attempt, bound) = (&history.attempt, &history.attempt.binding);
+        let (result, last) = match attempt.status {
+            Status::Completed => (Outcome::Fenced, Action::Fenced),
+            Status::Aborted => (Outcome::Aborted, Action::Aborted),
+            Status::Pending | Status::Started | Status::Superseded => return None,
+        };
+        let find = |action| history.entries.iter().map(|entry| &entry.event).find(|event| event.action == action);
+        let (start, end) = (find(Action::Started), find(last));
+        let checks = |event: Option<&Event>| event.map(|event| event.checks.clone()).unwrap_or_default();
+        let actor = |event: Option<&Event>| event.and_then(|event| event.actor.clone());
+        let subject = |name: &str, algorithm: &str, digest: &str| Subject {
+            name: name.to_owned(),
+            digest: [(algorithm.to_owned(), digest.to_owned())].into(),
+        };
+        Some(Self {
+            kind: STATEMENT_TYPE.to_owned(),
+            subject: vec![
+                subject("plan", "sha256", bound.plan_digest.as_str()),
+                subject("fence-commit", "gitCommit", bound.fence_commit.as_str()),
+            ],
+            predicate_type: PREDICATE_TYPE.to_owned(),
+            predicate: Predicate {
+                version: VERSION,
+                result,
+                adopted: result == Outcome::Fenced && attempt.operation().is_none(),
+                operation: attempt.operation().cloned(),
+                attempt: attempt.clone(),
+                asked_by: AskedBy { prepare: bound.requested_by.clone(), start: actor(start), end: actor(end) },
+                review: bound.review.clone(),
+                guards: checks(start),
+                checks: checks(end),
+                timeline: history.timeline(),
+            },
+        })
+    }
+}

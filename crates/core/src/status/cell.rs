@@ -1,0 +1,142 @@
+//! One cell's line: first from the director's aggregates, then with all that the broker can see.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    Attempt, CellId, Check, Reason, Status,
+    api::{
+        broker::{Mode, Next},
+        director::{CellStatus, Runtime, Standing},
+        fleet::{CellView, OpenAttempt},
+    },
+    attest, blocking,
+    facts::Facts,
+    guards,
+    ledger::Ledger,
+    next::Scope,
+    sight::Sight,
+    spoken,
+};
+
+pub fn from_aggregates(statuses: Vec<CellStatus>, runtimes: &[Runtime]) -> Vec<CellView> {
+    let runtimes: BTreeMap<&CellId, &Runtime> = runtimes.iter().map(|runtime| (&runtime.cell, runtime)).collect();
+    let view = |status: CellStatus| {
+        let runtime = runtimes.get(&status.cell);
+        let started = status.standing == Standing::Fencing;
+        let calling = runtime.filter(|runtime| runtime.calling && status.standing == Standing::Fenced);
+        let alarm = calling.map(|runtime| {
+            let age = spoken(Duration::from_millis(runtime.last_contact_age_ms));
+            Check::new("last heartbeat", Reason::HeartbeatFresh, "silence", format!("{age} ago"), false)
+        });
+        CellView {
+            standing: Some(status.standing),
+            admitting: Some(status.admitting),
+            healthy: Some(status.healthy),
+            heartbeat_age_ms: runtime.map(|runtime| runtime.last_contact_age_ms),
+            assignments: Some(status.assignments),
+            capacity: status.capacity,
+            leases: runtime.and_then(|runtime| runtime.leases),
+            connections: runtime.and_then(|runtime| runtime.connections),
+            open_attempt: status
+                .open_attempt
+                .map(|id| OpenAttempt { id, status: if started { Status::Started } else { Status::Pending } }),
+            next: alarm.as_ref().map(|_| Next::Status),
+            alarm,
+            ..CellView::unknown(status.cell)
+        }
+    };
+    statuses.into_iter().map(view).collect()
+}
+
+/// The view's `standing` must be older than the facts, or a fence that was just made would look broken.
+pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView {
+    view.desired_size = Some(u32::from(!scope.in_fence_set));
+    view.state_size = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
+    view.live_size = facts.group.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
+    view.role = scope.role.clone();
+    let ledger = match &facts.ledger {
+        Ok(ledger) => ledger,
+        Err(unknown) => return CellView { obstacle: Some(unknown.check("director", "readable")), ..view },
+    };
+    let open = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
+    view.open_attempt = open.map(|attempt| OpenAttempt { id: attempt.id.clone(), status: attempt.status });
+    let sight = Sight::of(facts, ledger);
+    match open {
+        Some(attempt) if attempt.status == Status::Started => {
+            let checks = sight.map_or_else(|check| vec![check], |sight| attest::checks(attempt, &sight));
+            CellView { obstacle: blocking(&checks).cloned(), alarm: None, next: Some(Next::Run(Mode::Resume)), ..view }
+        }
+        _ if view.standing == Some(Standing::Fenced) && ledger.closed => watched(view, scope, ledger, open, &sight),
+        // Fenced between the two readings.
+        None if ledger.status() == Some(Status::Completed) => CellView { standing: Some(Standing::Fenced), ..view },
+        _ => unfenced(view, scope, ledger, open, &sight),
+    }
+}
+
+/// Less than a fence needed: a new template or state lineage does not bring a cell back.
+fn watched(
+    view: CellView,
+    scope: &Scope,
+    ledger: &Ledger,
+    open: Option<&Attempt>,
+    sight: &Result<Sight, Check>,
+) -> CellView {
+    let mut checks = match sight {
+        Ok(sight) => vec![
+            Check::equal("live target size", Reason::GroupNotEmpty, 0, sight.group.size),
+            attest::no_instances(sight.group),
+            sight.route_present(),
+        ],
+        Err(check) => vec![check.clone()],
+    };
+    checks.extend(attest::no_calls(ledger));
+    let (alarm, obstacle) = match blocking(&checks).cloned() {
+        Some(check) if check.failed() => (Some(check), None),
+        unknown => (None, unknown),
+    };
+    let next = match alarm.as_ref().map(|check| &check.reason) {
+        None if open.is_none() => None,
+        Some(Reason::GroupNotEmpty) | None => Some(towards_fence(scope, ledger, open)),
+        Some(_) => Some(Next::Status),
+    };
+    CellView { alarm, obstacle, next, ..view }
+}
+
+fn unfenced(
+    view: CellView,
+    scope: &Scope,
+    ledger: &Ledger,
+    open: Option<&Attempt>,
+    sight: &Result<Sight, Check>,
+) -> CellView {
+    // What no commit and no drain would mend comes first.
+    let mut checks = match sight {
+        Ok(sight) => vec![guards::no_autoscaler(sight.group), sight.route_present()],
+        Err(check) => vec![check.clone()],
+    };
+    checks.extend(scope.checks(Mode::Apply));
+    match (&scope.role, sight) {
+        (Some(role), Ok(sight)) => checks.extend(sight.guards(role).into_iter().chain([sight.no_foreign_lock()])),
+        (Some(role), Err(_)) => checks.extend(guards::work(role, ledger)),
+        (None, _) => {}
+    }
+    let obstacle = blocking(&checks).cloned();
+    let is_wanted = scope.in_fence_set || scope.role.is_some() || open.is_some() || view.healthy == Some(false);
+    let next = match obstacle.as_ref().map(|check| &check.reason) {
+        _ if open.is_some() && !scope.permits_fence() => Next::Run(Mode::Abort),
+        Some(reason) if reason.ends_with_drain() => Next::Run(Mode::Drain),
+        Some(Reason::CellNotInIncident | Reason::NotInFenceSet) | None => towards_fence(scope, ledger, open),
+        Some(_) => Next::Status,
+    };
+    let fenceable = obstacle.as_ref().map_or(Some(true), |check| check.failed().then_some(false));
+    CellView { fenceable, obstacle, alarm: None, next: is_wanted.then_some(next), ..view }
+}
+
+fn towards_fence(scope: &Scope, ledger: &Ledger, pending: Option<&Attempt>) -> Next {
+    let is_current = |it: &Attempt| it.binding.fence_commit == scope.commit && attest::unexpired(ledger, it).passed();
+    match pending {
+        _ if scope.role.is_none() || !scope.in_fence_set => Next::Propose,
+        Some(attempt) if is_current(attempt) => Next::Run(Mode::Apply),
+        _ => Next::Run(Mode::Prepare),
+    }
+}

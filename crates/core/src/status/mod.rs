@@ -1,0 +1,105 @@
+//! Mode `status`: every cell, whether it could be fenced now, whether a fence is broken, and the one next step.
+
+mod cell;
+
+pub use cell::{from_aggregates, with_facts};
+
+use crate::{
+    CellId, Reason, Status,
+    api::{
+        broker::{Mode, Next, Outcome, Report},
+        director::Standing,
+        fleet::{CellView, Fleet},
+    },
+};
+
+/// A zone that is down fails the same way for each of its cells.
+const MAX_GAPS: usize = 8;
+
+/// `asked` is the cell that the engineer named. An alarm comes before it.
+pub fn report(mut cells: Vec<CellView>, mut gaps: Vec<String>, asked: Option<&CellId>) -> Report {
+    gaps.sort();
+    gaps.dedup();
+    gaps.truncate(MAX_GAPS);
+    for view in cells.iter_mut().filter(|view| Some(&view.cell) == asked && view.next.is_none()) {
+        view.next = (view.desired_size == Some(1) && view.standing == Some(Standing::Open)).then_some(Next::Propose);
+    }
+    cells.sort_by_key(|view| (view.alarm.is_none(), Some(&view.cell) != asked, urgency(view)));
+    let is_wanted = |view: &&CellView| view.alarm.is_some() || asked.map_or(view.next.is_some(), |it| *it == view.cell);
+    let focus = cells.first().filter(is_wanted);
+    let seen = if gaps.is_empty() { Reason::FleetSeen } else { Reason::FleetPartlySeen };
+    let mut report = match (focus, asked) {
+        (Some(view), _) => about(view, seen),
+        (None, Some(cell)) if gaps.is_empty() => {
+            let report = Report::new(Outcome::Observed, Reason::CellUnknown, format!("There is no cell {cell}."));
+            Report { advice: "Take the id from the table, and run `status` again.".to_owned(), ..report }
+        }
+        (None, _) => Report::new(Outcome::Observed, seen, ""),
+    };
+    report.message = [report.message, tally(&cells)].join("\n").trim().to_owned();
+    report.next = report.next.or((!gaps.is_empty()).then_some(Next::Status));
+    report.fleet = Some(Fleet { focus: focus.map(|view| view.cell.clone()), cells, gaps });
+    report
+}
+
+/// The lower, the sooner it is shown.
+fn urgency(view: &CellView) -> u8 {
+    match (view.open_attempt.as_ref().map(|attempt| attempt.status), view.next) {
+        (Some(Status::Started), _) => 0,
+        (Some(_), _) => 1,
+        (None, Some(Next::Run(_))) => 2,
+        (None, Some(_)) => 3,
+        (None, None) if view.standing != Some(Standing::Open) => 4,
+        (None, None) => 5,
+    }
+}
+
+fn about(view: &CellView, seen: Reason) -> Report {
+    let cell = &view.cell;
+    if let Some(alarm) = &view.alarm {
+        let advice = match alarm.reason {
+            Reason::RouteMissing | Reason::GroupMissing => {
+                "Restore the group at size 0, its backend and its host rule, then run `status` again. If the cell is \
+                 gone for good, `cellfence-ctl reopen CELL` ends the watch."
+            }
+            Reason::HeartbeatFresh => "Stop the process on the machine that is named, then run `status` again.",
+            _ => "Find out who started it, so that it does not happen again. Then fence it again.",
+        };
+        let report =
+            Report::new(Outcome::Alarm, Reason::FenceBroken, format!("The fence of {cell} is broken. {alarm}."));
+        return Report { next: view.next, advice: advice.to_owned(), ..report };
+    }
+    let (state, advice) = match (view.next, &view.obstacle) {
+        (Some(Next::Propose), _) if view.healthy == Some(false) => ("is silent", "Run `propose` to fence it."),
+        (Some(Next::Propose), _) => ("is not marked for fencing", "To fence it, run `propose`."),
+        (Some(Next::Run(Mode::Drain)), _) => ("is marked for fencing, and must be drained first", "Run `drain`."),
+        (Some(Next::Run(Mode::Prepare)), _) => ("can be fenced now", "Run `prepare`."),
+        (Some(Next::Run(Mode::Apply)), _) => ("is prepared", "Run `apply`, or `abort` to call it off."),
+        (Some(Next::Run(Mode::Resume)), _) => {
+            ("is being fenced, and is not proved off", "Run `resume`. It joins a run that is under way.")
+        }
+        (Some(Next::Run(Mode::Abort)), _) => {
+            ("is prepared, and the broker's commit no longer fences it", "Run `abort`.")
+        }
+        (_, Some(obstacle)) if obstacle.failed() => ("cannot be fenced now", obstacle.reason.advice()),
+        _ if view.standing == Some(Standing::Fenced) && seen == Reason::FleetSeen => {
+            ("is fenced, and still off", Reason::Attested.advice())
+        }
+        _ => ("cannot be judged now", Reason::FleetPartlySeen.advice()),
+    };
+    let why = view.obstacle.as_ref().filter(|_| view.next != Some(Next::Propose)).map(|check| format!(" ({check})"));
+    let report = Report::new(Outcome::Observed, seen, format!("{cell} {state}{}.", why.unwrap_or_default()));
+    Report { next: view.next, advice: advice.to_owned(), ..report }
+}
+
+fn tally(cells: &[CellView]) -> String {
+    let mut counts: Vec<(&str, usize)> = Vec::new();
+    for word in cells.iter().map(CellView::condition) {
+        match counts.iter_mut().find(|(known, _)| *known == word) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((word, 1)),
+        }
+    }
+    let parts: Vec<String> = counts.iter().map(|(word, count)| format!("{count} {word}")).collect();
+    if parts.is_empty() { "No cell is known.".to_owned() } else { format!("Cells: {}.", parts.join(", ")) }
+}

@@ -1,0 +1,83 @@
+//! The audit trail and the evidence.
+
+use axum::{
+    Json,
+    extract::{Path, Query, State},
+};
+use cellfence_core::{
+    AttemptId, CellId, Reason,
+    api::audit::{Action, Entry, Event, History},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::IntoParams;
+
+use super::{Acting, Body, Checked};
+use crate::{Error, store::Store};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Page {
+    /// Only this cell's entries.
+    #[param(value_type = Option<String>)]
+    cell: Option<CellId>,
+    /// Only entries with a lower number.
+    before: Option<i64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Wanted {
+    /// An attempt to include even if it is open or signed.
+    #[param(value_type = Option<String>)]
+    attempt: Option<AttemptId>,
+}
+
+/// Up to 200 entries of the audit trail, newest first. For operators and the broker.
+#[utoipa::path(get, path = "/v1/audit", params(Page), responses((status = OK, body = Vec<Entry>)))]
+pub(super) async fn trail(
+    State(store): State<Store>,
+    Checked(Query(page)): Checked<Query<Page>>,
+) -> Result<Json<Vec<Entry>>, Error> {
+    store.audit_trail(page.cell.as_ref(), page.before).await.map(Json)
+}
+
+/// Records how a run ended, or that a request was turned away. For the broker.
+#[utoipa::path(post, path = "/v1/audit", request_body = Event, responses((status = OK, body = Entry)))]
+pub(super) async fn append(Acting(store): Acting, Body(event): Body<Event>) -> Result<Json<Entry>, Error> {
+    if ![Action::Run, Action::Refused].contains(&event.action) {
+        return Err(Error::refused(Reason::BadRequest, "a change is recorded by the route that makes it"));
+    }
+    store.audit(event).await.map(Json)
+}
+
+/// The cell's ended attempts whose evidence is not signed yet, with their entries. For the broker.
+#[utoipa::path(get, path = "/v1/cells/{cell}/histories", params(("cell" = String, Path), Wanted),
+    responses((status = OK, body = Vec<History>)))]
+pub(super) async fn histories(
+    State(store): State<Store>,
+    Checked(Path(cell)): Checked<Path<CellId>>,
+    Checked(Query(wanted)): Checked<Query<Wanted>>,
+) -> Result<Json<Vec<History>>, Error> {
+    store.histories(&cell, wanted.attempt.as_ref()).await.map(Json)
+}
+
+/// An attempt's signed evidence. For requester, workspaces, operator and broker.
+#[utoipa::path(get, path = "/v1/evidence/{id}", params(("id" = String, Path)), responses((status = OK, body = Object)))]
+pub(super) async fn evidence(
+    State(store): State<Store>,
+    Checked(Path(id)): Checked<Path<AttemptId>>,
+) -> Result<Json<Value>, Error> {
+    store.evidence(&id).await.map(Json)
+}
+
+/// Keeps signed evidence, unless the attempt has some. Answers with what is kept. For the broker.
+#[utoipa::path(put, path = "/v1/evidence/{id}", params(("id" = String, Path)), request_body = Object,
+    responses((status = OK, body = Object)))]
+pub(super) async fn keep_evidence(
+    Acting(store): Acting,
+    Checked(Path(id)): Checked<Path<AttemptId>>,
+    Body(evidence): Body<Map<String, Value>>,
+) -> Result<Json<Value>, Error> {
+    store.keep_evidence(&id, &evidence.into()).await.map(Json)
+}

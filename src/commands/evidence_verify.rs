@@ -1,0 +1,99 @@
+//! `cellfence evidence verify`. It needs no network.
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use cellfence::log;
+use cellfence_core::api::broker::Outcome;
+use cellfence_core::evidence::Predicate;
+use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, blocking};
+use cellfence_formats::evidence;
+
+use super::{Answer, Input, complain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The `evidence` output, or what `cellfence-ctl evidence` prints
+    file: Input,
+    /// The public key of the key version that signed it, in PEM
+    #[arg(long, visible_alias = "public-key", value_name = "PEM")]
+    key: Input,
+    /// Fail unless it is about this cell
+    #[arg(long)]
+    cell: Option<CellId>,
+    /// Fail unless it binds this fence commit
+    #[arg(long, value_name = "SHA", value_parser = commit)]
+    commit: Option<Commit>,
+    /// Fail unless the attempt ended this way
+    #[arg(long, value_parser = ["fenced", "aborted"])]
+    result: Option<String>,
+}
+
+fn commit(text: &str) -> Result<Commit, InvalidId> {
+    text.trim().to_lowercase().parse()
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+    let key = evidence::read_key(&args.key.bytes(evidence::MAX_BYTES)?).with_context(|| args.key.name())?;
+    let envelope = evidence::read(&args.file.bytes(evidence::MAX_BYTES)?).with_context(|| args.file.name())?;
+    let verified = evidence::verify(&envelope, &key).map_err(|invalid| invalid.to_string());
+    match verified.and_then(|statement| as_expected(args, statement.predicate)) {
+        Ok(signed) => {
+            describe(&signed).iter().try_for_each(|line| writeln!(io::stdout(), "{}", log::inert(line)))?;
+            Ok(Answer::Yes)
+        }
+        Err(why) => {
+            complain(&format!("not verified: {why}"));
+            Ok(Answer::No)
+        }
+    }
+}
+
+fn as_expected(args: &Args, signed: Predicate) -> Result<Predicate, String> {
+    let bound = &signed.attempt.binding;
+    let same = |name, asked: Option<&str>, found: &str| {
+        asked.map(|asked| Check::equal(name, Reason::EvidenceMismatch, asked, found))
+    };
+    let checks = [
+        same("cell", args.cell.as_ref().map(CellId::as_str), bound.cell.as_str()),
+        same("commit", args.commit.as_ref().map(Commit::as_str), bound.fence_commit.as_str()),
+        same("result", args.result.as_deref(), signed.result.as_str()),
+    ];
+    match blocking(&checks.into_iter().flatten().collect::<Vec<_>>()) {
+        Some(check) => Err(format!("the signature is good, and the evidence is of something else ({check})")),
+        None => Ok(signed),
+    }
+}
+
+fn describe(signed: &Predicate) -> Vec<String> {
+    let (attempt, bound, asked) = (&signed.attempt, &signed.attempt.binding, &signed.asked_by);
+    let ended = attempt.ended_at.map(|at| format!(" at {at}")).unwrap_or_default();
+    let what = match signed.result {
+        Outcome::Fenced => format!("{} in {} was fenced{ended}", bound.cell, bound.environment),
+        _ => {
+            format!("the fence of {} in {} was aborted{ended}, so this proves no fence", bound.cell, bound.environment)
+        }
+    };
+    let review = signed
+        .review
+        .as_ref()
+        .map(|it| format!("pull request {}, approved by {}", it.pull_request, it.approvers.join(", ")));
+    let facts = [
+        ("attempt", Some(attempt.id.to_string())),
+        ("group", Some(format!("{} (id {})", bound.group.link, bound.group.id))),
+        ("incarnation", Some(bound.incarnation.to_string())),
+        ("fence commit", Some(bound.fence_commit.to_string())),
+        ("review", review),
+        ("prepared by", Some(asked.prepare.clone())),
+        ("started by", asked.start.clone()),
+        ("ended by", asked.end.clone()),
+        ("plan SHA-256", Some(bound.plan_digest.to_string())),
+        ("resize", signed.operation.as_ref().map(ToString::to_string).or(signed.adopted.then(|| "adopted".to_owned()))),
+        (
+            "checks passed",
+            Some(signed.guards.iter().chain(&signed.checks).filter(|it| it.passed()).count().to_string()),
+        ),
+    ];
+    let facts = facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:14} {}", value?)));
+    std::iter::once(format!("verified: {what}")).chain(facts).collect()
+}
