@@ -13,6 +13,7 @@ pub mod init;
 pub mod log;
 pub mod markdown;
 pub mod next_step;
+pub mod propose;
 pub mod review;
 pub mod status;
 pub mod table;

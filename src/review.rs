@@ -39,6 +39,8 @@ pub struct Pull {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Head {
+    #[serde(rename = "ref", default)]
+    pub branch: String,
     pub sha: String,
 }
 
@@ -134,6 +136,15 @@ pub fn landed_by<'a>(commit: &Commit, repository: &Repository, pulls: &'a [Pull]
     })
 }
 
+/// How the name of a branch that `propose` makes for `login` ends.
+///
+/// A pull request that a workflow opens has a bot as its author, so its proposer could approve it alone. Unlike the
+/// description, the head branch of a pull request cannot be changed afterwards.
+pub fn proposer_suffix(login: &str) -> String {
+    let is_safe = |it: char| it.is_ascii_alphanumeric() || it == '_';
+    format!("/by/{}", login.to_ascii_lowercase().replace(|it| !is_safe(it), "-"))
+}
+
 fn why_not_landed(pull: &Pull, repository: &Repository) -> String {
     let why = if pull.merged_at.is_none() {
         "is not merged".to_owned()
@@ -175,6 +186,7 @@ fn standings<'a>(pull: &Pull, facts: &'a Facts) -> BTreeMap<&'a str, Result<(), 
         State::ChangesRequested => Err("requested changes"),
         State::Dismissed | State::Remark => Err("had their review dismissed"),
         _ if pull.user.as_ref().is_some_and(|author| author.login.eq_ignore_ascii_case(login)) => Err("is the author"),
+        _ if pull.head.branch.ends_with(&proposer_suffix(login)) => Err("proposed it"),
         _ if !facts.writers.contains(login) => Err("has no write permission"),
         _ if !before_merge(review) => Err("approved after the merge"),
         _ if review.commit_id.as_ref() != Some(&pull.head.sha) => Err("approved an earlier commit"),

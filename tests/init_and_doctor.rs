@@ -119,6 +119,9 @@ fn the_workflows_run_the_released_action_and_check_out_only_what_it_reads() {
         assert_eq!(steps[1]["uses"], ACTION);
     }
     assert_says(&repository.read(FENCE), "environment: \"staging\"");
+    let [status, propose] = ["status", "propose"].map(|name| repository.read(&format!(".github/workflows/{name}.yml")));
+    assert!(status.contains(ACTION) && !status.contains("actions/checkout@"), "{status}");
+    assert!(propose.contains(ACTION) && propose.contains("actions/checkout@"), "{propose}");
 }
 
 #[test]

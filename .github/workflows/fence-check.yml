@@ -18,6 +18,7 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: read # to check out the pull request
+      pull-requests: write # to keep one comment on it
     env:
       IMAGE: ${{ vars.CELLFENCE_ACTION_IMAGE }}
     defaults:
@@ -31,24 +32,14 @@ jobs:
           fetch-depth: 2
           persist-credentials: false
 
-      - name: Compare the fence sets
+      - name: Say what merging will allow
         env:
-          FILES: ${{ vars.CELLFENCE_FENCE_SET_FILES }}
-          VARIABLE: ${{ vars.CELLFENCE_FENCE_SET_VARIABLE || 'relay_gce_fenced_cells' }}
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
         run: |
-          read -ra files <<<"${FILES:?Set the variable CELLFENCE_FENCE_SET_FILES to the tfvars files with a fence set}"
-          fence_set() {
-            git show "$1" | docker run --rm --interactive --network none "$IMAGE" fence-set --variable "$VARIABLE" -
-          }
-          for file in "${files[@]}"; do
-            after=$(fence_set "HEAD:$file")
-            # A pull request must be able to add the file, or to mend it.
-            before=$(fence_set "HEAD^:$file") || before=
-            fenced=$(comm -13 <(sort <<<"$before") <(sort <<<"$after") | xargs)
-            unfenced=$(comm -23 <(sort <<<"$before") <(sort <<<"$after") | xargs)
-            printf '### %s\n\n- Added to the fence set: %s\n- Taken out of it: %s\n\n' \
-              "$file" "${fenced:-none}" "${unfenced:-none}" | tee -a "$GITHUB_STEP_SUMMARY"
-          done
+          docker run --rm --env GH_TOKEN --env GITHUB_API_URL --env GITHUB_REPOSITORY \
+            --volume "$PWD:/checkout:ro" --workdir /checkout "$IMAGE" explain --comment "$NUMBER" |
+            tee -a "$GITHUB_STEP_SUMMARY"
 
       - name: Check the set-up
         run: docker run --rm --network none --volume "$PWD:/checkout:ro" --workdir /checkout "$IMAGE" doctor

@@ -3,7 +3,9 @@
 mod claims;
 mod doctor;
 mod evidence_verify;
+mod explain;
 mod fence_set;
+mod github_access;
 mod init;
 mod plan_check;
 mod plan_guard;
@@ -36,6 +38,8 @@ pub enum Command {
     Plan(PlanCommand),
     /// Print the fence set in a .tfvars or .tfvars.json file, sorted, one id a line
     FenceSet(fence_set::Args),
+    /// Say in Markdown which fences and restores a change will allow
+    Explain(explain::Args),
     /// Ask what a workspace's policy allows
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -92,6 +96,7 @@ impl Command {
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
             Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
             Self::FenceSet(args) => fence_set::run(&args),
+            Self::Explain(args) => explain::run(&args),
             Self::Policy(PolicyCommand::Decide(args)) => policy_decide::run(&args),
             Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),
             Self::Claims(ClaimsCommand::Next(args)) => claims::next(&args),

@@ -12,8 +12,14 @@ macro_rules! template {
     };
 }
 
-const TEMPLATES: [(&str, &str); 4] =
-    [template!("fence.yml"), template!("doctor.yml"), template!("fence-check.yml"), template!("deploy-broker.yml")];
+const TEMPLATES: [(&str, &str); 6] = [
+    template!("status.yml"),
+    template!("propose.yml"),
+    template!("fence.yml"),
+    template!("doctor.yml"),
+    template!("fence-check.yml"),
+    template!("deploy-broker.yml"),
+];
 const OWN_CHECKOUT: &str = "- name: Check out the action";
 
 /// `OWNER/cellfence@REF`.

@@ -96,7 +96,7 @@ pub fn report(result: &str, reason: &str) -> Value {
 pub fn pull(merged_as: &str) -> Value {
     json!({
         "number": 7, "user": {"login": "author"}, "merged_at": "2030-01-01T00:00:00Z", "merge_commit_sha": merged_as,
-        "head": {"sha": HEAD}, "base": {"ref": "main", "repo": {"id": 42}},
+        "head": {"ref": "fence", "sha": HEAD}, "base": {"ref": "main", "repo": {"id": 42}},
     })
 }
 

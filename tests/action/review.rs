@@ -97,6 +97,16 @@ fn each_way_for_an_approval_not_to_count() {
 }
 
 #[test]
+fn whoever_had_a_bot_open_the_pull_request_cannot_approve_it() {
+    let job = Job::new();
+    let by_bot = with(pull(&job.commit), "/user/login", json!("github-actions[bot]"));
+    let proposed = with(by_bot, "/head/ref", json!("cellfence/fence-cell-1-3f2a9c-b7d408/by/on-call"));
+    job.mock.always(Route::Pulls, Reply::json(200, json!([proposed])));
+    run_with(&job, Route::Reviews, json!([review("On-Call", "APPROVED")])).is(UNREVIEWED).says("On-Call proposed it");
+    run_with(&job, Route::Reviews, json!([review("call", "APPROVED")])).is(FENCED);
+}
+
+#[test]
 fn what_does_not_cancel_an_approval() {
     let job = Job::new();
     for reviews in [

@@ -48,7 +48,7 @@ struct RootKeys {
     url_map: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Incident {
     #[serde(default, deserialize_with = "one_or_many")]

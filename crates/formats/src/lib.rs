@@ -7,6 +7,7 @@ pub mod bake;
 pub mod claims;
 pub mod config;
 pub mod evidence;
+pub mod edit;
 pub mod plan;
 pub mod root;
 pub mod schedule;

@@ -34,10 +34,8 @@ pub struct FenceSet {
 /// The committed fence set, from the last variables file that sets it in Terraform's order.
 pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
     let names = file_names(checkout, root)?;
-    let standard = names.iter().filter(|name| ["terraform.tfvars", "terraform.tfvars.json"].contains(&name.as_str()));
-    let automatic = names.iter().filter(|name| name.ends_with(".auto.tfvars") || name.ends_with(".auto.tfvars.json"));
     let mut found = FenceSet { cells: BTreeSet::new(), file: None };
-    for name in standard.chain(automatic).chain(&root.var_files) {
+    for name in variables_files(&names, root) {
         let (path, bytes) = read(checkout, root, name)?;
         match tfvars::fence_set(name, &bytes, &root.fence_set_variable) {
             Ok(Some(cells)) => found = FenceSet { cells, file: Some(path) },
@@ -46,6 +44,13 @@ pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
         }
     }
     Ok(found)
+}
+
+/// The files that Terraform takes variables from, in its order. `names` are those in the root's directory, sorted.
+pub fn variables_files<'a>(names: &'a [String], root: &'a Root) -> impl Iterator<Item = &'a String> {
+    let standard = names.iter().filter(|name| ["terraform.tfvars", "terraform.tfvars.json"].contains(&name.as_str()));
+    let automatic = names.iter().filter(|name| name.ends_with(".auto.tfvars") || name.ends_with(".auto.tfvars.json"));
+    standard.chain(automatic).chain(&root.var_files)
 }
 
 /// The root's backend block, overridden by the configuration.

@@ -50,13 +50,17 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str) -> Result<Option
         return Err(Error::TooLarge);
     }
     let text = text::decode(bytes)?;
-    let is_json = file_name.ends_with(".json") || text.trim_start().starts_with('{');
-    let mut settings = if is_json { settings_in_json(&text, variable)? } else { settings_in_hcl(&text, variable)? };
+    let mut settings =
+        if is_json(file_name, &text) { settings_in_json(&text, variable)? } else { settings_in_hcl(&text, variable)? };
     match settings.pop() {
         None => Ok(None),
         Some(_) if !settings.is_empty() => Err(Error::Repeated(variable.to_owned())),
         Some(ids) => ids.map(Some).ok_or_else(|| Error::NotAList(variable.to_owned())),
     }
+}
+
+pub(crate) fn is_json(file_name: &str, text: &str) -> bool {
+    file_name.ends_with(".json") || text.trim_start().starts_with('{')
 }
 
 /// One assignment to the variable: `None` if its value is not a list of ids.

@@ -1,7 +1,10 @@
-//! The few things that cellfence reads from GitHub's REST API.
+//! The few things that cellfence asks of GitHub's REST API.
 //!
 //! Answers are read into narrow types of our own: octocrab's models insist on many fields that are not needed here,
 //! and its typed calls hide the rate-limit headers.
+
+mod comments;
+mod pulls;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -13,10 +16,13 @@ use jiff::Timestamp;
 use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderName, LINK};
-use reqwest::{Client, Url};
+use reqwest::{Client, Method, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+pub use self::comments::Commented;
+pub use self::pulls::PullRequest;
 use crate::http::{self, Answer, Failure};
 use crate::review::{self, Facts, Repository, Review, State};
 
@@ -133,15 +139,34 @@ impl GitHub {
     /// `None` if GitHub has no such thing.
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<Page<T>>, Failure> {
         let path = format!("/repos/{}{path}", self.repository);
-        let ask = async || {
-            let response = self.octocrab._get(path.as_str()).await.map_err(|error| Failure::lost(&error))?;
+        http::retry("GitHub", || async { interpret(&self.send(Method::GET, &path, None).await?, &path) }).await
+    }
+
+    /// One try, since only the caller knows whether a repeat is harmless.
+    async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Failure> {
+        let path = format!("/repos/{}{path}", self.repository);
+        let answer = self.send(method, &path, Some(body)).await?;
+        let refusal = || {
+            let problem = answer.json::<Value>().unwrap_or_default();
+            let details = problem["errors"].as_array().into_iter().flatten();
+            let messages: Vec<_> =
+                [&problem].into_iter().chain(details).filter_map(|it| it["message"].as_str()).collect();
+            Failure::Denied(format!("HTTP {} for {path}: {}", answer.status.as_u16(), messages.join(": ")))
+        };
+        interpret(&answer, &path)?.map(|page| page.content).ok_or_else(refusal)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, Failure> {
+        let ask = async {
+            let response = match method {
+                Method::POST => self.octocrab._post(path, body).await,
+                Method::PATCH => self.octocrab._patch(path, body).await,
+                _ => self.octocrab._get(path).await,
+            };
+            let response = response.map_err(|error| Failure::lost(&error))?;
             Answer::read(response.map(reqwest::Body::wrap).into(), &[&self.token]).await
         };
-        http::retry("GitHub", || async {
-            let answer = tokio::time::timeout(CALL_TIMEOUT, ask()).await.map_err(|error| Failure::lost(&error))??;
-            interpret(&answer, &path)
-        })
-        .await
+        tokio::time::timeout(CALL_TIMEOUT, ask).await.map_err(|error| Failure::lost(&error))?
     }
 
     fn invisible(&self) -> Failure {

@@ -1,0 +1,65 @@
+# Opens the pull request that fences cells or brings them back. It changes nothing else, so it needs no approval.
+# The repository must allow it: Settings > Actions > General > "Allow GitHub Actions to create and approve pull requests".
+name: Propose a fence
+run-name: propose ${{ inputs.change }} ${{ inputs.cell }}
+
+on:
+  workflow_dispatch:
+    inputs:
+      cell:
+        description: The cell's id, such as cell-1. Put spaces between several.
+        type: string
+        required: true
+      change:
+        description: Fence it, or bring it back
+        type: choice
+        options: [fence, unfence]
+        default: fence
+      reason:
+        description: Why, for the reviewer
+        type: string
+        required: false
+      role:
+        description: Leave this unless status is down. A source is alive; a failed target may be dead.
+        type: choice
+        options: [from status, source, failed_target]
+        default: from status
+      replacement:
+        description: Optional. The cell that takes the work, if not the one with the most room.
+        type: string
+        required: false
+
+permissions: {}
+
+concurrency:
+  group: cellfence-propose-${{ inputs.change }}-${{ inputs.cell }}
+  cancel-in-progress: false
+
+jobs:
+  propose:
+    name: Propose
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: write # to make the branch
+      pull-requests: write # to open the pull request
+      id-token: write # to read status
+    steps:
+      - name: Check out the repository
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+
+      - name: Open the pull request
+        uses: ./
+        with:
+          mode: propose
+          cell: ${{ inputs.cell }}
+          change: ${{ inputs.change }}
+          reason: ${{ inputs.reason }}
+          role: ${{ inputs.role != 'from status' && inputs.role || '' }}
+          replacement: ${{ inputs.replacement }}
+          broker_url: ${{ vars.CELLFENCE_BROKER_URL }}
+          director_url: ${{ vars.CELLFENCE_DIRECTOR_URL }}
+          workload_identity_provider: ${{ vars.CELLFENCE_WORKLOAD_IDENTITY_PROVIDER }}
+          service_account: ${{ vars.CELLFENCE_OBSERVER_SERVICE_ACCOUNT }}

@@ -1,0 +1,103 @@
+//! The fence set in a `.tfvars` or `.tfvars.json` file.
+
+use std::{collections::BTreeSet, fmt, ops::Range};
+
+use cellfence_core::CellId;
+use hcl_edit::{Span, expr::Expression};
+use serde::{
+    Deserializer as _,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use super::{Error, append_line, list::List, split_mark};
+use crate::tfvars;
+
+/// The file with `cell` in the fence set, or out of it. A variable that is needed and not set is added at the end.
+pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str, cell: &CellId, listed: bool) -> Result<String, Error> {
+    let before = tfvars::fence_set(file_name, bytes, variable)?;
+    let (mark, mut text) = split_mark(bytes)?;
+    let mut meant: BTreeSet<String> = before.clone().unwrap_or_default();
+    let is_change = if listed { meant.insert(cell.to_string()) } else { meant.remove(cell.as_str()) };
+    if is_change {
+        let is_json = tfvars::is_json(file_name, &text);
+        let find = |text: &str| if is_json { list_in_json(text, variable) } else { list_in_hcl(text, variable) };
+        let item = format!("\"{cell}\"");
+        match before {
+            None if is_json => {
+                object(&text).ok_or(Error::Unfaithful)?.push(&mut text, &format!("\"{variable}\": [{item}]"), false);
+            }
+            None => append_line(&mut text, &format!("{variable} = [{item}]")),
+            Some(_) if listed => find(&text).ok_or(Error::Unfaithful)?.0.push(&mut text, &item, !is_json),
+            Some(_) => {
+                // An id may be listed more than once.
+                while let Some((list, ids)) = find(&text)
+                    && let Some(index) = ids.iter().position(|id| id == cell.as_str())
+                {
+                    list.remove(&mut text, index);
+                }
+            }
+        }
+    }
+    let text = format!("{mark}{text}");
+    let after = tfvars::fence_set(file_name, text.as_bytes(), variable).map(Option::unwrap_or_default);
+    if after == Ok(meant) { Ok(text) } else { Err(Error::Unfaithful) }
+}
+
+fn list_in_hcl(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
+    let body = hcl_edit::parser::parse_body(text).ok()?;
+    let value = without_parentheses(&body.get_attribute(variable)?.value);
+    let id = |item| match without_parentheses(item) {
+        Expression::String(id) => Some(id.to_string()),
+        Expression::Number(number) => Some(number.as_u64()?.to_string()),
+        _ => None,
+    };
+    let items = value.as_array()?.iter().map(|item| item.span().zip(id(item)));
+    let (items, ids) = items.collect::<Option<_>>()?;
+    Some((List { span: value.span()?, items }, ids))
+}
+
+fn without_parentheses(mut expression: &Expression) -> &Expression {
+    while let Expression::Parenthesis(outer) = expression {
+        expression = outer.inner();
+    }
+    expression
+}
+
+fn list_in_json(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
+    let id = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned());
+    let (_, value) = members(text)?.into_iter().find(|(name, _)| id(name) == variable)?;
+    let items: Vec<&RawValue> = serde_json::from_str(value.get()).ok()?;
+    let (items, ids) = items.into_iter().map(|item| (span_in(text, item.get()), id(item))).unzip();
+    Some((List { span: span_in(text, value.get()), items }, ids))
+}
+
+/// The whole of a JSON file, as a list of its members.
+fn object(text: &str) -> Option<List> {
+    let span = |(name, value): (&RawValue, &RawValue)| span_in(text, name.get()).start..span_in(text, value.get()).end;
+    Some(List { span: span_in(text, text.trim()), items: members(text)?.into_iter().map(span).collect() })
+}
+
+/// `part` must be borrowed from `text`.
+fn span_in(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+fn members(text: &str) -> Option<Vec<(&RawValue, &RawValue)>> {
+    serde_json::Deserializer::from_str(text).deserialize_map(Members).ok()
+}
+
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(&'de RawValue, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect()
+    }
+}

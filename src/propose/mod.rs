@@ -1,0 +1,148 @@
+//! Opens the pull request that fences cells or brings them back, and explains one to its reviewer.
+
+mod committed;
+mod description;
+mod draft;
+mod explain;
+mod literal;
+mod publish;
+mod roles;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::str::FromStr;
+
+use cellfence_core::api::fleet::Fleet;
+use cellfence_core::{CellId, Reason};
+
+pub use self::draft::Draft;
+pub use self::explain::{Explanation, explain};
+pub use self::roles::Choice;
+use crate::github::{GitHub, PullRequest};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub change: Change,
+    pub cells: BTreeSet<CellId>,
+    /// Why, in the proposer's words.
+    pub reason: Option<String>,
+    /// For all of `cells`, in place of what status suggests.
+    pub role: Option<FenceRole>,
+    pub replacement: Option<CellId>,
+    /// The GitHub login of whoever asks. Their approval will not count.
+    pub proposer: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Change {
+    /// Add the cells to the fence set, and give them roles
+    Fence,
+    /// Take the cells out of the fence set and [incident]
+    Unfence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceRole {
+    Source,
+    FailedTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proposal {
+    pub outcome: Outcome,
+    pub reason: Reason,
+    /// What happened, as plain text that may quote GitHub.
+    pub message: String,
+    /// What to do now.
+    pub advice: String,
+    /// The roles that the pull request gives. Empty if it is an earlier one, whose roles may differ.
+    pub roles: Vec<Choice>,
+    pub pull_request: Option<PullRequest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Proposed,
+    /// The checkout says what was asked for already.
+    Unneeded,
+    Refused,
+    Invalid,
+    /// GitHub gave no answer. A repeat finishes what was begun.
+    Unfinished,
+}
+
+/// Makes one commit on a new branch, on top of the checkout's `HEAD`, and opens its pull request.
+///
+/// `fleet` is what status shows, if anything. The checkout is only read. A repeat gives the same pull request.
+pub async fn propose(github: &GitHub, checkout: &Path, request: &Request, fleet: Option<&Fleet>) -> Proposal {
+    let proposal = async { publish::publish(github, Draft::new(checkout, request, fleet).await?).await };
+    proposal.await.unwrap_or_else(|Stop(proposal)| *proposal)
+}
+
+impl Proposal {
+    fn new(outcome: Outcome, reason: Reason, message: String) -> Self {
+        Self { outcome, advice: reason.advice().to_owned(), reason, message, roles: Vec::new(), pull_request: None }
+    }
+}
+
+/// A proposal that ends with no pull request.
+#[derive(Debug)]
+pub struct Stop(pub Box<Proposal>);
+
+impl Stop {
+    fn new(outcome: Outcome, reason: Reason, message: impl Into<String>) -> Self {
+        Self(Box::new(Proposal::new(outcome, reason, message.into())))
+    }
+
+    fn refused(reason: Reason, message: impl Into<String>) -> Self {
+        Self::new(Outcome::Refused, reason, message)
+    }
+
+    /// For a reason whose usual advice is about a fence that is merged already.
+    fn advise(mut self, advice: &str) -> Self {
+        advice.clone_into(&mut self.0.advice);
+        self
+    }
+}
+
+impl Change {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Fence => "fence",
+            Self::Unfence => "unfence",
+        }
+    }
+}
+
+impl FromStr for Change {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = [Self::Fence, Self::Unfence].into_iter().find(|it| it.as_str().eq_ignore_ascii_case(text));
+        named.ok_or("not fence or unfence")
+    }
+}
+
+impl FenceRole {
+    /// Its key in `[incident]`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::FailedTarget => "failed_target",
+        }
+    }
+}
+
+impl FromStr for FenceRole {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.replace('-', "_");
+        let named = [Self::Source, Self::FailedTarget].into_iter().find(|it| it.as_str().eq_ignore_ascii_case(&text));
+        named.ok_or("not source or failed_target")
+    }
+}
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,186 @@
+//! What `[incident]` should say, worked out from status. It is pure.
+//!
+//! This only spares the engineer a review that could lead nowhere. The guards decide later, on fresh facts.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use cellfence_core::api::director::Standing;
+use cellfence_core::api::fleet::{CellView, Fleet};
+use cellfence_core::{CellId, Reason};
+use cellfence_formats::config::Incident;
+
+use super::{FenceRole, Request, Stop, joined};
+
+const NAMED: &str = "named by the proposer";
+
+/// One cell's role, and why it has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub cell: CellId,
+    /// The key in `[incident]`.
+    pub role: &'static str,
+    pub why: String,
+}
+
+/// `listed` holds the cells that are in a fence set already.
+pub(super) fn fence(
+    request: &Request,
+    before: &Incident,
+    listed: &BTreeSet<CellId>,
+    fleet: &Fleet,
+) -> Result<(Incident, Vec<Choice>), Stop> {
+    let (mut incident, mut choices) = (before.clone(), Vec::new());
+    for cell in &request.cells {
+        let (role, why) = role(cell, request.role, before, fleet)?;
+        let (own, other) = match role {
+            FenceRole::Source => (&mut incident.source, &mut incident.failed_target),
+            FenceRole::FailedTarget => (&mut incident.failed_target, &mut incident.source),
+        };
+        own.insert(cell.clone());
+        other.remove(cell);
+        choices.push(Choice { cell: cell.clone(), role: role.as_str(), why: why.to_owned() });
+    }
+    let leaving = incident.to_fence().chain(listed).collect();
+    let work = incident.to_fence().filter_map(|cell| view(fleet, cell)?.assignments).fold(0, u64::saturating_add);
+    let need = Need { fleet, leaving, work, has_failed_target: !incident.failed_target.is_empty() };
+    let (cell, why) = match &request.replacement {
+        Some(named) => (named.clone(), need.check(named)?),
+        None => need.suggest(before.replacement_target.as_ref())?,
+    };
+    choices.push(Choice { cell: cell.clone(), role: "replacement_target", why });
+    Ok((Incident { replacement_target: Some(cell), ..incident }, choices))
+}
+
+pub(super) fn unfence(cells: &BTreeSet<CellId>, before: &Incident, fleet: &Fleet) -> Result<Incident, Stop> {
+    for cell in cells.iter().filter(|cell| !is_stranger(fleet, cell)) {
+        let Some(view) = view(fleet, cell).filter(|view| view.standing.is_some()) else {
+            let message = format!("Status does not say whether {cell} has an open attempt.");
+            return Err(Stop::refused(Reason::DirectorUnavailable, message)
+                .advise("The cell is safe where it is. Propose again once `status` shows it."));
+        };
+        if view.open_attempt.is_some() || view.standing == Some(Standing::Fencing) {
+            let which = view.open_attempt.as_ref().map(|it| format!(": {} is {}", it.id, it.status));
+            let message = format!("{cell} has an open attempt{}.", which.unwrap_or_default());
+            return Err(Stop::refused(Reason::AttemptOpen, message));
+        }
+    }
+    let (source, failed_target) = (&before.source - cells, &before.failed_target - cells);
+    let is_over = source.is_empty() && failed_target.is_empty();
+    Ok(Incident { source, failed_target, replacement_target: before.replacement_target.clone().filter(|_| !is_over) })
+}
+
+fn role(
+    cell: &CellId,
+    named: Option<FenceRole>,
+    before: &Incident,
+    fleet: &Fleet,
+) -> Result<(FenceRole, &'static str), Stop> {
+    const KEPT: &str = "its role already";
+    if is_stranger(fleet, cell) {
+        return Err(Stop::refused(Reason::CellUnknown, format!("The director has never heard from {cell}."))
+            .advise("Check the cell's id against `status`, then propose again."));
+    }
+    let view = view(fleet, cell);
+    // A source that fell silent with work on it can never be drained.
+    let is_stuck = view.is_some_and(|view| {
+        (view.healthy, view.standing) == (Some(false), Some(Standing::Open))
+            && view.open_attempt.is_none()
+            && view.fenceable != Some(true)
+    });
+    match (named, view.and_then(|view| view.healthy)) {
+        (Some(role), _) => Ok((role, NAMED)),
+        _ if before.failed_target.contains(cell) => Ok((FenceRole::FailedTarget, KEPT)),
+        _ if before.source.contains(cell) && !is_stuck => Ok((FenceRole::Source, KEPT)),
+        (_, Some(true)) => Ok((FenceRole::Source, "healthy, so it can hand its work over first")),
+        (_, Some(false)) => Ok((FenceRole::FailedTarget, "silent, so its work moves once it is proved off")),
+        (_, None) => Err(Stop::refused(Reason::RolesUnclear, format!("Status does not say whether {cell} is alive."))),
+    }
+}
+
+/// What a replacement is needed for.
+struct Need<'a> {
+    fleet: &'a Fleet,
+    leaving: BTreeSet<&'a CellId>,
+    work: u64,
+    has_failed_target: bool,
+}
+
+impl Need<'_> {
+    /// A lack of room is only noted: the proposer may know of room that is coming.
+    fn check(&self, named: &CellId) -> Result<String, Stop> {
+        let fault = match view(self.fleet, named) {
+            _ if self.leaving.contains(named) => "is to be fenced itself",
+            _ if is_stranger(self.fleet, named) => "is unknown to the director",
+            Some(view) if view.healthy == Some(false) => "is silent or closed",
+            Some(view) if view.admitting == Some(false) => "is not admitting",
+            Some(view) if view.standing.is_some() => return Ok(format!("{NAMED}; {}", self.space(view))),
+            _ => return Ok(format!("{NAMED}; status could not check it")),
+        };
+        Err(Stop::refused(Reason::ReplacementUnfit, format!("The replacement, {named}, {fault}."))
+            .advise("Name a healthy, admitting cell as the replacement, or name none. Then propose again."))
+    }
+
+    fn suggest(&self, existing: Option<&CellId>) -> Result<(CellId, String), Stop> {
+        if let Some(cell) = existing.filter(|cell| !self.leaving.contains(cell) && !is_stranger(self.fleet, cell)) {
+            match view(self.fleet, cell).filter(|view| view.healthy.is_some()) {
+                None => return Ok((cell.clone(), "the replacement already; status could not check it".to_owned())),
+                Some(view) if takes_work(view) && self.fits(view) => {
+                    return Ok((cell.clone(), format!("the replacement already; {}", self.space(view))));
+                }
+                Some(_) => {}
+            }
+        }
+        let staying = || self.fleet.cells.iter().filter(|view| !self.leaving.contains(&view.cell));
+        match staying().filter(|view| takes_work(view)).max_by_key(|view| (room(view), Reverse(&view.cell))) {
+            Some(best) if self.fits(best) => {
+                Ok((best.cell.clone(), format!("the healthy, admitting cell with the most room; {}", self.space(best))))
+            }
+            Some(best) => {
+                let message =
+                    format!("No cell has room for the work. The best is {}: {}.", best.cell, self.space(best));
+                Err(Stop::refused(Reason::ReplacementUnfit, message)
+                    .advise("Make room, or name the replacement yourself. Then propose again."))
+            }
+            None if has_director(self.fleet) && self.fleet.cells.iter().all(|view| self.is_ruled_out(view)) => {
+                let message = format!("No cell besides {} is healthy and admitting.", joined(&self.leaving));
+                Err(Stop::refused(Reason::LastHealthyCell, message))
+            }
+            None => Err(Stop::refused(Reason::RolesUnclear, "Status does not say which cell could take the work.")),
+        }
+    }
+
+    fn is_ruled_out(&self, view: &CellView) -> bool {
+        view.healthy.is_some() || self.leaving.contains(&view.cell) || is_stranger(self.fleet, &view.cell)
+    }
+
+    fn fits(&self, view: &CellView) -> bool {
+        room(view).map_or(self.work == 0 && !self.has_failed_target, |room| room >= self.work)
+    }
+
+    fn space(&self, view: &CellView) -> String {
+        let room = room(view).map_or_else(|| "capacity never reported".to_owned(), |room| format!("room for {room}"));
+        format!("{room}, with {} to move", self.work)
+    }
+}
+
+fn takes_work(view: &CellView) -> bool {
+    view.healthy == Some(true) && view.admitting == Some(true)
+}
+
+fn room(view: &CellView) -> Option<u64> {
+    Some(u64::from(view.capacity?).saturating_sub(view.assignments?))
+}
+
+fn view<'a>(fleet: &'a Fleet, cell: &CellId) -> Option<&'a CellView> {
+    fleet.cells.iter().find(|view| view.cell == *cell)
+}
+
+fn has_director(fleet: &Fleet) -> bool {
+    fleet.cells.iter().any(|view| view.standing.is_some())
+}
+
+/// Everything could be read, and the director does not know the cell.
+fn is_stranger(fleet: &Fleet, cell: &CellId) -> bool {
+    fleet.gaps.is_empty() && has_director(fleet) && view(fleet, cell).is_none_or(|view| view.standing.is_none())
+}
