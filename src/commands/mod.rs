@@ -10,6 +10,7 @@ mod init;
 mod plan_check;
 mod plan_guard;
 mod policy_decide;
+mod propose;
 mod status;
 
 use std::fs::File;
@@ -38,6 +39,8 @@ pub enum Command {
     Plan(PlanCommand),
     /// Print the fence set in a .tfvars or .tfvars.json file, sorted, one id a line
     FenceSet(fence_set::Args),
+    /// Open the pull request that fences cells, or brings them back
+    Propose(propose::Args),
     /// Say in Markdown which fences and restores a change will allow
     Explain(explain::Args),
     /// Ask what a workspace's policy allows
@@ -96,6 +99,7 @@ impl Command {
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
             Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
             Self::FenceSet(args) => fence_set::run(&args),
+            Self::Propose(args) => propose::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Policy(PolicyCommand::Decide(args)) => policy_decide::run(&args),
             Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use cellfence_core::api::broker::Outcome;
 use cellfence_core::api::fleet::Fleet;
 use cellfence_core::{CellId, Reason};
 use cellfence_formats::config::{Incident, Target};
@@ -11,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::committed::Committed;
 use super::description::{self, Description};
-use super::{Change, Choice, Outcome, Request, Stop, joined, roles};
+use super::{Change, Choice, Request, Stop, joined, roles};
 use crate::checkout::{File, Tree};
 use crate::review;
 
@@ -167,5 +168,5 @@ fn invalid_config(error: anyhow::Error) -> Stop {
 fn nothing_to_propose(committed: &Committed, request: &Request) -> Stop {
     let (commit, side) = (&committed.tree.commit, if request.change == Change::Fence { "in" } else { "out of" });
     let message = format!("Commit {commit} has {} {side} the fence set and `[incident]`.", joined(&request.cells));
-    Stop::new(Outcome::Unneeded, Reason::NothingToPropose, message)
+    Stop::new(Outcome::Observed, Reason::NothingToPropose, message)
 }

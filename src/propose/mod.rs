@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
+use cellfence_core::api::broker::{Mode, Next, Outcome, Report};
 use cellfence_core::api::fleet::Fleet;
 use cellfence_core::{CellId, Reason};
 
@@ -49,26 +50,11 @@ pub enum FenceRole {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proposal {
-    pub outcome: Outcome,
-    pub reason: Reason,
-    /// What happened, as plain text that may quote GitHub.
-    pub message: String,
-    /// What to do now.
-    pub advice: String,
+    /// Its texts are plain, and may quote GitHub. Its `next` of `drain` is for after the merge.
+    pub report: Report,
     /// The roles that the pull request gives. Empty if it is an earlier one, whose roles may differ.
     pub roles: Vec<Choice>,
     pub pull_request: Option<PullRequest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Proposed,
-    /// The checkout says what was asked for already.
-    Unneeded,
-    Refused,
-    Invalid,
-    /// GitHub gave no answer. A repeat finishes what was begun.
-    Unfinished,
 }
 
 /// Makes one commit on a new branch, on top of the checkout's `HEAD`, and opens its pull request.
@@ -76,22 +62,29 @@ pub enum Outcome {
 /// `fleet` is what status shows, if anything. The checkout is only read. A repeat gives the same pull request.
 pub async fn propose(github: &GitHub, checkout: &Path, request: &Request, fleet: Option<&Fleet>) -> Proposal {
     let proposal = async { publish::publish(github, Draft::new(checkout, request, fleet).await?).await };
-    proposal.await.unwrap_or_else(|Stop(proposal)| *proposal)
+    let mut proposal = proposal.await.unwrap_or_else(Proposal::from);
+    proposal.report.next = match (proposal.report.result, request.change) {
+        (Outcome::Proposed, Change::Fence) => Some(Next::Run(Mode::Drain)),
+        (Outcome::Unfinished, _) => Some(Next::Propose),
+        (Outcome::Observed, _) => Some(Next::Status),
+        _ => None,
+    };
+    proposal
 }
 
-impl Proposal {
-    fn new(outcome: Outcome, reason: Reason, message: String) -> Self {
-        Self { outcome, advice: reason.advice().to_owned(), reason, message, roles: Vec::new(), pull_request: None }
+/// Why there is no pull request.
+#[derive(Debug)]
+pub struct Stop(Box<Report>);
+
+impl From<Stop> for Proposal {
+    fn from(Stop(report): Stop) -> Self {
+        Self { report: *report, roles: Vec::new(), pull_request: None }
     }
 }
 
-/// A proposal that ends with no pull request.
-#[derive(Debug)]
-pub struct Stop(pub Box<Proposal>);
-
 impl Stop {
     fn new(outcome: Outcome, reason: Reason, message: impl Into<String>) -> Self {
-        Self(Box::new(Proposal::new(outcome, reason, message.into())))
+        Self(Box::new(Report::new(outcome, reason, message)))
     }
 
     fn refused(reason: Reason, message: impl Into<String>) -> Self {

@@ -1,8 +1,9 @@
 //! Takes a draft to GitHub, or finds that an earlier run did.
 
 use cellfence_core::Reason;
+use cellfence_core::api::broker::{Outcome, Report};
 
-use super::{Draft, Outcome, Proposal, Stop};
+use super::{Draft, Proposal, Stop};
 use crate::github::{GitHub, PullRequest};
 use crate::http::Failure;
 
@@ -30,7 +31,7 @@ pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, S
     }
     if let Some(pull) = open.into_iter().find(|pull| pull.branch.starts_with(&branch_stem)) {
         let mut proposal = proposed(pull, "asks for this already");
-        proposal.advice.push_str(" If what it says is out of date, close it and propose again.");
+        proposal.report.advice.push_str(" If what it says is out of date, close it and propose again.");
         return Ok(proposal);
     }
     let commit = github.commit(&base, &files, &title).await?;
@@ -47,7 +48,8 @@ pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, S
 
 fn proposed(pull: PullRequest, state: &str) -> Proposal {
     let message = format!("Pull request #{} {state}: {}", pull.number, pull.url);
-    Proposal { pull_request: Some(pull), ..Proposal::new(Outcome::Proposed, Reason::PullRequestOpen, message) }
+    let report = Report::new(Outcome::Proposed, Reason::PullRequestOpen, message);
+    Proposal { report, roles: Vec::new(), pull_request: Some(pull) }
 }
 
 impl From<Failure> for Stop {

@@ -6,8 +6,8 @@
 pub mod bake;
 pub mod claims;
 pub mod config;
-pub mod evidence;
 pub mod edit;
+pub mod evidence;
 pub mod plan;
 pub mod root;
 pub mod schedule;
