@@ -21,5 +21,6 @@ mod recovery;
 mod refusals;
 mod repositories;
 mod required;
+mod telemetry;
 mod tokens;
 mod workspaces;

@@ -8,7 +8,7 @@ use crate::{
     harness::{Sandbox, assert_has, wait_until},
     leaks,
     probes::{address, assert_access_is_exact, director, edit, read_state, request, send},
-    workspaces,
+    telemetry, workspaces,
 };
 
 const MOVED_STATE: &str = "live/cell-1/production.tfstate";
@@ -99,6 +99,9 @@ fn roots_per_cell_are_fenced_with_exactly_the_permissions_of_the_access_table() 
     allow_further_reads(&sandbox);
     let prepared = sandbox.run("prepare", "cell-1");
     prepared.prepared();
+    let (silent, open) = ("silent_cells 1", r#"cells{standing="open"} 3"#);
+    wait_until("cell-2 is silent", || telemetry::metrics(&sandbox, "director").contains(silent));
+    telemetry::assert_metrics(&sandbox, "director", &[open, "open_attempts 1"]);
     // Only a resize that gets no answer makes the broker search the zone's operations.
     sandbox.call("trap", &["--matching", "/resize", "fail-always"]);
     let apply = sandbox.start("apply", "cell-1", &[]);
@@ -124,5 +127,30 @@ fn roots_per_cell_are_fenced_with_exactly_the_permissions_of_the_access_table() 
     // A real checkup would use the broker's reads too, and hide one that no fence needs.
     let turned_away = sandbox.command("run", &["resume", "cell-1", "--workflow", "doctor"]).output().unwrap();
     assert_eq!(turned_away.status.code(), Some(1));
+    read_the_status(&sandbox);
     assert_access_is_exact(&sandbox, |identity| !workspaces::IDENTITIES.contains(&identity));
+
+    telemetry::assert_logged(&sandbox, applied.output("attempt_id"));
+    telemetry::assert_metrics(
+        &sandbox,
+        "director",
+        &[r#"cells{standing="fenced"} 2"#, "silent_cells 0", "open_attempts 0"],
+    );
+    let runs = [
+        r#"runs_total{mode="apply",result="fenced",reason="attested"} 2"#,
+        r#"http_requests_total{route="/v1/runs",status="403"} 1"#,
+    ];
+    telemetry::assert_metrics(&sandbox, "broker", &runs);
+}
+
+/// As the status workflow, with and without the broker, and as an operator.
+fn read_the_status(sandbox: &Sandbox) {
+    assert_eq!(sandbox.run("status", "").output("result"), "observed");
+    let url = address(sandbox, "broker");
+    let token = sandbox.call("token", &["operator", "--audience", &url]);
+    assert_eq!(send(request("GET", &format!("{url}/v1/status")).bearer_auth(token)).status, 200);
+    sandbox.fault("broker-door-down", "cell-1");
+    let partial = sandbox.run("status", "");
+    assert!(partial.summary.replace('\\', "").contains("cell-3"), "{}", partial.summary);
+    sandbox.clear();
 }
