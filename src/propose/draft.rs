@@ -17,7 +17,7 @@ use crate::checkout::{File, Tree};
 use crate::review;
 
 /// The runbook for so many still fits in a description.
-const MAX_CELLS: usize = 30;
+const MAX_CELLS: usize = 20;
 const MAX_LOGIN_BYTES: usize = 100;
 
 pub struct Draft {

@@ -1,0 +1,103 @@
+//! Which files a proposal's commit changes, and what it needs of the checkout.
+
+use std::fs;
+
+use cellfence_core::api::broker::{Mode, Next};
+use serde_json::json;
+
+use crate::scene::{CONFIG, HEAD, Scene, VARIABLES, ends, fence, says};
+
+const PROPOSED: &str = "proposed pull-request-open";
+
+#[test]
+fn one_commit_on_head_holds_both_edits_and_the_description_holds_the_runbook() {
+    let scene = Scene::new();
+    let proposal = scene.propose(&fence(&["cell-1"]));
+    ends(&proposal, PROPOSED, "https://github.com/acme/infra/pull/1");
+    assert_eq!(proposal.report.next, Some(Next::Run(Mode::Drain)));
+    assert_eq!(scene.git(&["status", "--porcelain"]), "");
+
+    let (world, branch) = (scene.server.world(), proposal.pull_request.unwrap().branch);
+    assert_eq!(world.commit()["parents"], json!([{"sha": scene.git(&["rev-parse", "HEAD"])}]));
+    assert_eq!(world.tree()["base_tree"], scene.git(&["rev-parse", "HEAD^{tree}"]));
+    assert_eq!((&world.pulls[0]["title"], &world.pulls[0]["base"]["ref"]), (&json!("Fence cell-1"), &json!("main")));
+    assert_eq!(world.files().keys().collect::<Vec<_>>(), [CONFIG, VARIABLES]);
+    assert_eq!(
+        world.files()[VARIABLES],
+        fs::read_to_string(scene.path(VARIABLES)).unwrap().replace("[]", "[\"cell-1\"]")
+    );
+    assert!(branch.starts_with("cellfence/fence-cell-1-") && branch.ends_with("/by/on-call"), "{branch}");
+
+    let (commit, description) =
+        (format!("\"$(gh pr view {branch} --json mergeCommit --jq .mergeCommit.oid)\""), world.description());
+    let run = |mode, confirm| {
+        format!(
+            "gh workflow run fence.yml -f mode={mode} -f cell=cell-1 -f fence_commit={commit} -f confirm='{confirm} cell-1'\n"
+        )
+    };
+    let steps =
+        [run("drain", "drain"), run("prepare", "fence"), run("apply", "fence"), "cellfence evidence verify".into()];
+    assert!(steps.map(|step| description.find(&step).expect(&step)).is_sorted());
+}
+
+#[test]
+fn each_root_has_the_file_edited_whose_value_wins() {
+    let scene = Scene::new();
+    let config = format!("{HEAD}[cells.cell-2]\nroot = \"./legacy/\"\nvar_files = []\npolicy = \"observe\"\n");
+    scene.commit(&[
+        (CONFIG, &config),
+        ("infra/terraform.tfvars", "relay_gce_fenced_cells = []\n"),
+        ("legacy/terraform.tfvars", "relay_gce_fenced_cells = []\n"),
+        ("legacy/a.auto.tfvars.json", "{\"relay_gce_fenced_cells\": []}"),
+        ("legacy/b.auto.tfvars", "other = 1\n"),
+    ]);
+    ends(&scene.propose(&fence(&["cell-1", "cell-2"])), PROPOSED, "#1");
+    let files = scene.server.world().files();
+    assert_eq!(files.keys().collect::<Vec<_>>(), [CONFIG, VARIABLES, "legacy/a.auto.tfvars.json"]);
+    says(&files[VARIABLES], "[\"cell-1\"]");
+    assert_eq!(files["legacy/a.auto.tfvars.json"], "{\"relay_gce_fenced_cells\": [\"cell-2\"]}");
+    says(&scene.server.world().description(), "The policy of `cell-2` is `observe`");
+}
+
+#[test]
+fn the_committed_bytes_are_edited_behind_any_link_and_whatever_the_work_tree_has() {
+    let scene = Scene::new();
+    fs::remove_file(scene.path(VARIABLES)).unwrap();
+    std::os::unix::fs::symlink("../shared/all.tfvars", scene.path(VARIABLES)).unwrap();
+    scene.commit(&[(".gitattributes", "all.tfvars text eol=crlf\n"), ("shared/all.tfvars", "\u{feff}a = 1\r\n")]);
+    ends(&scene.propose(&fence(&["cell-1"])), PROPOSED, "#1");
+    assert_eq!(
+        scene.server.world().files()["shared/all.tfvars"],
+        "\u{feff}a = 1\nrelay_gce_fenced_cells = [\"cell-1\"]\n"
+    );
+}
+
+#[test]
+fn only_changes_to_the_edited_files_stand_in_the_way() {
+    let scene = Scene::new();
+    scene.write(VARIABLES, "relay_gce_fenced_cells = [\"cell-2\"]\n");
+    scene.write("notes.txt", "untracked");
+    ends(&scene.propose(&fence(&["cell-1"])), "refused dirty-checkout", "changes to infra/production.tfvars.");
+    scene.git(&["restore", VARIABLES]);
+    ends(&scene.propose(&fence(&["cell-1"])), PROPOSED, "#1");
+}
+
+#[test]
+fn a_checkout_that_cannot_be_used_is_named_and_nothing_is_written() {
+    let scene = Scene::new();
+    let refuses = |expected, words| ends(&scene.propose(&fence(&["cell-1"])), expected, words);
+    scene.server.world().scripted.insert("GET /compare", (200, json!({"status": "diverged"})));
+    refuses("refused checkout-elsewhere", "not on main");
+    scene.commit(&[(VARIABLES, "relay_gce_fenced_cells = var.cells\n")]);
+    refuses("refused config-invalid", "infra/production.tfvars: `relay_gce_fenced_cells` is not a plain list");
+    scene.commit(&[(CONFIG, &HEAD.replace("production.tfvars", "gone.tfvars"))]);
+    refuses("refused config-invalid", "has no infra/gone.tfvars");
+    std::os::unix::fs::symlink("gone.tfvars", scene.path("infra/gone.tfvars")).unwrap();
+    scene.commit(&[]);
+    refuses("refused config-invalid", "a link that leads nowhere");
+    scene.commit(&[(CONFIG, &HEAD.replace("\"production.tfvars\"", ""))]);
+    refuses("refused file-uneditable", "Commit a terraform.tfvars");
+    fs::remove_dir_all(scene.path("")).unwrap();
+    refuses("refused no-checkout", "no such directory");
+    assert_eq!(scene.server.world().writes(), 0);
+}
