@@ -83,8 +83,9 @@ impl Description<'_> {
         self.step(f, "1. Switch admission off and move the work.", |cell| run("drain", "drain", cell))?;
         self.step(f, "2. Check the guards and plan. Read the summary.", |cell| run("prepare", "fence", cell))?;
         self.step(f, "3. Stop the machine, and prove that it is off.", |cell| run("apply", "fence", cell))?;
-        self.step(f, "4. Save the `evidence` output of `apply`, and check it with the broker's public key.", |cell| {
-            format!("cellfence evidence verify --key evidence.pub --cell {cell} --commit {commit} evidence-{cell}.json")
+        self.step(f, "4. Check the signed evidence. The summary of `apply` gives the attempt's id.", |cell| {
+            let expected = format!("--cell {cell} --result fenced");
+            format!("cellfence-ctl evidence ATTEMPT_ID | cellfence evidence verify --key evidence.pub {expected} -")
         })
     }
 
