@@ -6,10 +6,10 @@ branding:
 
 inputs:
   mode:
-    description: One of `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
+    description: One of `status`, `propose`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
     required: true
   cell:
-    description: The id of the cell, such as `cell-1`. Every mode but `doctor` needs it.
+    description: The id of the cell, such as `cell-1`. For `status` it is optional, and `propose` takes several.
     required: false
   fence_commit:
     description: >-
@@ -17,7 +17,7 @@ inputs:
       broker should be at, by default the workflow's own.
     required: false
   confirm:
-    description: The words `fence CELL`, or `abort CELL` to abort. Every mode but `doctor` needs it.
+    description: The words `fence CELL`, or `drain CELL` to drain, or `abort CELL` to abort.
     required: false
   broker_url:
     description: The https URL of the broker, or for `reconcile` and `sync` that of the workspaces service.
@@ -35,7 +35,7 @@ inputs:
     description: If set, the run is refused unless this is the cell's current attempt.
     required: false
   github_token:
-    description: Reads the commit's pull request and its reviews.
+    description: Reads the commit's pull request and its reviews. For `propose` it opens the pull request.
     required: false
     default: ${{ github.token }}
   path:
@@ -57,12 +57,25 @@ inputs:
     description: For `reconcile` and `sync`, whether `drifted` fails the step.
     required: false
     default: "false"
+  change:
+    description: For `propose`, `fence` or `unfence`.
+    required: false
+    default: fence
+  reason:
+    description: For `propose`, why. It goes into the pull request.
+    required: false
+  role:
+    description: For `propose`, `source` or `failed_target`, in place of what the status suggests.
+    required: false
+  replacement:
+    description: For `propose`, the cell that takes the work, in place of the one with the most room.
+    required: false
 
 outputs:
   result:
     description: >-
-      `prepared`, `fenced`, `aborted`, `observed`, `in-sync` or `drifted` (exit 0), `refused` or `failed` (1),
-      `invalid` (2) or `unfinished` (3).
+      `prepared`, `fenced`, `aborted`, `observed`, `proposed`, `drained`, `in-sync` or `drifted` (exit 0), `refused`,
+      `failed` or `alarm` (1), `invalid` (2) or `unfinished` (3).
   reason:
     description: A stable kebab-case code for why the run ended as it did.
   next:
@@ -79,8 +92,10 @@ outputs:
     description: The name of Compute's resize operation, once there is one.
   expires_at:
     description: When the attempt expires, in RFC 3339.
+  pull_request:
+    description: The URL of the pull request that `propose` opened.
   evidence:
-    description: The record of a completed or aborted attempt, or how each workspace stands, as JSON.
+    description: The signed record of a completed or aborted attempt, or how each workspace stands, as JSON.
 
 runs:
   using: docker

@@ -130,3 +130,35 @@ fn links_between_pages_lead_somewhere() {
         }
     }
 }
+
+/// All of a file under `tests`, and of any other what follows `#[cfg(test)]`.
+fn test_sources(directory: &Path, text: &mut String) {
+    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            test_sources(&path, text);
+        } else if path.extension().is_some_and(|it| it == "rs") {
+            let (source, is_test) = (read(&path), path.iter().any(|part| part == "tests"));
+            text.push_str(if is_test { &source } else { source.split_once("#[cfg(test)]").map_or("", |parts| parts.1) });
+        }
+    }
+}
+
+/// A new code must come with a test that expects it.
+#[test]
+fn every_reason_is_expected_by_a_test_and_names_a_next_step() {
+    const STEPS: &str = "run propose merge correct check give put move keep take start point bring switch wait delete \
+        find undo remove restore import change make name save grant enable apply call read stop treat have nothing";
+    let mut tests = String::new();
+    for directory in ["tests", "src", "crates"] {
+        test_sources(Path::new(directory), &mut tests);
+    }
+    let words: BTreeSet<&str> = tests.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').collect();
+    let is_expected =
+        |reason: &&Reason| words.contains(reason.code()) || tests.contains(&format!("Reason::{reason:?}"));
+    assert_eq!(Vec::from_iter(Reason::ALL.iter().filter(|reason| !is_expected(reason))), Vec::<&Reason>::new());
+    for reason in Reason::ALL {
+        let advice = reason.advice().to_lowercase();
+        let mut openings = advice.split(['.', ',', ':']).filter_map(|clause| clause.split_whitespace().next());
+        assert!(openings.any(|word| STEPS.split_whitespace().any(|step| step == word)), "{reason}: {advice}");
+    }
+}

@@ -1,4 +1,4 @@
-# Run `prepare`, read its summary, then run `apply`. Google and the broker trust this file by its path and branch.
+# Run `drain` and `prepare`, read the summary, then `apply`. Google and the broker trust this file by its path and branch.
 name: Fence a cell
 run-name: ${{ inputs.mode }} ${{ inputs.cell }}
 
@@ -8,7 +8,7 @@ on:
       mode:
         description: What to do. Only apply and resume can stop a machine.
         type: choice
-        options: [prepare, apply, resume, abort]
+        options: [drain, prepare, apply, resume, abort]
         default: prepare
       cell:
         description: The cell's id, such as cell-1
@@ -19,7 +19,7 @@ on:
         type: string
         required: true
       confirm:
-        description: Type "fence CELL", or "abort CELL" to abort
+        description: Type "fence CELL", or "drain CELL" to drain, or "abort CELL" to abort
         type: string
         required: true
       attempt_id:
@@ -52,7 +52,7 @@ jobs:
 
       # The typed commit is only inspected, never run. If it cannot be had, the action says so in its outputs.
       - name: Check out the fence commit
-        if: inputs.mode == 'prepare' || inputs.mode == 'apply'
+        if: inputs.mode != 'resume' && inputs.mode != 'abort'
         continue-on-error: true
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:

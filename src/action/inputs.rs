@@ -1,5 +1,6 @@
 //! The action's inputs and the runner's variables, all checked before anything is sent.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -14,10 +15,11 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::identity::{self, Federation, TokenService};
-use super::task::{DOCTOR, STATUS, Task};
+use super::task::{DOCTOR, PROPOSE, STATUS, Task};
 use crate::github::{self, RepositoryName};
 use crate::http::private_url;
 use crate::next_step::Workflows;
+use crate::propose::{self, Change};
 
 const DEFAULT_PATH: &str = ".";
 const DEFAULT_APPROVALS: &str = "1";
@@ -59,10 +61,15 @@ struct Inputs {
     timeout: Option<String>,
     workspace: Option<String>,
     fail_on_drift: Option<String>,
+    change: Option<String>,
+    reason: Option<String>,
+    role: Option<String>,
+    replacement: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 struct Runner {
+    github_actor: Option<String>,
     github_api_url: Option<String>,
     github_server_url: Option<String>,
     github_repository: Option<String>,
@@ -137,6 +144,9 @@ fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
     if is(STATUS) {
         return Some(Task::Status(StatusRequest { cell: faults.optional("cell", &inputs.cell, CellId::EXAMPLE, id) }));
     }
+    if is(PROPOSE) {
+        return proposal(inputs, runner, faults).map(Task::Propose);
+    }
     let workspace_mode = workspaces::Mode::ALL.into_iter().find(|mode| is(mode.as_str()));
     if !is(DOCTOR) && workspace_mode.is_none() {
         return request(inputs, faults).map(Task::Fence);
@@ -152,6 +162,20 @@ fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
         request: workspaces::Request { mode, commit: commit?, workspace },
         fail_on_drift: fail_on_drift?,
     })
+}
+
+fn proposal(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<propose::Request> {
+    let cells = faults.required("cell", &inputs.cell, "cell-1 cell-2", |text| {
+        let ids = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|part| !part.is_empty());
+        let cells: BTreeSet<CellId> = ids.map(id).collect::<Result<_, _>>()?;
+        if cells.is_empty() { Err("no cell id".to_owned()) } else { Ok(cells) }
+    });
+    let change = faults.defaulted("change", &inputs.change, Change::Fence.as_str(), Change::from_str);
+    let reason = faults.optional("reason", &inputs.reason, "the disk is failing", String::from_str);
+    let role = faults.optional("role", &inputs.role, "failed_target", propose::FenceRole::from_str);
+    let replacement = faults.optional("replacement", &inputs.replacement, "cell-3", id);
+    let proposer = runner.github_actor.clone();
+    Some(propose::Request { change: change?, cells: cells?, reason, role, replacement, proposer })
 }
 
 fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
@@ -306,6 +330,7 @@ mod tests {
         let defaults: Value =
             declared.iter().filter_map(|(name, it)| Some((name, it.get("default")?.clone()))).collect();
         let expected = json!({
+            "change": "fence",
             "fail_on_drift": "false",
             "github_token": "${{ github.token }}",
             "path": DEFAULT_PATH,

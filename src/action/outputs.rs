@@ -18,6 +18,7 @@ pub(super) fn render(report: &Report, task: Option<&Task>) -> String {
         ("plan_digest", of_attempt(|attempt| Some(attempt.plan_digest.to_string()))),
         ("operation", of_attempt(|attempt| attempt.operation.as_ref().map(ToString::to_string))),
         ("expires_at", of_attempt(|attempt| Some(attempt.expires_at.to_string()))),
+        ("pull_request", report.pull_request.as_ref().map(|pull| pull.url.clone())),
         ("evidence", report.evidence.as_ref().map(ToString::to_string)),
     ];
     // No value can end itself early, because none can know the delimiter.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, Report};
+use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Progress, PullRequestLink, Report};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
 use reqwest::Client;
@@ -20,7 +20,7 @@ use super::task::Task;
 use crate::checkout::Checkout;
 use crate::github::GitHub;
 use crate::http::{self, Failure};
-use crate::{doctor, log, review, status};
+use crate::{doctor, log, propose, review, status};
 
 /// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
@@ -118,9 +118,26 @@ impl<'a> Run<'a> {
             // The service works on its own commit, whose review `bake` has checked.
             Task::Workspaces { .. } => {}
             Task::Doctor(_) => self.examine_checkout()?,
+            Task::Propose(request) => return Ok(self.propose(&client, &github, request).await),
             Task::Status(request) => return self.status(&client, &github, request.cell.as_ref()).await,
         }
         self.follow(&client, &github, task).await
+    }
+
+    /// With no status the engineer can still name the roles, so its absence stops nothing here.
+    async fn propose(&mut self, client: &Client, github: &GitHub, request: &propose::Request) -> Report {
+        let status = self.status(client, github, None).await.unwrap_or_else(|stop| self.stopped(stop));
+        if status.fleet.is_none() {
+            log::line(&format!("there is no status ({}): {}", status.reason, status.message));
+        }
+        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet opened the pull request.");
+        let proposal = propose::propose(github, &self.settings.checkout, request, status.fleet.as_ref()).await;
+        let fences = request.change == propose::Change::Fence && proposal.report.result == Outcome::Proposed;
+        Report {
+            next: fences.then_some(Next::Run(Mode::Drain)).or(proposal.report.next),
+            pull_request: proposal.pull_request.map(|pull| PullRequestLink { number: pull.number, url: pull.url }),
+            ..proposal.report
+        }
     }
 
     async fn status(&mut self, client: &Client, github: &GitHub, cell: Option<&CellId>) -> Result<Report, Stop> {

@@ -7,12 +7,16 @@ use cellfence_core::api::broker::{self as api, CheckupRequest, Next, Outcome, Re
 use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
 
+use crate::propose;
+
+pub(super) const PROPOSE: &str = Next::Propose.as_str();
 pub(super) const DOCTOR: &str = "doctor";
 pub(super) const STATUS: &str = Next::Status.as_str();
 
 pub(super) enum Task {
     Fence(Request),
     Status(StatusRequest),
+    Propose(propose::Request),
     Doctor(CheckupRequest),
     Workspaces { request: workspaces::Request, fail_on_drift: bool },
 }
@@ -30,7 +34,7 @@ impl Task {
         match self {
             Self::Fence(request) => Some(Next::Run(request.mode)),
             Self::Status(_) => Some(Next::Status),
-            Self::Doctor(_) | Self::Workspaces { .. } => None,
+            Self::Propose(_) | Self::Doctor(_) | Self::Workspaces { .. } => None,
         }
     }
 
@@ -38,6 +42,7 @@ impl Task {
         match self {
             Self::Fence(request) => request.mode.as_str(),
             Self::Status(_) => STATUS,
+            Self::Propose(_) => PROPOSE,
             Self::Doctor(_) => DOCTOR,
             Self::Workspaces { request, .. } => request.mode.as_str(),
         }
@@ -47,7 +52,7 @@ impl Task {
     pub fn awaited_commit(&self) -> Option<&Commit> {
         match self {
             Self::Fence(request) => Some(&request.fence_commit),
-            Self::Status(_) | Self::Doctor(_) => None,
+            Self::Status(_) | Self::Propose(_) | Self::Doctor(_) => None,
             Self::Workspaces { request, .. } => Some(&request.commit),
         }
     }
@@ -62,6 +67,8 @@ impl Task {
         match self {
             Self::Fence(request) => (api::RUNS_PATH, serde_json::json!(request)),
             Self::Status(request) => (STATUS_PATH, serde_json::json!(request)),
+            // All that a proposal asks of the broker is the status.
+            Self::Propose(_) => (STATUS_PATH, serde_json::json!(StatusRequest::default())),
             Self::Doctor(request) => (api::CHECKUPS_PATH, serde_json::json!(request)),
             Self::Workspaces { request, .. } => (workspaces::RUNS_PATH, serde_json::json!(request)),
         }
@@ -72,7 +79,7 @@ impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fence(request) => write!(f, "{} {} at {}", request.mode, request.cell, request.fence_commit),
-            Self::Status(_) => f.write_str(STATUS),
+            Self::Status(_) | Self::Propose(_) => f.write_str(self.mode_name()),
             Self::Doctor(request) => write!(f, "{DOCTOR} at {}", request.commit),
             Self::Workspaces { request, .. } => write!(f, "{} at {}", self.mode_name(), request.commit),
         }

@@ -36,7 +36,7 @@ fn progress_is_printed_and_the_report_becomes_the_outputs() {
     let outputs = json!({
         "result": "fenced", "reason": "attested", "next": "", "attempt_id": ATTEMPT, "attempt_status": "completed",
         "incarnation": "7d1c0e9a", "plan_digest": "c".repeat(64), "operation": "operation-1",
-        "expires_at": "2030-01-01T01:00:00Z", "evidence": r#"{"note":"a\nb"}"#,
+        "expires_at": "2030-01-01T01:00:00Z", "evidence": r#"{"note":"a\nb"}"#, "pull_request": "",
     });
     assert_eq!((ended.code, json!(ended.outputs)), (0, outputs));
     let cursors: Vec<_> = job.mock.calls(Route::Broker).iter().map(|call| call.query.get("after").cloned()).collect();

@@ -248,7 +248,7 @@ fn route(path: &str) -> Route {
         ["oidc"] => Route::Oidc,
         ["v1", "token"] => Route::Sts,
         ["v1", "projects", "-", "serviceAccounts", "fence@acme.iam.gserviceaccount.com:generateIdToken"] => Route::Iam,
-        ["v1", "runs" | "checkups"] => Route::Broker,
+        ["v1", "runs" | "checkups" | "status"] => Route::Broker,
         _ => panic!("no service has {path}"),
     }
 }

@@ -59,10 +59,14 @@ impl Ctl {
 
     /// `line` is split at spaces.
     pub fn run(&self, line: &str) -> Said {
-        let mut command = Command::new(binary("cellfence-ctl"));
+        self.run_program("cellfence-ctl", line)
+    }
+
+    pub fn run_program(&self, program: &str, line: &str) -> Said {
+        let mut command = Command::new(binary(program));
         let output = command.env_clear().envs(&self.0).args(line.split(' ')).output().unwrap();
         let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let all = format!("$ cellfence-ctl {line}\n{out}{errors}");
+        let all = format!("$ {program} {line}\n{out}{errors}");
         leaks::assert_clean("the output", &all);
         Said { exit_code: output.status.code().unwrap(), out, all }
     }

@@ -162,7 +162,7 @@ impl Run {
     #[track_caller]
     pub fn expect(&self, result: &str, reason: &str, next: &str) -> &Self {
         let exit_code = match result {
-            "refused" | "failed" => 1,
+            "refused" | "failed" | "alarm" => 1,
             "invalid" => 2,
             "unfinished" => 3,
             _ => 0,

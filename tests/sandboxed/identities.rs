@@ -15,10 +15,15 @@ use crate::{
 const AGGREGATES: [&str; 4] =
     ["GET /v1/status/selector", "GET /v1/status/cells", "GET /v1/status/evacuation", "GET /v1/status/runtime"];
 const ATTEMPT_STATUS: [&str; 2] = ["GET /v1/attempts", "GET /v1/attempts/00000000000000000000000000000000"];
-const DETAILS: [&str; 2] = ["GET /v1/cells/cell-1/ledger", "GET /v1/assignments/cell-3-tenant-1"];
+const DETAILS: [&str; 4] = [
+    "GET /v1/cells/cell-1/ledger",
+    "GET /v1/cells/cell-1/histories",
+    "GET /v1/audit",
+    "GET /v1/assignments/cell-3-tenant-1",
+];
 
 /// Every route that changes something, aimed at `cell-2`, with a body that it would understand.
-fn mutations() -> [(&'static str, Value); 8] {
+fn mutations() -> [(&'static str, Value); 10] {
     let attempt = json!({"id": "0".repeat(32), "revision": 0});
     let beat = json!({"incarnation": "borrowed", "instance_id": "1", "origin": "https://cell-2.example.com"});
     [
@@ -30,6 +35,8 @@ fn mutations() -> [(&'static str, Value); 8] {
         ("POST /v1/cells/cell-2/reopen", Value::Null),
         ("POST /v1/cells/cell-2/unproven-release", json!({"reason": "it looks dead"})),
         ("POST /v1/cells/cell-2/moves", json!({"move": "abort", "attempt": attempt})),
+        ("PUT /v1/evidence/00000000000000000000000000000000", json!({})),
+        ("POST /v1/audit", json!({"action": "run", "detail": ""})),
     ]
 }
 

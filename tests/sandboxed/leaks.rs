@@ -14,9 +14,9 @@ use crate::{
 };
 
 const CANARY: &str = "sandbox-canary-secret";
-/// Keys of plan JSON and of state, then how a JWT and an access token begin.
+/// Keys of plan JSON and of state, then how a JWT's claims and an access token begin.
 const TELLTALES: [&str; 7] =
-    [CANARY, "resource_changes", "planned_values", "terraform_version", "sensitive_attributes", "eyJ", "ya29."];
+    [CANARY, "resource_changes", "planned_values", "terraform_version", "sensitive_attributes", ".eyJ", "ya29."];
 /// Only a provider's binary is larger.
 const LARGEST_PLAN_BYTES: u64 = 8 << 20;
 

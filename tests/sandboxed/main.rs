@@ -10,6 +10,8 @@ mod circle;
 mod crash_matrix;
 mod ctl;
 mod doctor;
+mod evidence;
+mod guided;
 mod harness;
 mod identities;
 mod init;

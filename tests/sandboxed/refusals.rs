@@ -49,7 +49,7 @@ fn only_the_incidents_cells_at_the_brokers_commit_and_under_its_policy_are_fence
     sandbox.run("prepare", "cell-1").prepared();
     without_mutation(&sandbox, || {
         for mode in ["prepare", "apply", "resume"] {
-            sandbox.run(mode, "cell-3").expect("refused", "cell-not-in-incident", "");
+            sandbox.run(mode, "cell-3").expect("refused", "cell-not-in-incident", "propose");
         }
         a_dirty_checkout_is_refused(&sandbox);
         another_commit_is_refused(&sandbox);

@@ -122,7 +122,7 @@ fn required_4_pre_apply_guard_failure_performs_no_mutation() {
             sandbox.fault(fault, "cell-1");
             without_mutation(&sandbox, || {
                 let run = sandbox.run(mode, "cell-1");
-                assert_eq!(failed_checks(run.expect("refused", reason, mode)), [check]);
+                assert_eq!(failed_checks(run.expect("refused", reason, if reason == fault { "drain" } else { mode })), [check]);
             });
             assert_eq!(writes_to(&sandbox, "director"), Vec::<Value>::new(), "{fault}");
             sandbox.clear();
@@ -170,7 +170,7 @@ fn required_5_proven_pre_apply_abort_permits_fence_set_cleanup() {
 
         edit(&sandbox, "infra/production.tfvars", r#"["cell-1", "cell-2"]"#, r#"["cell-2"]"#);
         sandbox.call("commit", &[]);
-        sandbox.run("prepare", "cell-1").expect("refused", "not-in-fence-set", "");
+        sandbox.run("prepare", "cell-1").expect("refused", "not-in-fence-set", "propose");
     });
     sandbox.assert_untouched("cell-1");
 }

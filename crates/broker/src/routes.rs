@@ -79,7 +79,7 @@ async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun
     let admitted = broker.door.admit::<Request>(&broker.trust.fence, &[], call).await?;
     let confirmation = admitted.request.mode.confirmation(&admitted.request.cell);
     if admitted.request.confirm != confirmation {
-        return Err(NoRun::bad(format!("confirm must be `{confirmation}`")));
+        return Err(NoRun::bad(format!("confirm must be `{confirmation}`, and {} sent other words", admitted.actor)));
     }
     admitted.follow(&app.runs, |request, actor, journal| fence::run(broker, request, actor, journal)).await
 }

@@ -85,16 +85,16 @@ pub fn named_machines(bound: &Binding, ledger: &Ledger) -> BTreeSet<Link> {
 
 fn silent(ledger: &Ledger, bound: &Binding) -> Vec<Check> {
     let Some(cell) = &ledger.cell else { return vec![guards::cell_known(ledger)] };
-    let checks = [guards::admission_off(cell)].into_iter().chain(no_calls(ledger));
+    let checks = [guards::admission_off(cell)].into_iter().chain(silent_for(ledger, ledger.stale_after()));
     checks.chain([same_incarnation(ledger, &bound.incarnation)]).collect()
 }
 
 /// `None` for a cell that the director does not know.
-pub(crate) fn no_calls(ledger: &Ledger) -> Option<Check> {
+pub(crate) fn silent_for(ledger: &Ledger, span: Duration) -> Option<Check> {
     let contact = &ledger.cell.as_ref()?.contact;
-    let expected = format!("silent for {}", spoken(ledger.stale_after()));
+    let expected = format!("silent for {}", spoken(span));
     let observed = format!("{} ago, from machine {}", spoken(ledger.now.since(contact.at)), contact.instance_id);
-    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.is_stale(contact.at)))
+    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.now.since(contact.at) >= span))
 }
 
 fn resizes_settled(attempt: &Attempt) -> Check {

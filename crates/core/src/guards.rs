@@ -43,6 +43,18 @@ pub fn work(role: &Role, ledger: &Ledger) -> Vec<Check> {
     checks
 }
 
+/// The guards on work and the room for it, with what no drain would mend first.
+pub(crate) fn before_drain(role: &Role, replacement: Option<&CellId>, ledger: &Ledger) -> Vec<Check> {
+    let mut checks = work(role, ledger);
+    let must_migrate = *role == Role::Source && ledger.work.unowned > 0 && !ledger.closed;
+    checks.extend(ledger.cell.as_ref().filter(|_| must_migrate).map(|cell| match replacement {
+        Some(replacement) => replacement_fit(ledger, cell, replacement),
+        None => Check::equal("replacement_target in [incident]", Reason::ReplacementUnfit, "a cell", "none"),
+    }));
+    checks.sort_by_key(|check| check.reason.ends_with_drain());
+    checks
+}
+
 /// A source's counts mean something only if they came from the machine that is about to be deleted.
 pub fn heartbeat_speaks_for_group(role: &Role, ledger: &Ledger, group: &LiveGroup) -> Option<Check> {
     let sender = &ledger.cell.as_ref()?.heartbeat.instance_id;
@@ -75,7 +87,7 @@ fn zero(name: &str, reason: Reason, count: Option<u32>) -> Check {
     Check::new(name, reason, 0, observed, count == Some(0))
 }
 
-pub(crate) fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
+fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
     let needed = ledger.work.unowned + u64::from(cell.heartbeat.assignments.unwrap_or(0));
     let (observed, fit) = match &ledger.replacement {
         None => ("unknown to the director".to_owned(), false),

@@ -133,9 +133,9 @@ reasons! {
     ConnectionsOpen = "connections-open", "The source still has connections, or has not reported how many.",
         "Run `drain`, which waits until it reports zero. If it never will, `propose` it as a `failed_target`.";
     HeartbeatUntrusted = "heartbeat-untrusted", "The source's last heartbeat does not speak for the machine that runs now.",
-        "Wait for a heartbeat from that machine, then run this mode again. If it is dead, make it a `failed_target`.";
+        "Wait for a heartbeat from that machine, then run this mode again. If it is dead, `propose` it as a `failed_target`.";
     ReplacementUnfit = "replacement-unfit", "The replacement target is not admitting, not fresh, or has no room for the work.",
-        "Bring it to health or merge a commit that names another `replacement_target`, then run `prepare`.";
+        "Bring it to health and run this mode again, or `propose` the cell again, which picks another replacement.";
     LastHealthyCell = "last-healthy-cell", "No other cell is healthy and admitting.",
         "Switch admission on for a healthy cell, then run this mode again.";
     RouteMissing = "route-missing", "The cell's host does not lead through its own backend to its group alone.",
@@ -207,7 +207,7 @@ reasons! {
     PullRequestOpen = "pull-request-open", "The pull request is open. Nothing changes until it is merged.",
         "Have somebody else approve and merge it, then take the step that its description names.";
     NothingToPropose = "nothing-to-propose", "The fence set and `[incident]` already say what was asked for.",
-        "Run `status` for the next step.";
+        "Run `status` for the next step. If that sends you here again, the broker is behind: see the run of its deploy workflow.";
     AttemptOpen = "attempt-open", "The cell has an open attempt, so it must stay in the fence set.",
         "Run `abort` if the attempt is pending, or `resume` if it has started. Then propose again.";
     RolesUnclear = "roles-unclear", "The cells' roles cannot be worked out from `status`.",
@@ -290,6 +290,11 @@ impl Reason {
     /// Whether `drain` removes this obstacle, or waits until it is gone.
     pub fn ends_with_drain(&self) -> bool {
         matches!(self, Self::AdmissionOn | Self::AssignmentsRemain | Self::LeasesHeld | Self::ConnectionsOpen)
+    }
+
+    /// Whether, before a drain, the way past this is another role or replacement in `[incident]`.
+    pub fn needs_other_roles(&self) -> bool {
+        matches!(self, Self::CellNotInIncident | Self::NotInFenceSet | Self::HeartbeatUntrusted | Self::ReplacementUnfit)
     }
 
     /// Whether a run waits for this to pass. If it gives up, a twin run on another instance may still get through.

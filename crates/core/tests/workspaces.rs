@@ -114,10 +114,8 @@ fn a_check_that_is_long_overdue_fails_the_run() {
     let in_sync = || Standing::new("a", Condition::Unchanged, Vec::new());
     let grace = Duration::from_secs(3600);
     assert_eq!(report(&[in_sync().unless_overdue(Some(minute(0)), minute(60), grace)]).result, Outcome::InSync);
-    assert_eq!(
-        report(&[in_sync(), in_sync().unless_overdue(Some(minute(0)), minute(61), grace)]).result,
-        Outcome::Failed
-    );
+    let late = report(&[in_sync(), in_sync().unless_overdue(Some(minute(0)), minute(61), grace)]);
+    assert_eq!((late.result, late.reason), (Outcome::Failed, cellfence_core::Reason::WorkspaceOverdue));
 }
 
 #[test]

@@ -5,6 +5,7 @@ CREATE TABLE audit (
     account TEXT NOT NULL,
     cell TEXT,
     attempt TEXT,
+    is_start BIGINT NOT NULL,
     format BIGINT NOT NULL,
     record TEXT NOT NULL
 );

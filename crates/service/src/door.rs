@@ -64,7 +64,7 @@ pub struct Follow {
 pub struct Admitted<T> {
     pub request: T,
     /// The GitHub login that started the workflow.
-    actor: String,
+    pub actor: String,
     follow: Follow,
     body: Bytes,
 }

@@ -39,9 +39,15 @@ impl<'a> Summary<'a> {
         checks.sort_by_key(|check| (check.passed(), !check.failed()));
         let subject = match task {
             Some(Task::Fence(request)) => subject_after(request, report),
+            Some(Task::Propose(request)) => Subject {
+                cell: request.cells.first(),
+                commit: report.pull_request.as_ref().map(|pull| Revision::MergeOf(pull.number)),
+                attempt_id: None,
+            },
             _ => status::subject(report),
         };
-        let mut steps = Vec::from_iter(report.next.map(|next| (format!("To run {next}"), next)));
+        let when = if report.pull_request.is_some() { " after the merge" } else { "" };
+        let mut steps = Vec::from_iter(report.next.map(|next| (format!("To run {next}{when}"), next)));
         steps.extend(
             (report.result == Outcome::Prepared).then(|| ("To call it off instead".to_owned(), Next::Run(Mode::Abort))),
         );
@@ -147,7 +153,7 @@ fn subject_after<'a>(request: &'a Request, report: &'a Report) -> Subject<'a> {
     let repeats = report.next == Some(Next::Run(request.mode)) && request.mode != Mode::Prepare;
     // The id makes sure that what is applied is the plan that was shown. Later, a successor may have another id.
     let attempt_id = match report.result {
-        Outcome::Prepared => report.attempt.as_ref().map(|attempt| &attempt.id),
+        Outcome::Prepared | Outcome::Fenced | Outcome::Aborted => report.attempt.as_ref().map(|attempt| &attempt.id),
         _ => request.attempt_id.as_ref().filter(|_| repeats && report.reason != Reason::AttemptMismatch),
     };
     Subject {
@@ -160,6 +166,7 @@ fn subject_after<'a>(request: &'a Request, report: &'a Report) -> Subject<'a> {
 fn verify_command(report: &Report) -> Option<(String, String)> {
     let is_signed = report.evidence.as_ref().is_some_and(|evidence| evidence["signatures"][0].is_object());
     let AttemptSummary { id, cell, .. } = report.attempt.as_ref().filter(|_| is_signed)?;
-    let command = format!("cellfence-ctl evidence {id} | cellfence evidence verify --key evidence.pub --cell {cell} -");
+    let verify = format!("cellfence evidence verify --key evidence.pub --cell {cell} --result {}", report.result.as_str());
+    let command = format!("cellfence-ctl evidence {id} | {verify} -");
     Some(("To verify the signed evidence".to_owned(), command))
 }

@@ -10,6 +10,7 @@ pub(super) fn words(report: &Report, task: Option<&Task>) -> String {
         None => "Invalid: nothing was sent".to_owned(),
         Some(Task::Fence(request)) => of_fence(report.result, request),
         Some(Task::Status(_)) => of_status(report).to_owned(),
+        Some(Task::Propose(_)) => of_proposal(report.result).to_owned(),
         Some(Task::Doctor(_)) => diagnosis(report).to_owned(),
         Some(Task::Workspaces { .. }) => workspaces_verdict(report.result).to_owned(),
     }
@@ -17,7 +18,7 @@ pub(super) fn words(report: &Report, task: Option<&Task>) -> String {
 
 fn of_fence(result: Outcome, Request { mode, cell, .. }: &Request) -> String {
     match result {
-        Outcome::Drained => format!("Drained: {cell} is ready to prepare, and is not fenced yet"),
+        Outcome::Drained => format!("Drained: {cell} takes no more work"),
         Outcome::Prepared => format!("Prepared: {cell} is ready to fence, and is not fenced yet"),
         Outcome::Fenced => format!("Fenced: {cell} is off"),
         Outcome::Aborted => format!("Aborted: the fence of {cell} was called off"),
@@ -25,6 +26,15 @@ fn of_fence(result: Outcome, Request { mode, cell, .. }: &Request) -> String {
         Outcome::Refused => format!("Refused: this {mode} of {cell} changed nothing"),
         _ if *mode == Mode::Drain => format!("Unfinished: {cell} is not drained yet"),
         _ => format!("Unfinished: do not treat {cell} as fenced yet"),
+    }
+}
+
+fn of_proposal(result: Outcome) -> &'static str {
+    match result {
+        Outcome::Proposed => "Proposed: the pull request needs an approval and a merge",
+        Outcome::Observed => "Observed: there is nothing to propose",
+        Outcome::Refused => "Refused: no pull request was opened",
+        _ => "Unfinished: the pull request may not be open yet",
     }
 }
 

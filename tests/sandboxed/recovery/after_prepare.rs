@@ -17,8 +17,11 @@ fn a_resize_that_goes_wrong_ends_fenced() {
     }
 
     let cell = scene.prepared_cell();
+    scene.fault("resize-forbidden", &cell);
+    scene.run("apply", &cell).expect("unfinished", "resize-failed", "resume");
+    scene.clear();
     scene.fault("resize-operation-fails", &cell);
-    scene.finish_from("apply", &cell);
+    scene.finish_from("resume", &cell);
     scene.assert_fenced(&cell, 1);
     assert_eq!(scene.resize_ids(&cell).len(), 2, "a failed operation needs a new request id");
 }

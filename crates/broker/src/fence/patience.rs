@@ -97,3 +97,17 @@ impl Patience {
 fn jittered(pause: Duration) -> Duration {
     pause.mul_f64(1.0 + rand::random::<f64>() / 2.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_whose_steps_never_end_gives_up() {
+        let long = Duration::from_secs(3600);
+        let waits = Waits { lease_term: long, call: long, resize: long, outage: long, settle: long, terraform: long };
+        let mut patience = Patience::new(waits);
+        let ended = (0..MAX_STEPS).find_map(|_| patience.after_step().err());
+        assert_eq!(ended.unwrap().reason, Reason::KeepsChanging);
+    }
+}

@@ -36,7 +36,7 @@ impl Fence {
             ..Report::new(verdict.result, verdict.reason, message)
         };
         // A director that has just been given up on is not waited for again.
-        if facts.ledger.is_err() {
+        if facts.ledger.as_ref().is_err_and(|unknown| unknown.reason == Reason::DirectorUnavailable) {
             return report;
         }
         let event = Event::of_run(self.request.mode.as_str(), Some(&self.request.cell), Some(&self.actor), &report);

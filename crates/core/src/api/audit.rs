@@ -6,6 +6,9 @@ use utoipa::ToSchema;
 use super::broker::{Outcome, Report};
 use crate::{Attempt, AttemptId, CellId, Check, Reason, Stage, Time, ledger::Move};
 
+/// With the number of entries in a history, this bounds the size of evidence.
+const MAX_MOMENT_CHARS: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
@@ -163,7 +166,7 @@ impl History {
             at: *at,
             action: event.action,
             actor: event.actor.clone(),
-            detail: event.detail.clone(),
+            detail: event.detail.chars().take(MAX_MOMENT_CHARS).collect(),
         };
         telling.map(moment).collect()
     }

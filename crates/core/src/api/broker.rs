@@ -211,6 +211,15 @@ pub struct Report {
     /// The answer to `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Fleet>,
+    /// What `propose` opened. No service has one to report.
+    #[serde(skip)]
+    pub pull_request: Option<PullRequestLink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PullRequestLink {
+    pub number: u64,
+    pub url: String,
 }
 
 impl Report {
@@ -229,6 +238,7 @@ impl Report {
             picture: None,
             timeline: Vec::new(),
             fleet: None,
+            pull_request: None,
         }
     }
 }

@@ -30,6 +30,9 @@ pub struct Ledger {
     pub attempt: Option<Attempt>,
     /// Whether a fence or an unproven release stands.
     pub closed: bool,
+    /// Whether that is a fence.
+    #[serde(default)]
+    pub fenced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]

@@ -12,29 +12,19 @@ pub(super) fn drain(run: Run, ledger: &Ledger) -> Step {
     let (Some(role), Some(cell)) = (&run.scope.role, &ledger.cell) else {
         return run.blocked(ledger, vec![run.scope.has_role(), guards::cell_known(ledger)]);
     };
-    let mut checks = guards::work(role, ledger);
+    let checks = guards::before_drain(role, run.scope.replacement.as_ref(), ledger);
     // From the start on no guard is asked again, and the work moves with the fence.
-    if ledger.status() == Some(Status::Started) || blocking(&checks).is_none() {
+    let Some(obstacle) = blocking(&checks).filter(|_| ledger.status() != Some(Status::Started)) else {
         return drained(run, role, ledger, checks);
-    }
-    let must_migrate = *role == Role::Source && ledger.work.unowned > 0;
-    if must_migrate {
-        checks.push(match &run.scope.replacement {
-            Some(replacement) => guards::replacement_fit(ledger, cell, replacement),
-            None => Check::equal("replacement_target in [incident]", Reason::ReplacementUnfit, "a cell", "none"),
-        });
-    }
-    // Nothing is switched off until the work has somewhere to go, or while a silent cell could never hand it over.
-    let hopeless = |check: &Check| check.failed() && !check.reason.ends_with_drain();
-    if checks.iter().any(hopeless) {
-        checks.sort_by_key(|check| !hopeless(check));
-        let next =
-            (blocking(&checks).map(|check| &check.reason) != Some(&Reason::HeartbeatUntrusted)).then_some(Mode::Drain);
-        return Step::Finish(Obstacle::of(checks).verdict(run.refusal(ledger), next));
-    }
+    };
     match &run.scope.replacement {
+        // Nothing is switched off until the work has somewhere to go, or while a silent cell could never hand it over.
+        _ if !obstacle.reason.ends_with_drain() => {
+            let next = (!obstacle.reason.needs_other_roles()).then_some(Mode::Drain);
+            Step::Finish(Obstacle::of(checks).verdict(run.refusal(ledger), next))
+        }
         _ if cell.admitting => Step::StopAdmitting,
-        Some(replacement) if must_migrate => Step::Migrate { to: replacement.clone() },
+        Some(to) if *role == Role::Source && ledger.work.unowned > 0 => Step::Migrate { to: to.clone() },
         _ => Step::Wait(Obstacle { message: work_left(ledger), ..Obstacle::of(checks) }),
     }
 }
@@ -42,8 +32,9 @@ pub(super) fn drain(run: Run, ledger: &Ledger) -> Step {
 fn drained(run: Run, role: &Role, ledger: &Ledger, checks: Vec<Check>) -> Step {
     let cell = &run.request.cell;
     let (message, next) = match (ledger.status(), role) {
-        (Some(Status::Started), _) => (format!("The fence of {cell} has started already."), Mode::Resume),
-        (_, Role::Source) => (format!("{cell} admits nothing and serves nothing. It is still running."), Mode::Prepare),
+        (Some(Status::Started), _) => (format!("The fence of {cell} has started, and is not proved."), Mode::Resume),
+        (Some(Status::Completed), _) => (format!("A fence of {cell} is on record. `resume` checks it."), Mode::Resume),
+        (_, Role::Source) => (format!("{cell} admits nothing and serves nothing. It is not fenced yet."), Mode::Prepare),
         (_, Role::FailedTarget { replacement }) => {
             (format!("{cell} admits nothing. Its work moves to {replacement} once it is fenced."), Mode::Prepare)
         }

@@ -122,7 +122,7 @@ impl Verdict {
     pub fn first_step(&self) -> Option<Next> {
         match self.reason {
             _ if self.reason.ends_with_drain() => Some(Next::Run(Mode::Drain)),
-            Reason::CellNotInIncident | Reason::NotInFenceSet if self.next.is_none() => Some(Next::Propose),
+            _ if self.reason.needs_other_roles() && self.next.is_none() => Some(Next::Propose),
             _ => self.next.map(Next::Run),
         }
     }

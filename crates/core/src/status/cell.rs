@@ -18,6 +18,11 @@ use crate::{
     spoken,
 };
 
+/// In periods of staleness: 30 minutes by default, so that a watch which looks every 15 misses no call.
+const CALL_REMEMBERED: u32 = 40;
+
+type Seen<'a> = Result<Sight<'a>, Check>;
+
 pub fn from_aggregates(statuses: Vec<CellStatus>, runtimes: &[Runtime]) -> Vec<CellView> {
     let runtimes: BTreeMap<&CellId, &Runtime> = runtimes.iter().map(|runtime| (&runtime.cell, runtime)).collect();
     let view = |status: CellStatus| {
@@ -61,26 +66,33 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
     let open = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
     view.open_attempt = open.map(|attempt| OpenAttempt { id: attempt.id.clone(), status: attempt.status });
     let sight = Sight::of(facts, ledger);
+    let (alarm, unseen) = match blocking(&watch(ledger, &sight)).cloned() {
+        Some(check) if check.failed() => (Some(check), None),
+        unknown => (None, unknown),
+    };
     match open {
+        // A broken fence stays an alarm for as long as mending it takes.
         Some(attempt) if attempt.status == Status::Started => {
             let checks = sight.map_or_else(|check| vec![check], |sight| attest::checks(attempt, &sight));
-            CellView { obstacle: blocking(&checks).cloned(), alarm: None, next: Some(Next::Run(Mode::Resume)), ..view }
+            let (obstacle, alarm) = (blocking(&checks).cloned(), alarm.filter(|_| ledger.fenced));
+            CellView { obstacle, alarm, next: Some(Next::Run(Mode::Resume)), ..view }
         }
-        _ if view.standing == Some(Standing::Fenced) && ledger.closed => watched(view, scope, ledger, open, &sight),
+        _ if view.standing == Some(Standing::Fenced) && ledger.fenced => {
+            let next = match alarm.as_ref().map(|check| &check.reason) {
+                None if open.is_none() => None,
+                Some(Reason::GroupNotEmpty) | None => Some(towards_fence(scope, open, &sight)),
+                Some(_) => Some(Next::Status),
+            };
+            CellView { alarm, obstacle: unseen, next, ..view }
+        }
         // Fenced between the two readings.
         None if ledger.status() == Some(Status::Completed) => CellView { standing: Some(Standing::Fenced), ..view },
         _ => unfenced(view, scope, ledger, open, &sight),
     }
 }
 
-/// Less than a fence needed: a new template or state lineage does not bring a cell back.
-fn watched(
-    view: CellView,
-    scope: &Scope,
-    ledger: &Ledger,
-    open: Option<&Attempt>,
-    sight: &Result<Sight, Check>,
-) -> CellView {
+/// What must stay true of a fenced cell. It is less than the fence needed: a new template brings nothing back.
+fn watch(ledger: &Ledger, sight: &Seen) -> Vec<Check> {
     let mut checks = match sight {
         Ok(sight) => vec![
             Check::equal("live target size", Reason::GroupNotEmpty, 0, sight.group.size),
@@ -89,54 +101,48 @@ fn watched(
         ],
         Err(check) => vec![check.clone()],
     };
-    checks.extend(attest::no_calls(ledger));
-    let (alarm, obstacle) = match blocking(&checks).cloned() {
-        Some(check) if check.failed() => (Some(check), None),
-        unknown => (None, unknown),
-    };
-    let next = match alarm.as_ref().map(|check| &check.reason) {
-        None if open.is_none() => None,
-        Some(Reason::GroupNotEmpty) | None => Some(towards_fence(scope, ledger, open)),
-        Some(_) => Some(Next::Status),
-    };
-    CellView { alarm, obstacle, next, ..view }
+    let fenced_at = ledger.attempt.as_ref().filter(|it| it.status == Status::Completed).and_then(|it| it.ended_at);
+    let called_since = fenced_at.zip(ledger.cell.as_ref()).is_some_and(|(at, cell)| cell.contact.at > at);
+    checks.extend(attest::silent_for(ledger, ledger.stale_after() * if called_since { CALL_REMEMBERED } else { 1 }));
+    checks
 }
 
-fn unfenced(
-    view: CellView,
-    scope: &Scope,
-    ledger: &Ledger,
-    open: Option<&Attempt>,
-    sight: &Result<Sight, Check>,
-) -> CellView {
+fn unfenced(view: CellView, scope: &Scope, ledger: &Ledger, open: Option<&Attempt>, sight: &Seen) -> CellView {
     // What no commit and no drain would mend comes first.
     let mut checks = match sight {
         Ok(sight) => vec![guards::no_autoscaler(sight.group), sight.route_present()],
         Err(check) => vec![check.clone()],
     };
     checks.extend(scope.checks(Mode::Apply));
-    match (&scope.role, sight) {
-        (Some(role), Ok(sight)) => checks.extend(sight.guards(role).into_iter().chain([sight.no_foreign_lock()])),
-        (Some(role), Err(_)) => checks.extend(guards::work(role, ledger)),
-        (None, _) => {}
+    checks.extend(scope.role.iter().flat_map(|role| guards::before_drain(role, scope.replacement.as_ref(), ledger)));
+    let needs_commit = blocking(&checks).is_some_and(|check| check.reason.needs_other_roles());
+    if let (Some(role), Ok(sight)) = (&scope.role, sight) {
+        checks.extend(sight.guards(role).into_iter().chain([sight.no_foreign_lock()]));
     }
     let obstacle = blocking(&checks).cloned();
-    let is_wanted = scope.in_fence_set || scope.role.is_some() || open.is_some() || view.healthy == Some(false);
-    let next = match obstacle.as_ref().map(|check| &check.reason) {
+    let has_died = view.healthy == Some(false) && (view.live_size != Some(0) || ledger.work.assignments > 0);
+    let is_wanted = scope.in_fence_set || scope.role.is_some() || open.is_some() || has_died;
+    let next = match &obstacle {
         _ if open.is_some() && !scope.permits_fence() => Next::Run(Mode::Abort),
-        Some(reason) if reason.ends_with_drain() => Next::Run(Mode::Drain),
-        Some(Reason::CellNotInIncident | Reason::NotInFenceSet) | None => towards_fence(scope, ledger, open),
+        _ if needs_commit => Next::Propose,
+        Some(check) if check.reason.ends_with_drain() => Next::Run(Mode::Drain),
         Some(_) => Next::Status,
+        None => towards_fence(scope, open, sight),
     };
     let fenceable = obstacle.as_ref().map_or(Some(true), |check| check.failed().then_some(false));
     CellView { fenceable, obstacle, alarm: None, next: is_wanted.then_some(next), ..view }
 }
 
-fn towards_fence(scope: &Scope, ledger: &Ledger, pending: Option<&Attempt>) -> Next {
-    let is_current = |it: &Attempt| it.binding.fence_commit == scope.commit && attest::unexpired(ledger, it).passed();
-    match pending {
+fn towards_fence(scope: &Scope, pending: Option<&Attempt>, sight: &Seen) -> Next {
+    let is_current = |attempt: &Attempt, sight: &Sight| {
+        let bound = &attempt.binding;
+        (&bound.fence_commit, &bound.state, &bound.group) == (&scope.commit, &sight.state.version, &sight.group.identity)
+            && bound.confirmed == sight.sizes()
+            && attest::unexpired(sight.ledger, attempt).passed()
+    };
+    match (pending, sight) {
         _ if scope.role.is_none() || !scope.in_fence_set => Next::Propose,
-        Some(attempt) if is_current(attempt) => Next::Run(Mode::Apply),
+        (Some(attempt), Ok(sight)) if is_current(attempt, sight) => Next::Run(Mode::Apply),
         _ => Next::Run(Mode::Prepare),
     }
 }

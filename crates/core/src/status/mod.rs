@@ -22,7 +22,8 @@ pub fn report(mut cells: Vec<CellView>, mut gaps: Vec<String>, asked: Option<&Ce
     gaps.dedup();
     gaps.truncate(MAX_GAPS);
     for view in cells.iter_mut().filter(|view| Some(&view.cell) == asked && view.next.is_none()) {
-        view.next = (view.desired_size == Some(1) && view.standing == Some(Standing::Open)).then_some(Next::Propose);
+        let is_on = view.desired_size == Some(1) && view.live_size != Some(0);
+        view.next = (is_on && view.standing == Some(Standing::Open)).then_some(Next::Propose);
     }
     cells.sort_by_key(|view| (view.alarm.is_none(), Some(&view.cell) != asked, urgency(view)));
     let is_wanted = |view: &&CellView| view.alarm.is_some() || asked.map_or(view.next.is_some(), |it| *it == view.cell);
@@ -48,9 +49,10 @@ fn urgency(view: &CellView) -> u8 {
         (Some(Status::Started), _) => 0,
         (Some(_), _) => 1,
         (None, Some(Next::Run(_))) => 2,
-        (None, Some(_)) => 3,
-        (None, None) if view.standing != Some(Standing::Open) => 4,
-        (None, None) => 5,
+        (None, Some(Next::Propose)) => 3,
+        (None, Some(Next::Status)) => 4,
+        (None, None) if view.standing != Some(Standing::Open) => 5,
+        (None, None) => 6,
     }
 }
 
@@ -58,11 +60,12 @@ fn about(view: &CellView, seen: Reason) -> Report {
     let cell = &view.cell;
     if let Some(alarm) = &view.alarm {
         let advice = match alarm.reason {
+            _ if view.next == Some(Next::Run(Mode::Resume)) => "A new fence has started. Run `resume` to finish it.",
             Reason::RouteMissing | Reason::GroupMissing => {
                 "Restore the group at size 0, its backend and its host rule, then run `status` again. If the cell is \
                  gone for good, `cellfence-ctl reopen CELL` ends the watch."
             }
-            Reason::HeartbeatFresh => "Stop the process on the machine that is named, then run `status` again.",
+            Reason::HeartbeatFresh => "Stop the process on the machine that is named. The alarm outlasts its last call, so that no watch misses it.",
             _ => "Find out who started it, so that it does not happen again. Then fence it again.",
         };
         let report =
@@ -70,6 +73,9 @@ fn about(view: &CellView, seen: Reason) -> Report {
         return Report { next: view.next, advice: advice.to_owned(), ..report };
     }
     let (state, advice) = match (view.next, &view.obstacle) {
+        (Some(Next::Propose), _) if view.role.is_some() && view.desired_size == Some(0) => {
+            ("cannot be fenced in the roles that are committed", "Run `propose`, which works the roles out again.")
+        }
         (Some(Next::Propose), _) if view.healthy == Some(false) => ("is silent", "Run `propose` to fence it."),
         (Some(Next::Propose), _) => ("is not marked for fencing", "To fence it, run `propose`."),
         (Some(Next::Run(Mode::Drain)), _) => ("is marked for fencing, and must be drained first", "Run `drain`."),
@@ -81,13 +87,20 @@ fn about(view: &CellView, seen: Reason) -> Report {
         (Some(Next::Run(Mode::Abort)), _) => {
             ("is prepared, and the broker's commit no longer fences it", "Run `abort`.")
         }
+        (None, _) if (view.desired_size, view.live_size) == (Some(1), Some(0)) => (
+            "is off, and not in the fence set",
+            match view.standing {
+                Some(Standing::Open) => "To bring it back, run your ordinary apply, then switch its admission on.",
+                _ => "To bring it back, run `cellfence-ctl reopen CELL`, and only then your ordinary apply.",
+            },
+        ),
         (_, Some(obstacle)) if obstacle.failed() => ("cannot be fenced now", obstacle.reason.advice()),
         _ if view.standing == Some(Standing::Fenced) && seen == Reason::FleetSeen => {
             ("is fenced, and still off", Reason::Attested.advice())
         }
         _ => ("cannot be judged now", Reason::FleetPartlySeen.advice()),
     };
-    let why = view.obstacle.as_ref().filter(|_| view.next != Some(Next::Propose)).map(|check| format!(" ({check})"));
+    let why = view.obstacle.as_ref().filter(|check| check.reason != Reason::CellNotInIncident).map(|check| format!(" ({check})"));
     let report = Report::new(Outcome::Observed, seen, format!("{cell} {state}{}.", why.unwrap_or_default()));
     Report { next: view.next, advice: advice.to_owned(), ..report }
 }

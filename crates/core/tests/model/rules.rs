@@ -1,10 +1,12 @@
 //! Single decisions of `next`, with one fact broken at a time.
 
 use cellfence_core::{
-    Reason, Role, Status, Time,
-    api::broker::{Mode, Outcome},
+    CellId, Reason, Role, Status, Time,
+    api::{broker::{Mode, Next, Outcome, Report}, director::Standing, fleet::CellView},
+    status,
+    blocking,
     facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
-    ledger::{CellRecord, Ledger, Move},
+    ledger::{CellRecord, Ledger, Move, Work},
     next::{self, Memory, Run, Scope, Step},
 };
 
@@ -230,4 +232,88 @@ fn at_the_attempts_old_commit_only_apply_is_sent_on_to_resume() {
         let step = decide(&world, &redeployed, mode, |_| {});
         assert!(matches!(&step, Step::Finish(it) if (&it.reason, it.next) == (&Reason::WrongCommit, next)), "{step:?}");
     }
+}
+
+#[test]
+fn a_drain_switches_nothing_off_until_the_work_has_somewhere_to_go() {
+    fn busy(facts: &mut Facts) {
+        (cell(facts).admitting, cell(facts).heartbeat.leases) = (true, Some(1));
+        ledger(facts).work = Work { assignments: 1, unowned: 1 };
+    }
+    let world = World::new(Role::Source, None, 0);
+    let step = |breakage| decide(&world, &world.scope(), Mode::Drain, breakage);
+    assert_eq!(step(busy), Step::StopAdmitting);
+    let closed = step(|facts| (busy(facts), cell(facts).admitting = false).0);
+    assert_eq!(closed, Step::Migrate { to: "replacement".parse().unwrap() });
+    assert!(
+        matches!(step(|facts| cell(facts).heartbeat.leases = None), Step::Wait(it) if it.reason == Reason::LeasesHeld)
+    );
+    assert!(
+        matches!(step(|_| {}), Step::Finish(it) if (it.result, &it.reason) == (Outcome::Drained, &Reason::GuardsPass))
+    );
+
+    let refusals: [(Reason, Breakage); 4] = [
+        (Reason::ReplacementUnfit, |facts| (busy(facts), ledger(facts).replacement = None).0),
+        (Reason::LastHealthyCell, |facts| (busy(facts), ledger(facts).other_healthy_cells = 0).0),
+        (Reason::HeartbeatUntrusted, |facts| (busy(facts), cell(facts).heartbeat_at = Time::from_millis(0)).0),
+        (Reason::CellUnknown, |facts| ledger(facts).cell = None),
+    ];
+    for (reason, breakage) in refusals {
+        let step = step(breakage);
+        assert!(
+            matches!(&step, Step::Finish(it) if (it.result, &it.reason) == (Outcome::Refused, &reason)),
+            "{step:?}"
+        );
+    }
+    let failed = World::new(failed_target(), None, 0);
+    let holding = decide(&failed, &failed.scope(), Mode::Drain, |facts| (busy(facts), cell(facts).admitting = false).0);
+    assert!(matches!(holding, Step::Finish(it) if it.result == Outcome::Drained), "its work moves with the fence");
+}
+
+#[test]
+fn a_fence_whose_state_is_back_at_one_fails_that_check() {
+    let mut world = ready_to_attest();
+    run_until(&mut world, Mode::Resume, |world| world.fenced);
+    let Step::Finish(verdict) = decide(&world, &world.scope(), Mode::Resume, |facts| state(facts).size = 1) else {
+        panic!()
+    };
+    assert_eq!(
+        (verdict.reason, &blocking(&verdict.checks).unwrap().reason),
+        (Reason::FenceBroken, &Reason::StateNotZero)
+    );
+}
+
+fn status_of(world: &World, scope: &Scope, standing: Standing, breakage: Breakage) -> Report {
+    let (mut facts, cell) = (world.facts(false), "cell".parse::<CellId>().unwrap());
+    breakage(&mut facts);
+    let view = CellView { standing: Some(standing), healthy: Some(world.heard_lately), ..CellView::unknown(cell.clone()) };
+    status::report(vec![status::with_facts(view, scope, &facts)], Vec::new(), Some(&cell))
+}
+
+#[test]
+fn status_names_a_step_that_gets_further() {
+    fn died_with_work(facts: &mut Facts) {
+        (cell(facts).heartbeat.leases, cell(facts).heartbeat_at) = (Some(1), Time::from_millis(0));
+    }
+    let (world, open) = (prepared(Role::Source), Standing::Open);
+    let next = |breakage| status_of(&world, &world.scope(), open, breakage).next;
+    assert_eq!(next(|_| {}), Some(Next::Run(Mode::Apply)));
+    assert_eq!(next(|facts| state(facts).version.serial += 1), Some(Next::Run(Mode::Prepare)));
+    assert_eq!(next(|facts| cell(facts).admitting = true), Some(Next::Run(Mode::Drain)));
+    assert_eq!(next(died_with_work), Some(Next::Propose));
+    let Step::Finish(drain) = decide(&world, &world.scope(), Mode::Drain, died_with_work) else { panic!() };
+    assert_eq!(drain.first_step(), Some(Next::Propose));
+
+    let mut world = ready_to_attest();
+    run_until(&mut world, Mode::Resume, |world| world.fenced);
+    let unfenced = Scope { role: None, in_fence_set: false, ..world.scope() };
+    assert!(status_of(&world, &unfenced, Standing::Fenced, |_| {}).advice.contains("reopen"));
+}
+
+#[test]
+fn an_alarm_lasts_while_the_fence_is_being_mended() {
+    let world = ready_to_attest();
+    let result = |breakage| status_of(&world, &world.scope(), Standing::Fencing, breakage).result;
+    assert_eq!(result(|facts| group(facts).size = 1), Outcome::Observed);
+    assert_eq!(result(|facts| (group(facts).size, ledger(facts).fenced) = (1, true)), Outcome::Alarm);
 }

@@ -173,6 +173,7 @@ impl World {
             other_healthy_cells: 1,
             attempt,
             closed: self.fenced,
+            fenced: self.fenced,
         }
     }
 

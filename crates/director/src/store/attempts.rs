@@ -101,6 +101,7 @@ impl Store {
             other_healthy_cells: others.unsigned_abs(),
             attempt,
             closed: locked.row.as_ref().is_some_and(|row| row.closed.is_some()),
+            fenced: locked.row.as_ref().is_some_and(|row| row.closed == Some(Standing::Fenced)),
         })
     }
 }

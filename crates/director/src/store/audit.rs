@@ -1,8 +1,10 @@
 //! The audit trail. A change and its entry are written in one transaction.
 
+use std::time::Duration;
+
 use cellfence_core::{
     Attempt, CellId, Time,
-    api::audit::{Entry, Event},
+    api::audit::{Action, Entry, Event},
 };
 use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};
@@ -13,6 +15,8 @@ use crate::Error;
 const PAGE: i64 = 200;
 /// Of one attempt's entries, this many of the first and of the last are its history.
 const HISTORY_END: i64 = 50;
+/// A run that waits for a deploy is refused every two seconds.
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 const MAX_DETAIL_CHARS: usize = 2000;
 
 #[derive(Clone, Default)]
@@ -27,49 +31,66 @@ impl Store {
         Self { author: Author { account: account.to_owned(), actor }, ..self.clone() }
     }
 
-    /// For what changes nothing else, such as a refusal.
+    /// For what changes nothing else, such as a refusal. A caller that repeats itself gets one entry.
     pub async fn audit(&self, event: Event) -> Result<Entry, Error> {
-        let now = self.now().await?;
-        self.append(&mut *self.pool.acquire().await?, now, event).await
+        let (now, event) = (self.now().await?, self.completed(event));
+        let is_repeat = |last: &Entry| {
+            (&last.account, &last.event) == (&self.author.account, &event) && now.since(last.at) < REPEAT_AFTER
+        };
+        match self.page(event.cell.as_ref(), None, 1).await?.pop().filter(is_repeat) {
+            Some(last) => Ok(last),
+            None => self.append(&mut *self.pool.acquire().await?, now, event).await,
+        }
     }
 
     /// One page, newest first.
     pub async fn audit_trail(&self, cell: Option<&CellId>, before: Option<i64>) -> Result<Vec<Entry>, Error> {
+        self.page(cell, before, PAGE).await
+    }
+
+    async fn page(&self, cell: Option<&CellId>, before: Option<i64>, size: i64) -> Result<Vec<Entry>, Error> {
         let select = sqlx::query(match cell {
             Some(_) => "SELECT * FROM audit WHERE number < $1 AND cell = $3 ORDER BY number DESC LIMIT $2",
             None => "SELECT * FROM audit WHERE number < $1 ORDER BY number DESC LIMIT $2",
         });
-        let select = select.bind(before.unwrap_or(i64::MAX)).bind(PAGE);
+        let select = select.bind(before.unwrap_or(i64::MAX)).bind(size);
         let select = cell.into_iter().fold(select, |select, cell| select.bind(cell.as_str()));
         select.fetch_all(&self.pool).await?.iter().map(read).collect()
     }
 
     pub(super) async fn note(&self, locked: &mut Locked, event: Event) -> Result<(), Error> {
-        self.append(&mut locked.db, locked.now, event).await.map(drop)
+        self.append(&mut locked.db, locked.now, self.completed(event)).await.map(drop)
     }
 
-    /// The entries of an attempt and of those that it continues, oldest first.
+    /// The entries of an attempt, oldest first. A started one's go back to the attempt that did start.
     pub(super) async fn entries_of(&self, attempt: &Attempt) -> Result<Vec<Entry>, Error> {
-        let mut entries = Vec::new();
-        for id in attempt.continues.iter().map(|earlier| &earlier.id).chain([&attempt.id]) {
-            let select = sqlx::query(
-                "SELECT * FROM (SELECT * FROM audit WHERE attempt = $1 ORDER BY number LIMIT $2) AS oldest UNION
-                 SELECT * FROM (SELECT * FROM audit WHERE attempt = $1 ORDER BY number DESC LIMIT $2) AS newest",
-            );
-            for row in select.bind(id.as_str()).bind(HISTORY_END).fetch_all(&self.pool).await? {
-                entries.push(read(&row)?);
-            }
-        }
-        entries.sort_by_key(|entry| entry.number);
-        Ok(entries)
+        let select = sqlx::query(
+            "WITH last AS (SELECT MAX(number) AS number FROM audit WHERE attempt = $2),
+             start AS (SELECT * FROM audit WHERE cell = $1 AND is_start = 1 AND $4 = 1
+                 AND number <= (SELECT number FROM last) ORDER BY number DESC LIMIT 1),
+             first AS (SELECT MIN(number) AS number FROM audit WHERE attempt IN ($3, (SELECT attempt FROM start))),
+             span AS (SELECT * FROM audit WHERE cell = $1 AND attempt IS NOT NULL
+                 AND number BETWEEN (SELECT number FROM first) AND (SELECT number FROM last))
+             SELECT * FROM start
+             UNION SELECT * FROM (SELECT * FROM span ORDER BY number LIMIT $5) AS oldest
+             UNION SELECT * FROM (SELECT * FROM span ORDER BY number DESC LIMIT $5) AS newest
+             ORDER BY number",
+        );
+        let prepared = attempt.continues.first().map_or(&attempt.id, |earlier| &earlier.id);
+        let select = select.bind(attempt.binding.cell.as_str()).bind(attempt.id.as_str()).bind(prepared.as_str());
+        let select = select.bind(i64::from(attempt.started_at.is_some())).bind(HISTORY_END);
+        select.fetch_all(&self.pool).await?.iter().map(read).collect()
     }
 
-    async fn append(&self, db: &mut AnyConnection, at: Time, mut event: Event) -> Result<Entry, Error> {
-        event.actor = event.actor.or_else(|| self.author.actor.clone());
-        event.detail = event.detail.chars().take(MAX_DETAIL_CHARS).collect();
+    fn completed(&self, event: Event) -> Event {
+        let actor = event.actor.or_else(|| self.author.actor.clone());
+        Event { actor, detail: event.detail.chars().take(MAX_DETAIL_CHARS).collect(), ..event }
+    }
+
+    async fn append(&self, db: &mut AnyConnection, at: Time, event: Event) -> Result<Entry, Error> {
         let number: i64 = sqlx::query_scalar(
-            "INSERT INTO audit (at, account, cell, attempt, format, record) VALUES ($1, $2, $3, $4, $5, $6)
-             RETURNING number",
+            "INSERT INTO audit (at, account, cell, attempt, format, record, is_start)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING number",
         )
         .bind(at.millis())
         .bind(&self.author.account)
@@ -77,6 +98,7 @@ impl Store {
         .bind(event.attempt.as_ref().map(|id| id.as_str()))
         .bind(RECORD_FORMAT)
         .bind(json!(event).to_string())
+        .bind(i64::from(event.action == Action::Started))
         .fetch_one(db)
         .await?;
         Ok(Entry { number: number.unsigned_abs(), at, account: self.author.account.clone(), event })

@@ -23,6 +23,7 @@ mod attempts;
 mod closing;
 mod database;
 mod races;
+mod records;
 mod scene;
 mod upgrade;
 mod work;
