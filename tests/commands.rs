@@ -137,3 +137,14 @@ fn fence_set_does_not_quote_a_broken_line() {
     assert_eq!(ran.code, 2);
     assert!(ran.stderr.contains("line 2"), "{}", ran.stderr);
 }
+
+#[test]
+fn completions_know_the_commands() {
+    for (program, known) in [("cellfence", "evidence"), ("cellfence-ctl", "reopen")] {
+        let program = std::path::Path::new(env!("CARGO_BIN_EXE_cellfence")).with_file_name(program);
+        for shell in ["bash", "zsh", "fish"] {
+            let printed = std::process::Command::new(&program).args(["completions", shell]).output().unwrap();
+            assert!(printed.status.success() && String::from_utf8(printed.stdout).unwrap().contains(known), "{shell}");
+        }
+    }
+}

@@ -138,7 +138,11 @@ fn test_sources(directory: &Path, text: &mut String) {
             test_sources(&path, text);
         } else if path.extension().is_some_and(|it| it == "rs") {
             let (source, is_test) = (read(&path), path.iter().any(|part| part == "tests"));
-            text.push_str(if is_test { &source } else { source.split_once("#[cfg(test)]").map_or("", |parts| parts.1) });
+            text.push_str(if is_test {
+                &source
+            } else {
+                source.split_once("#[cfg(test)]").map_or("", |parts| parts.1)
+            });
         }
     }
 }

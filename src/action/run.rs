@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Progress, PullRequestLink, Report};
+use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, PullRequestLink, Report};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
 use reqwest::Client;
@@ -132,9 +132,7 @@ impl<'a> Run<'a> {
         }
         self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet opened the pull request.");
         let proposal = propose::propose(github, &self.settings.checkout, request, status.fleet.as_ref()).await;
-        let fences = request.change == propose::Change::Fence && proposal.report.result == Outcome::Proposed;
         Report {
-            next: fences.then_some(Next::Run(Mode::Drain)).or(proposal.report.next),
             pull_request: proposal.pull_request.map(|pull| PullRequestLink { number: pull.number, url: pull.url }),
             ..proposal.report
         }

@@ -108,7 +108,10 @@ fn field_an_unwritable_output_file_is_found_before_the_broker_is_called() {
         let mut job = Job::new();
         let absent = job.path("absent/file");
         let ended = job.set(variable, absent).run();
-        assert_eq!(ended.says(&format!("{variable}: expected a writable file")).says("invalid (runner-unusable)").code, 2);
+        assert_eq!(
+            ended.says(&format!("{variable}: expected a writable file")).says("invalid (runner-unusable)").code,
+            2
+        );
         assert!(job.mock.was_never_called());
     }
 }

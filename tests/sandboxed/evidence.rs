@@ -60,7 +60,8 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
     verify(sandbox, &with(envelope, "payloadType", json!("text/plain")), "").exits(1);
     verify(sandbox, &with(envelope, "adopted", json!(true)), "").exits(1).says("not what was signed");
 
-    let (other, other_file) = (rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(), sandbox.dir.join("other.pub"));
+    let (other, other_file) =
+        (rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(), sandbox.dir.join("other.pub"));
     fs::write(&other_file, other.public_key_pem()).unwrap();
     verify(sandbox, envelope, &format!("--key {}", other_file.display())).exits(1).says("no signature fits");
     let pem = fs::read_to_string(sandbox.dir.join("evidence.pub")).unwrap();

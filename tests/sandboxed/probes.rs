@@ -90,7 +90,12 @@ pub fn call_broker(sandbox: &Sandbox, key: &str, body: &str, github_token: Optio
 /// What the brokers sent to change `service` since the numbering last started again, but for notes in the audit trail.
 pub fn writes_to(sandbox: &Sandbox, service: &str) -> Vec<Value> {
     let all = sandbox.json("requests");
-    all.as_array().unwrap().iter().filter(|sent| sent["service"] == service && !sent["path"].as_str().unwrap().starts_with("/v1/audit")).cloned().collect()
+    all.as_array()
+        .unwrap()
+        .iter()
+        .filter(|sent| sent["service"] == service && !sent["path"].as_str().unwrap().starts_with("/v1/audit"))
+        .cloned()
+        .collect()
 }
 
 /// Runs `work`, and checks that Compute was asked for no change and that state is the same afterwards.

@@ -122,7 +122,10 @@ fn required_4_pre_apply_guard_failure_performs_no_mutation() {
             sandbox.fault(fault, "cell-1");
             without_mutation(&sandbox, || {
                 let run = sandbox.run(mode, "cell-1");
-                assert_eq!(failed_checks(run.expect("refused", reason, if reason == fault { "drain" } else { mode })), [check]);
+                assert_eq!(
+                    failed_checks(run.expect("refused", reason, if reason == fault { "drain" } else { mode })),
+                    [check]
+                );
             });
             assert_eq!(writes_to(&sandbox, "director"), Vec::<Value>::new(), "{fault}");
             sandbox.clear();

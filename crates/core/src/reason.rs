@@ -51,7 +51,7 @@ reasons! {
         "Read the checks, then run `apply`.";
     Attested = "attested", "Terraform state, Compute, the route and the heartbeat all show the cell off.",
         "Keep the cell in the fence set until you bring it back. `cellfence evidence verify` checks the record.";
-    GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run the next mode.";
+    GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run `prepare`, or `resume` if a fence has started.";
     AbortedBeforeApply = "aborted-before-apply", "The attempt ended before any apply began.",
         "Take the cell out of the fence set and `[incident]` in a separate reviewed commit (`propose` with `unfence`), or the next ordinary apply will try to switch it off.";
     PolicyObserve = "policy-observe", "The root's policy is `observe`, so a fence is planned and never applied.",
@@ -294,7 +294,10 @@ impl Reason {
 
     /// Whether, before a drain, the way past this is another role or replacement in `[incident]`.
     pub fn needs_other_roles(&self) -> bool {
-        matches!(self, Self::CellNotInIncident | Self::NotInFenceSet | Self::HeartbeatUntrusted | Self::ReplacementUnfit)
+        matches!(
+            self,
+            Self::CellNotInIncident | Self::NotInFenceSet | Self::HeartbeatUntrusted | Self::ReplacementUnfit
+        )
     }
 
     /// Whether a run waits for this to pass. If it gives up, a twin run on another instance may still get through.

@@ -48,6 +48,8 @@ impl<'a> Summary<'a> {
         };
         let when = if report.pull_request.is_some() { " after the merge" } else { "" };
         let mut steps = Vec::from_iter(report.next.map(|next| (format!("To run {next}{when}"), next)));
+        // Only the engineer has all the inputs of a proposal that must be repeated.
+        steps.retain(|(_, next)| !matches!((task, next), (Some(Task::Propose(_)), Next::Propose)));
         steps.extend(
             (report.result == Outcome::Prepared).then(|| ("To call it off instead".to_owned(), Next::Run(Mode::Abort))),
         );
@@ -166,7 +168,8 @@ fn subject_after<'a>(request: &'a Request, report: &'a Report) -> Subject<'a> {
 fn verify_command(report: &Report) -> Option<(String, String)> {
     let is_signed = report.evidence.as_ref().is_some_and(|evidence| evidence["signatures"][0].is_object());
     let AttemptSummary { id, cell, .. } = report.attempt.as_ref().filter(|_| is_signed)?;
-    let verify = format!("cellfence evidence verify --key evidence.pub --cell {cell} --result {}", report.result.as_str());
+    let verify =
+        format!("cellfence evidence verify --key evidence.pub --cell {cell} --result {}", report.result.as_str());
     let command = format!("cellfence-ctl evidence {id} | {verify} -");
     Some(("To verify the signed evidence".to_owned(), command))
 }

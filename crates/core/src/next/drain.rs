@@ -34,7 +34,9 @@ fn drained(run: Run, role: &Role, ledger: &Ledger, checks: Vec<Check>) -> Step {
     let (message, next) = match (ledger.status(), role) {
         (Some(Status::Started), _) => (format!("The fence of {cell} has started, and is not proved."), Mode::Resume),
         (Some(Status::Completed), _) => (format!("A fence of {cell} is on record. `resume` checks it."), Mode::Resume),
-        (_, Role::Source) => (format!("{cell} admits nothing and serves nothing. It is not fenced yet."), Mode::Prepare),
+        (_, Role::Source) => {
+            (format!("{cell} admits nothing and serves nothing. It is not fenced yet."), Mode::Prepare)
+        }
         (_, Role::FailedTarget { replacement }) => {
             (format!("{cell} admits nothing. Its work moves to {replacement} once it is fenced."), Mode::Prepare)
         }

@@ -136,7 +136,8 @@ fn unfenced(view: CellView, scope: &Scope, ledger: &Ledger, open: Option<&Attemp
 fn towards_fence(scope: &Scope, pending: Option<&Attempt>, sight: &Seen) -> Next {
     let is_current = |attempt: &Attempt, sight: &Sight| {
         let bound = &attempt.binding;
-        (&bound.fence_commit, &bound.state, &bound.group) == (&scope.commit, &sight.state.version, &sight.group.identity)
+        (&bound.fence_commit, &bound.state, &bound.group)
+            == (&scope.commit, &sight.state.version, &sight.group.identity)
             && bound.confirmed == sight.sizes()
             && attest::unexpired(sight.ledger, attempt).passed()
     };

@@ -65,7 +65,9 @@ fn about(view: &CellView, seen: Reason) -> Report {
                 "Restore the group at size 0, its backend and its host rule, then run `status` again. If the cell is \
                  gone for good, `cellfence-ctl reopen CELL` ends the watch."
             }
-            Reason::HeartbeatFresh => "Stop the process on the machine that is named. The alarm outlasts its last call, so that no watch misses it.",
+            Reason::HeartbeatFresh => {
+                "Stop the process on the machine that is named. The alarm outlasts its last call, so that no watch misses it."
+            }
             _ => "Find out who started it, so that it does not happen again. Then fence it again.",
         };
         let report =
@@ -100,7 +102,11 @@ fn about(view: &CellView, seen: Reason) -> Report {
         }
         _ => ("cannot be judged now", Reason::FleetPartlySeen.advice()),
     };
-    let why = view.obstacle.as_ref().filter(|check| check.reason != Reason::CellNotInIncident).map(|check| format!(" ({check})"));
+    let why = view
+        .obstacle
+        .as_ref()
+        .filter(|check| check.reason != Reason::CellNotInIncident)
+        .map(|check| format!(" ({check})"));
     let report = Report::new(Outcome::Observed, seen, format!("{cell} {state}{}.", why.unwrap_or_default()));
     Report { next: view.next, advice: advice.to_owned(), ..report }
 }

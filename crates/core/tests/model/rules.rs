@@ -2,12 +2,16 @@
 
 use cellfence_core::{
     CellId, Reason, Role, Status, Time,
-    api::{broker::{Mode, Next, Outcome, Report}, director::Standing, fleet::CellView},
-    status,
+    api::{
+        broker::{Mode, Next, Outcome, Report},
+        director::Standing,
+        fleet::CellView,
+    },
     blocking,
     facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
     ledger::{CellRecord, Ledger, Move, Work},
     next::{self, Memory, Run, Scope, Step},
+    status,
 };
 
 use crate::{
@@ -286,7 +290,8 @@ fn a_fence_whose_state_is_back_at_one_fails_that_check() {
 fn status_of(world: &World, scope: &Scope, standing: Standing, breakage: Breakage) -> Report {
     let (mut facts, cell) = (world.facts(false), "cell".parse::<CellId>().unwrap());
     breakage(&mut facts);
-    let view = CellView { standing: Some(standing), healthy: Some(world.heard_lately), ..CellView::unknown(cell.clone()) };
+    let view =
+        CellView { standing: Some(standing), healthy: Some(world.heard_lately), ..CellView::unknown(cell.clone()) };
     status::report(vec![status::with_facts(view, scope, &facts)], Vec::new(), Some(&cell))
 }
 

@@ -11,7 +11,11 @@ use crate::{
     scene::{Scene, abort, reason, start},
 };
 
-on_both_databases!(a_history_goes_back_to_the_start_and_is_bounded, the_trail_has_what_happened_and_only_grows, evidence_is_kept_once_and_outlives_its_attempt);
+on_both_databases!(
+    a_history_goes_back_to_the_start_and_is_bounded,
+    the_trail_has_what_happened_and_only_grows,
+    evidence_is_kept_once_and_outlives_its_attempt
+);
 
 async fn the_trail_has_what_happened_and_only_grows(db: Database) {
     let mut scene = Scene::new(db, &[]).await;
@@ -76,5 +80,8 @@ async fn a_history_goes_back_to_the_start_and_is_bounded(db: Database) {
 
     let entries = scene.store.histories(&scene.cell, Some(&rebound.id)).await.unwrap().swap_remove(0).entries;
     let moves = entries.iter().map(|entry| entry.event.action).filter(|action| *action != Action::Refused);
-    assert_eq!((Vec::from_iter(moves), entries.len()), (vec![Action::Prepared, Action::Started, Action::Prepared], 101));
+    assert_eq!(
+        (Vec::from_iter(moves), entries.len()),
+        (vec![Action::Prepared, Action::Started, Action::Prepared], 101)
+    );
 }
