@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::containers::Images;
 use crate::faults::Fault;
 use crate::names::{Cell, Identity};
+use crate::timing::Tempo;
 use crate::traffic::Effect;
 
 /// Rehearse fences on this machine. The action, broker, director, Terraform and its provider are real; Google Cloud
@@ -80,6 +81,16 @@ pub enum Cli {
     },
     /// Continue every broker that a freeze-before trap stopped, and deliver its held request
     Thaw { dir: PathBuf },
+    /// Set how long calls and operations take
+    Pace {
+        dir: PathBuf,
+        #[command(flatten)]
+        tempo: Tempo,
+    },
+    /// Print when the last resize was requested, the last machine went and state was last written, as JSON
+    Moments { dir: PathBuf },
+    /// Put the groups, their machines and Terraform state back as `up` left them. The director forgets nothing
+    Rewind { dir: PathBuf },
     /// Print an access token, or with --audience an ID token
     Token {
         dir: PathBuf,
@@ -96,7 +107,7 @@ pub enum Cli {
     /// Print the variables with which an identity's program runs, as JSON
     Env {
         dir: PathBuf,
-        /// action, action:WORKFLOW, operator, operator-2, monitor or cell-N
+        /// action, action:WORKFLOW, pipeline, operator, operator-2, monitor or cell-N
         #[arg(value_parser = program)]
         program: Program,
     },
@@ -216,6 +227,7 @@ fn program(text: &str) -> Result<Program, String> {
     match text.strip_prefix("action:") {
         Some(workflow) => Workflow::from_str(workflow, false).map(Program::Action),
         None if text == "action" => Ok(Program::Action(Workflow::Fence)),
+        None if text == "pipeline" => Ok(Program::Pipeline),
         None => text.parse().map(Program::RunAs),
     }
 }

@@ -12,6 +12,7 @@ use crate::containers::Images;
 use crate::faults::{self, Fault};
 use crate::http::{Port, Reply};
 use crate::names::{Cell, Identity, random_id};
+use crate::timing::{self, Tempo};
 use crate::traffic::Trap;
 use crate::world::World;
 use crate::{environment, github, inspect, services};
@@ -36,6 +37,9 @@ pub enum Command {
     Merge { number: Option<usize> },
     Pulls,
     Requests { reset: bool },
+    Moments,
+    Pace(Tempo),
+    Rewind,
     Thaw,
     Token { identity: Identity, audience: Option<String> },
     Trap(Trap),
@@ -47,7 +51,9 @@ pub async fn serve(world: &Arc<World>, down: Arc<Notify>) -> Result<Address> {
     let port = Port::bind().await?;
     let address = Address { url: port.url.clone(), secret: random_id() };
     let secret = address.secret.clone();
-    world.serve(port, move |world, call| {
+    let world = world.clone();
+    port.serve(move |call| {
+        let world = world.clone();
         let (authorised, down) = (call.bearer("authorization") == Some(&secret), down.clone());
         async move {
             if !authorised {
@@ -85,6 +91,9 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         }
         Command::Pulls => json!(world.github.repo.open()),
         Command::Requests { reset } => world.traffic.requests(reset),
+        Command::Moments => timing::moments(world),
+        Command::Pace(tempo) => timing::set_pace(world, tempo).into(),
+        Command::Rewind => timing::rewind(world)?.into(),
         Command::Thaw => world.brokers.thaw()?.into(),
         Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),
         Command::Token { identity, audience: Some(audience) } => {

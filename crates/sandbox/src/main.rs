@@ -23,6 +23,7 @@ mod runner;
 mod scaffold;
 mod services;
 mod supervisor;
+mod timing;
 mod traffic;
 mod world;
 
@@ -73,6 +74,9 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
             let trigger = request.map(Trigger::Number).or(matching.map(Trigger::Text));
             (dir, Command::Trap(Trap { trigger: trigger.context("give --request or --matching")?, effect }))
         }
+        Cli::Pace { dir, tempo } => (dir, Command::Pace(tempo)),
+        Cli::Moments { dir } => (dir, Command::Moments),
+        Cli::Rewind { dir } => (dir, Command::Rewind),
         Cli::Thaw { dir } => (dir, Command::Thaw),
         Cli::Token { dir, identity, audience: Some(audience) } if identity == "github" => {
             (dir, Command::WorkflowToken { audience })

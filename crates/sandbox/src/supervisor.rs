@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use crate::google::compute::Pace;
 use crate::layout::Layout;
 use crate::world::World;
-use crate::{cells, client, control, database, pipeline, process_tree, scaffold, services};
+use crate::{cells, client, control, database, pipeline, process_tree, scaffold, services, timing};
 
 const FAST: Pace = Pace { operation: Duration::from_millis(200), deletion: Duration::from_millis(500) };
 const LIFELIKE: Pace = Pace { operation: Duration::from_secs(2), deletion: Duration::from_secs(4) };
@@ -74,6 +74,7 @@ async fn set_up(world: &Arc<World>) -> Result<()> {
     world.compute.lock().pace = if world.settings.fast { FAST } else { LIFELIKE };
     world.storage.lock().throttles = true;
     world.traffic.requests(true);
+    timing::remember_start(world);
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tokio::time::sleep;
 
 use crate::cells::Process;
 use crate::cli::Settings;
@@ -23,6 +24,7 @@ use crate::http::{self, Call, Port, Reply};
 use crate::keys::SigningKey;
 use crate::layout::Layout;
 use crate::names::Cell;
+use crate::timing::Timing;
 use crate::traffic::Traffic;
 
 /// Cloud Run's default limit on a request.
@@ -79,6 +81,7 @@ pub struct World {
     pub faults: Shared<Lasting>,
     pub flakiness: Shared<Flakiness>,
     pub traffic: Traffic,
+    pub timing: Shared<Timing>,
 }
 
 impl World {
@@ -119,6 +122,7 @@ impl World {
             faults: Shared::default(),
             flakiness: Shared::default(),
             traffic: Traffic::default(),
+            timing: Shared::default(),
             layout,
             settings,
         });
@@ -135,13 +139,24 @@ impl World {
         Ok(world)
     }
 
-    pub fn serve<H, F>(self: &Arc<Self>, port: Port, handler: H)
+    fn serve<H, F>(self: &Arc<Self>, port: Port, handler: H)
     where
         H: Fn(Arc<Self>, Call) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Reply> + Send + 'static,
     {
         let world = self.clone();
-        port.serve(move |call| handler(world.clone(), call));
+        port.serve(move |call| {
+            let (one_way, perform) = (world.timing.lock().latency / 2, handler(world.clone(), call));
+            async move {
+                if one_way.is_zero() {
+                    return perform.await;
+                }
+                sleep(one_way).await;
+                let reply = perform.await;
+                sleep(one_way).await;
+                reply
+            }
+        });
     }
 
     /// Starts a metadata server for `caller` and returns its `host:port`.

@@ -1,10 +1,11 @@
 //! What people and outages do to Compute behind Terraform's back.
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::operations::Change;
-use super::{Compute, Group, Pace, group_path, new_document, path_of};
+use super::{Compute, Group, Groups, Pace, group_path, new_document, path_of};
 use crate::faults::Fault;
 use crate::http::{items, text};
 use crate::names::{Cell, Identity, URL_MAP, random_id};
@@ -26,6 +27,19 @@ impl Compute {
         troubles.extend(on.then_some(fault));
         self.advance();
         Ok(())
+    }
+
+    pub fn groups(&self) -> Groups {
+        self.groups.clone()
+    }
+
+    pub fn put_back(&mut self, groups: Groups) {
+        self.advance();
+        self.groups = groups;
+    }
+
+    pub fn last_deletion(&self) -> Option<Timestamp> {
+        self.groups.values().filter_map(|group| group.deleted_at).max()
     }
 
     pub fn take_zone_down(&mut self, cell: Cell, down: bool) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -20,24 +21,28 @@ enum Life {
     Abandoned,
 }
 
+#[derive(Clone)]
 struct Machine {
     id: u64,
     name: String,
     life: Life,
 }
 
+#[derive(Clone)]
 pub struct Group {
     pub(super) document: Value,
     pub(super) troubles: BTreeSet<Fault>,
     machines: Vec<Machine>,
     pub size: u8,
     pub resizes: u32,
+    /// When the machine that was last told to go was due to be gone.
+    pub(super) deleted_at: Option<Timestamp>,
 }
 
 impl Group {
     pub(super) fn new(document: Value) -> Self {
         let size = document["targetSize"].as_u64().and_then(|size| size.try_into().ok()).unwrap_or(0);
-        Self { document, troubles: BTreeSet::new(), machines: Vec::new(), size, resizes: 0 }
+        Self { document, troubles: BTreeSet::new(), machines: Vec::new(), size, resizes: 0, deleted_at: None }
     }
 
     fn zone(&self) -> &str {
@@ -95,6 +100,7 @@ impl Group {
         let keep = if self.standby().is_some() && !barren { usize::MAX } else { wanted };
         for machine in self.machines.iter_mut().filter(|machine| machine.life == Life::Kept).skip(keep) {
             machine.life = Life::Deleting { until: if barren { now } else { now + pace.deletion } };
+            self.deleted_at = Timestamp::now().checked_add(pace.deletion).ok();
         }
         self.machines.retain_mut(|machine| match machine.life {
             Life::Kept => true,

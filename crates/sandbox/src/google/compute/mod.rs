@@ -39,13 +39,18 @@ pub struct Pace {
     pub deletion: Duration,
 }
 
+pub type Groups = BTreeMap<String, Group>;
+
 #[derive(Default)]
 pub struct Compute {
     pub pace: Pace,
+    /// The provider polls only every ten seconds, so the ordinary pipeline's operations usually finish at once.
+    pub pipeline_pace: Pace,
+    pub last_resize: Option<Timestamp>,
     /// By path under the project, such as `global/urlMaps/relay-cells`.
     documents: BTreeMap<String, Value>,
     /// By path under the project.
-    groups: BTreeMap<String, Group>,
+    groups: Groups,
     operations: Operations,
     down_zones: BTreeSet<String>,
     /// Requests by the broker for any write but a resize to zero, allowed or not.
@@ -211,14 +216,14 @@ impl Compute {
             ("DELETE", _) => self.delete(&path)?,
             _ => return Err(ApiError::unsupported(call)),
         };
-        // The provider polls only every ten seconds, so the ordinary pipeline's operations finish at once.
-        let pace = if who == Identity::Admin { Pace::default() } else { self.pace };
+        let pace = if who == Identity::Admin { self.pipeline_pace } else { self.pace };
         let operation = self.operations.start(change, who, request_id, pace);
         self.advance();
         Ok(self.operations.describe(operation))
     }
 
     fn resize(&mut self, path: &str, size: u8) -> Answer<Change> {
+        self.last_resize = Some(Timestamp::now());
         let group = self.groups.get_mut(path).ok_or_else(|| missing(path))?;
         if group.troubles.contains(&Fault::Autoscaler) {
             return Err(ApiError::new(

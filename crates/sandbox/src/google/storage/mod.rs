@@ -25,7 +25,7 @@ pub struct Object {
     generation: u64,
     content_type: String,
     metadata: Value,
-    created: Timestamp,
+    pub created: Timestamp,
     /// None if the sandbox wrote the object itself.
     uploaded: Option<Instant>,
 }

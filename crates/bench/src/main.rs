@@ -1,0 +1,66 @@
+//! `scripts/bench`. Progress goes to standard error, and the figures to standard output.
+
+mod fence;
+mod figure;
+mod programs;
+mod sandbox;
+mod start;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum, value_parser};
+
+use crate::figure::Figure;
+
+/// Measures cellfence against its targets. Exit 1 if one is missed.
+#[derive(Parser)]
+struct Options {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// The sizes of fleet to fence in
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "3,30,300")]
+    cells: Vec<u16>,
+    /// Each time is the median of this many
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// A broker base image that podman has. Without one, `bake` stops at the build context
+    #[arg(long, value_name = "IMAGE")]
+    base: Option<String>,
+    /// Print JSON in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// A fence, beside Terraform by hand and a bare resize
+    Fence,
+    /// Baking and starting a broker, and the action on bad input
+    Start,
+}
+
+fn measure(options: &Options) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
+        figures.extend(match part {
+            Part::Fence => fence::measure(options)?,
+            Part::Start => start::measure(options)?,
+        });
+    }
+    Ok(figures)
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    match measure(&options) {
+        Ok(figures) => {
+            println!("{}", if options.json { figure::json(&figures) } else { figure::table(&figures) });
+            ExitCode::from(u8::from(figures.iter().any(|figure| figure.is_met() == Some(false))))
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
