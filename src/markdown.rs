@@ -24,7 +24,14 @@ pub fn text(raw: &str) -> String {
 
 /// A paragraph that keeps its line breaks and its `code spans`, and no other markup.
 pub fn prose(raw: &str) -> String {
-    raw.lines().map(str::trim).filter(|line| !line.is_empty()).map(with_code_spans).collect::<Vec<_>>().join("<br>")
+    let lines = raw.lines().map(str::trim).filter(|line| !line.is_empty());
+    let mut paragraph = lines.map(with_code_spans).collect::<Vec<_>>().join("<br>");
+    // `1. ` and `1) ` would start a list.
+    let digits = paragraph.bytes().take_while(u8::is_ascii_digit).count();
+    if digits > 0 && matches!(paragraph.as_bytes()[digits..], [b'.' | b')'] | [b'.' | b')', b' ', ..]) {
+        paragraph.insert(digits, '\\');
+    }
+    paragraph
 }
 
 fn with_code_spans(line: &str) -> String {
@@ -83,7 +90,7 @@ mod tests {
         fn prose_holds_only_text_code_and_breaks(raw in HOSTILE) {
             for event in events(&prose(&raw)) {
                 let is_plain = matches!(event, Event::Text(_) | Event::Code(_) | Event::End(_))
-                    || matches!(event, Event::Start(Tag::Paragraph | Tag::List(Some(_)) | Tag::Item))
+                    || matches!(event, Event::Start(Tag::Paragraph))
                     || event == Event::InlineHtml("<br>".into());
                 prop_assert!(is_plain, "{event:?}");
             }

@@ -1,6 +1,8 @@
 //! The GitHub action: read the inputs, follow the broker, and leave outputs and a summary however the run ends.
 
 mod broker;
+#[cfg(test)]
+mod escape_tests;
 mod identity;
 mod inputs;
 mod outputs;

@@ -1,7 +1,5 @@
 //! `cellfence fence-set`
 
-use std::io::Read;
-
 use anyhow::Context;
 use cellfence::log;
 use cellfence_formats::tfvars;
@@ -19,8 +17,7 @@ pub struct Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let name = args.file.name();
-    let mut bytes = Vec::new();
-    args.file.open()?.take(tfvars::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| name.clone())?;
+    let bytes = args.file.bytes(tfvars::MAX_BYTES)?;
     let Some(cells) = tfvars::fence_set(&name, &bytes, &args.variable).with_context(|| name.clone())? else {
         complain(&format!("{name} does not set `{}`; name another variable with --variable", args.variable));
         return Ok(Answer::No);

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use cellfence::{completions, log};
 use cellfence_core::plan::Plan;
+use cellfence_formats::plan;
 use clap::{CommandFactory, Subcommand};
 
 #[derive(Subcommand)]
@@ -154,6 +155,9 @@ impl Input {
     }
 
     fn read_plan(&self) -> anyhow::Result<Plan> {
-        cellfence_formats::plan::read(self.open()?, None).with_context(|| self.name())
+        // A file tells its size, which saves reading up to the limit.
+        let is_too_large = !self.is_stdin() && self.0.metadata().is_ok_and(|it| it.len() >= plan::MAX_BYTES);
+        let plan = if is_too_large { Err(plan::Error::TooLarge) } else { plan::read(self.open()?, None) };
+        plan.with_context(|| self.name())
     }
 }

@@ -2,6 +2,7 @@
 
 mod fence;
 mod figure;
+mod plan;
 mod programs;
 mod sandbox;
 mod start;
@@ -38,6 +39,8 @@ enum Part {
     Fence,
     /// Baking and starting a broker, and the action on bad input
     Start,
+    /// `plan check` on large plans, beside jq
+    Plan,
 }
 
 fn measure(options: &Options) -> Result<Vec<Figure>> {
@@ -46,6 +49,7 @@ fn measure(options: &Options) -> Result<Vec<Figure>> {
         figures.extend(match part {
             Part::Fence => fence::measure(options)?,
             Part::Start => start::measure(options)?,
+            Part::Plan => plan::measure(options)?,
         });
     }
     Ok(figures)

@@ -1,19 +1,12 @@
 //! Small files that another program writes or reads.
 
-use std::{
-    fs::{File, Permissions},
-    io::{Read, Write},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-};
+use std::{fs::Permissions, io::Write, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
 pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes =
+        cellfence_formats::file::read(path, limit).with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= limit, "{} is larger than {limit} bytes", path.display());
     Ok(bytes)
 }

@@ -8,10 +8,11 @@ use std::{
 use cellfence_core::{CellId, Environment, Link, Role, policy::Policy};
 use serde::Deserialize;
 
-use crate::{text, tfvars, workspaces::Workspaces};
+use crate::{bulk, text, tfvars, workspaces::Workspaces};
 
 pub const FILE_NAME: &str = "cellfence.toml";
 pub const MAX_BYTES: usize = 1 << 20;
+const MAX_MARKS: usize = 100_000;
 const PLACEHOLDER: &str = "{cell}";
 
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +101,7 @@ pub fn read(bytes: &[u8]) -> Result<Config, Error> {
         return Err(Error(format!("is larger than {} MiB", MAX_BYTES >> 20)));
     }
     let text = text::decode(bytes).map_err(|error| Error(error.to_string()))?;
+    bulk::at_most(MAX_MARKS, &text).map_err(|error| Error(error.to_string()))?;
     let config: Config = toml::from_str(&text).map_err(|error| {
         let line = error.span().map_or(1, |span| text.bytes().take(span.start).filter(|b| *b == b'\n').count() + 1);
         Error(format!("line {line}: {}", error.message()))

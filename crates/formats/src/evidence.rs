@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::text;
+use crate::{bulk, text};
 
 pub const MAX_BYTES: usize = 4 << 20;
 const MAX_SIGNATURES: usize = 16;
@@ -24,6 +24,8 @@ const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 pub enum Unreadable {
     #[error("is larger than {} MiB, which no evidence is", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("{0}, which no evidence has")]
+    TooBulky(bulk::TooBulky),
     #[error(transparent)]
     Text(#[from] text::Error),
     #[error("is not a DSSE envelope ({0}); give the `evidence` output of a fenced or aborted attempt")]
@@ -97,7 +99,9 @@ pub fn read(bytes: &[u8]) -> Result<Envelope, Unreadable> {
     if bytes.len() > MAX_BYTES {
         return Err(Unreadable::TooLarge);
     }
-    serde_json::from_str(&text::decode(bytes)?).map_err(|error| Unreadable::NoEnvelope(text::position(&error)))
+    let text = text::decode(bytes)?;
+    bulk::at_most(bulk::MAX_MARKS, &text).map_err(Unreadable::TooBulky)?;
+    serde_json::from_str(&text).map_err(|error| Unreadable::NoEnvelope(text::position(&error)))
 }
 
 pub fn read_key(bytes: &[u8]) -> Result<PublicKey, Unreadable> {

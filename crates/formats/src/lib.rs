@@ -4,10 +4,12 @@
 //! value from a plan, a state or a variables file: it gives a position and a cause.
 
 pub mod bake;
+pub mod bulk;
 pub mod claims;
 pub mod config;
 pub mod edit;
 pub mod evidence;
+pub mod file;
 pub mod plan;
 pub mod root;
 pub mod schedule;

@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    io::{self, Read},
+    fs, io,
     path::Path,
 };
 
 pub use cellfence_core::workspace::StateLocation;
 
-use crate::{config::Root, text, tfvars};
+use crate::{bulk, config::Root, file, text, tfvars};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,7 +78,7 @@ pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error>
 }
 
 fn backend_block(name: &str, text: &str) -> Option<BTreeMap<String, String>> {
-    if !text.contains("\"gcs\"") {
+    if !text.contains("\"gcs\"") || bulk::at_most(bulk::MAX_MARKS, text).is_err() {
         return None;
     }
     if name.ends_with(".json") {
@@ -107,10 +106,8 @@ fn file_names(checkout: &Path, root: &Root) -> Result<Vec<String>, Error> {
 
 fn read(checkout: &Path, root: &Root, name: &str) -> Result<(String, Vec<u8>), Error> {
     let path = Path::new(&root.dir).join(name);
-    let mut bytes = Vec::new();
-    let limit = tfvars::MAX_BYTES as u64 + 1;
-    match fs::File::open(checkout.join(&path)).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
-        Ok(_) => Ok((path.display().to_string(), bytes)),
+    match file::read(&checkout.join(&path), tfvars::MAX_BYTES) {
+        Ok(bytes) => Ok((path.display().to_string(), bytes)),
         Err(cause) => Err(Error::Read { path: path.display().to_string(), cause }),
     }
 }

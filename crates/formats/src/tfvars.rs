@@ -6,19 +6,19 @@ use std::fmt;
 use hcl::{Body, Expression};
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::text;
+use crate::{bulk, text};
 
 pub const DEFAULT_VARIABLE: &str = "relay_gce_fenced_cells";
-/// The HCL parser can take a hundred times the size of its input.
 pub const MAX_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("the file is larger than {} MiB; keep the fence set in a variables file of its own", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("the file {0}; keep the fence set in a variables file of its own")]
+    TooBulky(bulk::TooBulky),
     #[error(transparent)]
     Text(#[from] text::Error),
     #[error(
@@ -67,6 +67,7 @@ pub(crate) fn is_json(file_name: &str, text: &str) -> bool {
 type Setting = Option<BTreeSet<String>>;
 
 fn settings_in_hcl(text: &str, variable: &str) -> Result<Vec<Setting>, Error> {
+    bulk::at_most(bulk::MAX_MARKS, text).map_err(Error::TooBulky)?;
     // An id holds no line break, so one kind of line ending changes no answer.
     let text = text.replace("\r\n", "\n");
     let body: Body = hcl::parse(&text).map_err(|error| match error {
@@ -100,12 +101,11 @@ fn without_parentheses(mut expression: &Expression) -> &Expression {
 }
 
 pub(crate) fn ids_from_json(raw: &RawValue) -> Setting {
-    let text = |item| match item {
-        Value::String(id) => Some(id),
-        Value::Number(number) => number.as_u64().map(|number| number.to_string()),
-        _ => None,
+    let text = |item: &RawValue| {
+        let number = || serde_json::from_str::<u64>(item.get()).map(|number| number.to_string());
+        serde_json::from_str::<String>(item.get()).or_else(|_| number()).ok()
     };
-    let items: Vec<Value> = serde_json::from_str(raw.get()).ok()?;
+    let items: Vec<&RawValue> = serde_json::from_str(raw.get()).ok()?;
     items.into_iter().map(|item| text(item).filter(|id| is_one_line(id))).collect()
 }
 

@@ -9,7 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use crate::sources::{self, Error, Place};
+use crate::{
+    bulk,
+    sources::{self, Error, Place},
+};
 
 pub const DIR: &str = ".github/workflows";
 const PROGRAMS: [&str; 3] = ["terraform", "tofu", "terragrunt"];
@@ -47,10 +50,12 @@ struct Job {
 
 pub fn read(checkout: &Path, path: &Path) -> Result<Workflow, Error> {
     let place = |line: Option<u64>| Place { file: path.to_owned(), line: line.and_then(|it| it.try_into().ok()) };
-    let file: Option<File> = serde_saphyr::from_str(&sources::read_text(checkout, path)?).map_err(|error| Error {
-        place: place(error.location().map(|at| at.line())),
-        cause: "is not a workflow in valid YAML".to_owned(),
-    })?;
+    let text = sources::read_text(checkout, path)?;
+    let file: Option<File> =
+        serde_saphyr::from_str_with_options(&text, bulk::yaml_options()).map_err(|error| Error {
+            place: place(error.location().map(|at| at.line())),
+            cause: bulk::yaml_excess(&error).unwrap_or_else(|| "is not a workflow in valid YAML".to_owned()),
+        })?;
     let (file, mut workflow) = (file.unwrap_or_default(), Workflow::default());
     for job in file.jobs.values() {
         let permissions = if job.permissions.is_null() { &file.permissions } else { &job.permissions };

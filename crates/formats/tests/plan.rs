@@ -3,8 +3,8 @@
 
 use std::io::{self, Read};
 
-use cellfence_core::plan::{Rule, Violation, check, guard};
-use cellfence_formats::plan::read;
+use cellfence_core::plan::{Rule, Violation, check, fence_checks, guard};
+use cellfence_formats::{plan::read, tfvars};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -90,6 +90,18 @@ fn field_computed_drift_and_idle_outputs_do_not_block_a_fence() {
         plan["output_changes"] = json!({"sizes": {"actions": ["no-op"], "before": 1, "after": 1}});
     });
     assert_eq!(rules(&plan), []);
+    assert_eq!(read(plan.to_string().as_bytes(), None).unwrap(), read(WHOLE_PLAN.as_bytes(), None).unwrap());
+}
+
+#[test]
+fn field_the_fence_set_of_a_windows_file_is_compared_with_the_plans() {
+    let file = "\u{feff}note = <<EOT\r\noff = []\r\nEOT\r\noff = [\"a\"]\r\n";
+    let committed = tfvars::fence_set("a.tfvars", file.as_bytes(), "off").unwrap().unwrap();
+    for (planned, failures) in [(json!(["a"]), 0), (json!(["a", "b"]), 1), (json!(null), 1)] {
+        let plan = with(|plan| plan["variables"]["off"] = json!({"value": planned}));
+        let plan = read(plan.to_string().as_bytes(), Some("off")).unwrap();
+        assert_eq!(fence_checks(&plan, GROUP, &committed).len(), failures, "{planned}");
+    }
 }
 
 #[test]
@@ -192,7 +204,8 @@ fn a_plan_saved_by_powershell_reads_the_same() {
 fn deep_nesting_overflows_no_stack() {
     let deep = format!("{}{}", "[".repeat(200_000), "]".repeat(200_000));
     let nested = |plan: Value| plan.to_string().replace("\"DEEP\"", &deep);
-    assert!(read(nested(with(|plan| plan["configuration"] = json!("DEEP"))).as_bytes(), None).is_ok());
+    assert!(error(nested(with(|plan| plan["configuration"] = json!("DEEP")))).contains("deeply nested"));
+    assert_eq!(rules(&with(|plan| plan["configuration"] = json!(format!("\\\"{deep}\\")))), []);
     assert!(error(nested(with_change(|it| it["after"]["name"] = json!("DEEP")))).contains("deeply nested"));
 }
 
@@ -248,6 +261,19 @@ fn one_change() -> impl Strategy<Value = Value> {
             let name = attribute(at, &it["after"]);
             it["after_unknown"][name] = json!(true);
         })),
+        1 => (0..3usize, "[a-w.]{1,9}").prop_map(|(surgery, text)| with_other(|it| match surgery {
+            0 => it["previous_address"] = json!(text),
+            1 => it["deposed"] = json!(text),
+            _ => it["change"]["importing"] = json!({"id": text}),
+        })),
+        1 => prop::sample::select(vec![
+            ("errored", json!(true)),
+            ("format_version", json!("2.0")),
+            ("resource_changes", json!(null)),
+            ("deferred_changes", json!([{}])),
+            ("action_invocations", json!([{}])),
+            ("deferred_action_invocations", json!([{}])),
+        ]).prop_map(|(key, value)| with(|plan| plan[key] = value)),
         1 => any_actions().prop_map(|actions| with_change(|it| it["actions"] = actions)),
         1 => any_actions()
             .prop_filter("a no-op is allowed", |actions| *actions != json!(["no-op"]))

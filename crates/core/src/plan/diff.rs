@@ -13,26 +13,40 @@ const SIZE: &str = "target_size";
 
 type Block = Map<String, Value>;
 
-impl GroupDiff {
-    /// Compares a change's `before` and `after`, given its `after_unknown` mask.
-    pub fn between(before: &Block, after: &Block, after_unknown: &Value) -> Self {
-        let mut unknown = Vec::new();
-        match after_unknown {
-            Value::Object(mask) => unknown_in_block("", mask, &mut unknown),
-            mask if marks_anything(mask) => unknown.push(SIZE.to_owned()),
-            _ => {}
-        }
-        let mut changed = Vec::new();
-        changed_in_block("", before, after, &mut changed);
-        changed.retain(|path| path != SIZE && !unknown.contains(path));
+struct Paths {
+    found: Vec<String>,
+    bytes_left: usize,
+}
 
-        let size = |block: &Block| block.get(SIZE).and_then(whole_number);
-        let size_after = size(after).filter(|_| !unknown.iter().any(|path| path == SIZE));
-        Self { size_before: size(before), size_after, changed, unknown }
+impl Paths {
+    fn push(&mut self, path: String) -> Option<()> {
+        self.bytes_left = self.bytes_left.checked_sub(path.len())?;
+        self.found.push(path);
+        Some(())
     }
 }
 
 impl GroupDiff {
+    /// Compares a change's `before` and `after`, given its `after_unknown` mask.
+    ///
+    /// `None` if the paths would take more than `max_bytes`: each repeats the names of the blocks around it.
+    pub fn between(before: &Block, after: &Block, after_unknown: &Value, max_bytes: usize) -> Option<Self> {
+        let mut paths = Paths { found: Vec::new(), bytes_left: max_bytes };
+        match after_unknown {
+            Value::Object(mask) => unknown_in_block("", mask, &mut paths)?,
+            mask if marks_anything(mask) => paths.push(SIZE.to_owned())?,
+            _ => {}
+        }
+        let unknown = std::mem::take(&mut paths.found);
+        changed_in_block("", before, after, &mut paths)?;
+        let is_unknown: BTreeSet<&String> = unknown.iter().collect();
+        let changed = paths.found.into_iter().filter(|path| path != SIZE && !is_unknown.contains(path)).collect();
+
+        let size = |block: &Block| block.get(SIZE).and_then(whole_number);
+        let size_after = size(after).filter(|_| !unknown.iter().any(|path| path == SIZE));
+        Some(Self { size_before: size(before), size_after, changed, unknown })
+    }
+
     /// The paths whose known value changes, for a resource of any type.
     pub fn paths(&self) -> Vec<String> {
         let size = (self.size_before != self.size_after).then(|| SIZE.to_owned());
@@ -45,7 +59,7 @@ fn whole_number(value: &Value) -> Option<u64> {
     value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }
 
-fn changed_in_block(prefix: &str, before: &Block, after: &Block, paths: &mut Vec<String>) {
+fn changed_in_block(prefix: &str, before: &Block, after: &Block, paths: &mut Paths) -> Option<()> {
     for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         match (before.get(name), after.get(name)) {
             (old, new) if old == new => {}
@@ -53,30 +67,32 @@ fn changed_in_block(prefix: &str, before: &Block, after: &Block, paths: &mut Vec
                 for (index, pair) in old.iter().zip(new).enumerate().filter(|(_, (old, new))| old != new) {
                     match pair {
                         (Value::Object(old), Value::Object(new)) => {
-                            changed_in_block(&format!("{prefix}{name}[{index}]."), old, new, paths);
+                            changed_in_block(&format!("{prefix}{name}[{index}]."), old, new, paths)?;
                         }
-                        _ => paths.push(format!("{prefix}{name}[{index}]")),
+                        _ => paths.push(format!("{prefix}{name}[{index}]"))?,
                     }
                 }
             }
-            _ => paths.push(format!("{prefix}{name}")),
+            _ => paths.push(format!("{prefix}{name}"))?,
         }
     }
+    Some(())
 }
 
-fn unknown_in_block(prefix: &str, mask: &Block, paths: &mut Vec<String>) {
+fn unknown_in_block(prefix: &str, mask: &Block, paths: &mut Paths) -> Option<()> {
     for (name, mask) in mask.iter().filter(|(_, mask)| marks_anything(mask)) {
         let Value::Array(items) = mask else {
-            paths.push(format!("{prefix}{name}"));
+            paths.push(format!("{prefix}{name}"))?;
             continue;
         };
         for (index, item) in items.iter().enumerate().filter(|(_, item)| marks_anything(item)) {
             match item {
-                Value::Object(mask) => unknown_in_block(&format!("{prefix}{name}[{index}]."), mask, paths),
-                _ => paths.push(format!("{prefix}{name}[{index}]")),
+                Value::Object(mask) => unknown_in_block(&format!("{prefix}{name}[{index}]."), mask, paths)?,
+                _ => paths.push(format!("{prefix}{name}[{index}]"))?,
             }
         }
     }
+    Some(())
 }
 
 fn marks_anything(mask: &Value) -> bool {

@@ -17,7 +17,7 @@ use cellfence::{http, log, review};
 use cellfence_core::{CellId, Check, Commit};
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
-use cellfence_formats::root;
+use cellfence_formats::{file, root};
 use clap::value_parser;
 
 use self::context::{BuildContext, Builder, ImageName};
@@ -126,7 +126,7 @@ fn github() -> Result<GitHub> {
 
 /// Reads the configuration and its roots as the broker will when it starts.
 fn root_directories(files: &Path) -> Result<BTreeSet<String>> {
-    let bytes = sources::read(&files.join(config::FILE_NAME), config::MAX_BYTES);
+    let bytes = file::read(&files.join(config::FILE_NAME), config::MAX_BYTES);
     let bytes = bytes.with_context(|| format!("the commit needs a {} at its top", config::FILE_NAME))?;
     let mut directories = BTreeSet::new();
     for root in roots(&config::read(&bytes)?)? {

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cellfence_formats::file;
 use clap::ValueEnum;
 use serde::Deserialize;
 use tokio::process::Command;
@@ -87,7 +88,7 @@ async fn fetch(root: &Path, engine: Engine) -> Result<Vec<PathBuf>> {
         return Ok(Vec::new());
     }
     remove_git_data(&store)?;
-    let manifest: Manifest = serde_json::from_slice(&sources::read(&store.join("modules.json"), MAX_MANIFEST_BYTES)?)?;
+    let manifest: Manifest = serde_json::from_slice(&file::read(&store.join("modules.json"), MAX_MANIFEST_BYTES)?)?;
     Ok(manifest.modules.into_iter().map(|module| root.join(module.dir)).collect())
 }
 

@@ -1,13 +1,11 @@
 //! Which providers and modules the files of one Terraform module ask for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
-use std::{fmt, iter};
+use std::{fmt, fs, io, iter};
 
-use cellfence_formats::text;
+use cellfence_formats::{bulk, file, text};
 use hcl::{Block, Body, Expression};
 
 const MAX_FILE_BYTES: usize = 8 << 20;
@@ -54,12 +52,6 @@ pub struct Needs {
     pub may_call_remote_modules: bool,
 }
 
-pub fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 pub fn needs_of(directory: &Path) -> io::Result<Needs> {
     let mut bodies = Vec::new();
     for entry in fs::read_dir(directory)? {
@@ -67,11 +59,24 @@ pub fn needs_of(directory: &Path) -> io::Result<Needs> {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_source = [".tf", ".tofu"].iter().any(|end| name.trim_end_matches(".json").ends_with(end));
         if is_source && !name.starts_with('.') && !entry.path().is_dir() {
-            let bytes = Some(read(&entry.path(), MAX_FILE_BYTES)?).filter(|bytes| bytes.len() <= MAX_FILE_BYTES);
-            bodies.push(bytes.and_then(|bytes| hcl::parse(&text::decode(&bytes).ok()?).ok()));
+            bodies.push(parse(&file::read(&entry.path(), MAX_FILE_BYTES)?));
         }
     }
     Ok(needs(&bodies))
+}
+
+/// Only what [`needs`] looks at is kept, so that a module of many files takes little memory.
+fn parse(bytes: &[u8]) -> Option<Body> {
+    let text = text::decode(bytes).ok().filter(|_| bytes.len() <= MAX_FILE_BYTES)?;
+    bulk::at_most(bulk::MAX_MARKS, &text).ok()?;
+    let outline = |mut block: Block| {
+        if block.identifier() != "terraform" {
+            let attributes = block.body.into_attributes();
+            block.body = attributes.filter(|it| ["source", "provider"].contains(&it.key())).collect();
+        }
+        block
+    };
+    Some(hcl::parse(&text).ok()?.into_blocks().map(outline).collect())
 }
 
 /// `None` stands for a file that could not be parsed.
@@ -138,7 +143,7 @@ mod tests {
     use super::*;
 
     fn needs_in(files: &[&str]) -> Needs {
-        needs(&files.iter().map(|text| hcl::parse(text).ok()).collect::<Vec<_>>())
+        needs(&files.iter().map(|text| parse(text.as_bytes())).collect::<Vec<_>>())
     }
 
     #[test]

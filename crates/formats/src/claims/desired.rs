@@ -1,7 +1,7 @@
 //! Reading in the files that a claim names, so that the result stands by itself and has one digest.
 
 use std::{
-    fs,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use cellfence_core::{
 use sha2::{Digest as _, Sha256};
 
 use super::{Claim, MAX_BYTES, Source, files_below};
-use crate::text;
+use crate::{file, text};
 
 impl Claim {
     /// `top` is the repository. The error names the cause and the fix.
@@ -59,7 +59,9 @@ fn tree_digest(top: &Path, dir: &Path) -> Result<Digest, String> {
     let mut hash = Sha256::new();
     for file in files_below(top, dir).map_err(unreadable)? {
         hash.update(Sha256::digest(file.as_os_str().as_encoded_bytes()));
-        hash.update(Sha256::digest(fs::read(top.join(&file)).map_err(unreadable)?));
+        let mut content = Sha256::new();
+        file::open(&top.join(&file)).and_then(|mut it| io::copy(&mut it, &mut content)).map_err(unreadable)?;
+        hash.update(content.finalize());
     }
     Ok(Digest::from_sha256(hash.finalize().into()))
 }
@@ -73,10 +75,9 @@ fn inside(top: &Path, path: &Path) -> Result<PathBuf, String> {
 
 fn read(top: &Path, path: &Path) -> Result<String, String> {
     let unreadable = |why: String| format!("cannot read {}: {why}", path.display());
-    let file = top.join(inside(top, path)?);
-    if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES as u64) {
+    let bytes = file::read(&top.join(inside(top, path)?), MAX_BYTES).map_err(|error| unreadable(error.to_string()))?;
+    if bytes.len() > MAX_BYTES {
         return Err(unreadable(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let bytes = fs::read(file).map_err(|error| unreadable(error.to_string()))?;
     text::decode(&bytes).map_err(|error| unreadable(error.to_string()))
 }

@@ -19,6 +19,8 @@ use self::reader::Reader;
 use crate::{schedule::Schedule, text};
 
 pub const MAX_BYTES: usize = 2 << 20;
+const MAX_TOTAL_BYTES: usize = 96 << 20;
+const PLACES_SHOWN: usize = 5;
 const MAX_DEPTH: usize = 32;
 /// Named one by one, so that a slip in a claim's kind is an error and not a deletion.
 const OTHER_KINDS: [&str; 8] = [
@@ -85,6 +87,7 @@ impl fmt::Display for Finding {
 pub struct Claims {
     pub valid: Vec<Claim>,
     pub findings: Vec<Finding>,
+    held_bytes: usize,
 }
 
 impl Claims {
@@ -111,14 +114,27 @@ impl Claims {
             if mixed && kind.is_some_and(|kind| OTHER_KINDS.iter().any(|other| kind == *other)) {
                 continue;
             }
+            self.hold(schema::weight(&document))?;
             let mut reader = Reader { file, findings: Vec::new() };
             let claims = schema::read(&mut reader, &document);
             reader.findings.sort_by_key(|finding| finding.line);
             let sound = reader.findings.iter().all(|finding| finding.severity == Severity::Warning);
+            self.hold(reader.findings.iter().map(|it| size_of::<Finding>() + it.to_string().len()).sum())?;
             self.valid.extend(claims.filter(|_| sound).unwrap_or_default());
             self.findings.extend(reader.findings);
         }
         Ok(())
+    }
+
+    fn hold(&mut self, bytes: usize) -> io::Result<()> {
+        self.held_bytes += bytes;
+        if self.held_bytes <= MAX_TOTAL_BYTES {
+            return Ok(());
+        }
+        let limit = MAX_TOTAL_BYTES >> 20;
+        Err(io::Error::other(format!(
+            "the claims and their variants take over {limit} MiB; move large values to files"
+        )))
     }
 
     /// Adds a file, or every `.yaml` and `.yml` below a directory. `path` is relative to `top`.
@@ -154,7 +170,8 @@ impl Claims {
         for claim in std::mem::take(&mut self.valid) {
             match keys(&claim).into_iter().flatten().find(|key| users[key].len() > 1) {
                 Some(key) => {
-                    let cause = format!("the {} {} is used at {}", key.0, key.1, users[&key].join(" and "));
+                    let places: Vec<&str> = users[&key].iter().take(PLACES_SHOWN).map(String::as_str).collect();
+                    let cause = format!("the {} {} is used at {}", key.0, key.1, places.join(" and "));
                     self.reject(&claim.file, claim.line, cause, "give each workspace its own");
                 }
                 None => self.valid.push(claim),

@@ -7,6 +7,9 @@ use super::{
     yaml::{Content, Node},
 };
 
+/// Of each severity, in one document.
+const MAX_FINDINGS: usize = 100;
+
 pub(super) struct Reader<'a> {
     pub file: &'a str,
     pub findings: Vec<Finding>,
@@ -33,8 +36,9 @@ impl Reader<'_> {
     pub(super) fn note(&mut self, severity: Severity, place: &Place, cause: impl ToString, fix: impl ToString) {
         let (cause, fix) = (cause.to_string(), fix.to_string());
         let finding = Finding { severity, file: self.file.to_owned(), line: place.node.line, cause, fix };
+        let has_room = self.findings.iter().filter(|it| it.severity == severity).count() < MAX_FINDINGS;
         // A variant reads its claim's keys again.
-        if !self.findings.contains(&finding) {
+        if has_room && !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
     }

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::{
     Claim, Severity, Source,
     reader::{Place, Reader},
-    yaml::Node,
+    yaml::{Content, Node},
 };
 use crate::schedule::{self, DEFAULT_PERIOD, DEFAULT_ZONE, Schedule};
 
@@ -20,6 +20,15 @@ const TOP_TEXTS: [&str; 5] = ["description", "type", "lifecycle", "version", "re
 const TOP_KEYS: [&str; 7] = ["kind", "name", "owner", "providers", "profile", "annotations", "system"];
 const OVERRIDABLE: [&str; 7] = ["values", "context", "files", "policy", "tfStateKey", "sync", "valuesSchema"];
 const FIXED: [&str; 4] = ["name", "source", "module", "variants"];
+
+/// About how many bytes [`read`] will make of it: each variant is a copy of the claim.
+pub(super) fn weight(document: &Node) -> usize {
+    let variants = ["providers", "terraform", "variants"].into_iter().try_fold(document, Node::get);
+    match variants.map(|list| (list, &list.content)) {
+        Some((list, Content::List(items))) => document.weight() + items.len() * (document.weight() - list.weight()),
+        _ => document.weight(),
+    }
+}
 
 /// The claim's own workspace and one for each variant. Meaningless if the reader has noted an error.
 pub(super) fn read(reader: &mut Reader, document: &Node) -> Option<Vec<Claim>> {

@@ -9,6 +9,11 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use crate::bulk;
+
+/// The first node of a B-tree, which the smallest map has.
+const MAP_BYTES: usize = 640;
+
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     pub line: u64,
@@ -24,11 +29,14 @@ pub(super) enum Content {
 
 /// Every document of a file. Merge keys are merged, and a repeated key is an error.
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, (u64, String)> {
-    let mut options = serde_saphyr::Options::default();
+    let mut options = bulk::yaml_options();
     // `on`, `no` and `y` are names and values in claims, as in YAML 1.2.
-    (options.strict_booleans, options.with_snippet) = (true, false);
-    let documents: Vec<Spanned<Content>> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| (error.location().map_or(1, |at| at.line()), error.without_snippet().to_string()))?;
+    options.strict_booleans = true;
+    let documents: Vec<Spanned<Content>> =
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+            let excess = bulk::yaml_excess(&error).map(|excess| format!("the file {excess}"));
+            (error.location().map_or(1, |at| at.line()), excess.unwrap_or_else(|| error.without_snippet().to_string()))
+        })?;
     Ok(documents.into_iter().map(Node::from).filter(|node| !node.is_null()).collect())
 }
 
@@ -56,6 +64,16 @@ impl Node {
             Content::List(items) => items.iter().map(Node::to_json).collect(),
             Content::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
         }
+    }
+
+    /// About how many bytes it takes as JSON values.
+    pub(super) fn weight(&self) -> usize {
+        let inner = match &self.content {
+            Content::Scalar(value) => value.as_str().map_or(0, str::len),
+            Content::List(items) => items.iter().map(Node::weight).sum(),
+            Content::Map(entries) => MAP_BYTES + entries.iter().map(|(key, it)| key.len() + it.weight()).sum::<usize>(),
+        };
+        2 * size_of::<Value>() + inner
     }
 
     /// Maps are merged key by key; anything else is replaced.

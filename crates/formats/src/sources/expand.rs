@@ -11,11 +11,11 @@ use hcl::{
 };
 
 use super::{
-    Error, Group, Link, Place, REGIONAL_GROUP, UNKNOWN_KEY, ZONAL_GROUP, functions,
+    Error, Group, Link, Place, REGIONAL_GROUP, UNKNOWN_KEY, ZONAL_GROUP, allowance, functions,
     syntax::{Attribute, Block, Module},
 };
 
-const AUTOSCALERS: [&str; 2] = ["google_compute_autoscaler", "google_compute_region_autoscaler"];
+pub(super) const AUTOSCALERS: [&str; 2] = ["google_compute_autoscaler", "google_compute_region_autoscaler"];
 const MAX_INSTANCES: usize = 20_000;
 const MAX_MODULE_DEPTH: usize = 16;
 
@@ -37,6 +37,7 @@ struct Walk<'a> {
     modules: &'a BTreeMap<PathBuf, Module>,
     groups: Vec<Group>,
     instances: usize,
+    name_bytes: usize,
 }
 
 enum Key {
@@ -47,7 +48,7 @@ enum Key {
 }
 
 pub(super) fn groups(modules: &BTreeMap<PathBuf, Module>, dir: &Path, values: Values) -> Result<Vec<Group>, Error> {
-    let mut walk = Walk { modules, groups: Vec::new(), instances: 0 };
+    let mut walk = Walk { modules, groups: Vec::new(), instances: 0, name_bytes: 0 };
     if let Some(module) = modules.get(dir) {
         let inputs = module.named("variable").map(|(name, _)| (name.to_owned(), [name.to_owned()].into())).collect();
         let context = context(module, values, |_| false);
@@ -62,7 +63,14 @@ impl Walk<'_> {
             let mut context = scope.context.clone();
             for key in self.keys(scope, block)? {
                 key.declare(&mut context);
-                self.groups.push(scope.group(name, block, &key, &context));
+                let group = allowance::borrowing(|| scope.group(name, block, &key, &context));
+                self.name_bytes +=
+                    group.address.len() + group.own_id.as_ref().map_or(0, |(id, it)| id.len() + it.len());
+                if self.name_bytes > allowance::MAX_BYTES {
+                    allowance::overdraw();
+                    return Ok(());
+                }
+                self.groups.push(group);
             }
         }
         for (name, call) in scope.module.named("module") {
@@ -70,7 +78,7 @@ impl Walk<'_> {
             let mut context = scope.context.clone();
             for key in self.keys(scope, call)? {
                 key.declare(&mut context);
-                self.visit(&scope.enter(name, call, module, &key, &context))?;
+                allowance::borrowing(|| self.visit(&scope.enter(name, call, module, &key, &context)))?;
             }
         }
         Ok(())
@@ -204,7 +212,7 @@ fn context(module: &Module, mut values: Values, was_given: impl Fn(&str) -> bool
     let blocks = module.blocks.iter().filter(|block| block.kind == "locals");
     let mut waiting: BTreeMap<&String, &Attribute> = blocks.flat_map(|block| &block.attributes).collect();
     let mut locals = Values::new();
-    loop {
+    for _ in 0..=allowance::MAX_DEPTH {
         let is_waiting = |(kind, name): &(String, String)| kind == "local" && waiting.contains_key(name);
         let ready = waiting.iter().filter(|(_, local)| !local.references.0.iter().any(is_waiting));
         let ready: Vec<(&String, &Attribute)> = ready.map(|(name, local)| (*name, *local)).collect();
@@ -217,6 +225,8 @@ fn context(module: &Module, mut values: Values, was_given: impl Fn(&str) -> bool
         }
         context.declare_var("local", locals.clone());
     }
+    allowance::overdraw();
+    context
 }
 
 /// An unknown field of an object is null, since a map of cells often mentions other resources.

@@ -7,6 +7,8 @@ use hcl::{
     eval::{Context, FuncArgs, FuncDef, ParamType},
 };
 
+use super::allowance;
+
 /// Terraform's own limit on `range`.
 const MAX_RANGE: u64 = 1024;
 
@@ -30,7 +32,7 @@ pub(super) fn context() -> Context<'static> {
         )*};
     }
     declare!("concat" "contains" "element" "format" "keys" "length" "lookup" "lower" "merge" "range" "sort");
-    declare!("tolist" "tomap" "toset" "tostring" "values" "divide" "remainder");
+    declare!("tolist" "tomap" "toset" "tostring" "values" "divide" "remainder" "balance" "paid" "paid_for_each");
     context
 }
 
@@ -56,6 +58,17 @@ fn call(name: &str, arguments: &[Value]) -> Option<Value> {
         ("merge", maps) => Object(
             maps.iter().map(|it| it.as_object().cloned()).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect(),
         ),
+        ("paid", [value]) => allowance::spend_on(value).map(|()| value.clone())?,
+        ("paid", [Number(before), value]) => {
+            allowance::restore(usize::try_from(before.as_u64()?).ok());
+            allowance::spend_on(value).map(|()| value.clone())?
+        }
+        ("balance", []) => allowance::balance()?.into(),
+        ("paid_for_each", [collection, Number(bytes)]) => {
+            let count = collection.as_array().map(Vec::len).or(collection.as_object().map(|map| map.len()))?;
+            allowance::spend_on_loop(count, usize::try_from(bytes.as_u64()?).ok()?)?;
+            collection.clone()
+        }
         ("range", [end]) => range(0, end.as_u64()?)?,
         ("range", [start, end]) => range(start.as_u64()?, end.as_u64()?)?,
         ("sort" | "toset", [Array(items)]) => {

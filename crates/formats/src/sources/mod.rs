@@ -2,9 +2,11 @@
 //!
 //! Only what follows from variables and locals can be worked out. Everything else is unknown, and never guessed.
 
+mod allowance;
 mod expand;
 mod functions;
 mod syntax;
+mod tame;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +17,10 @@ use std::{
 use hcl::Value;
 
 pub use self::syntax::{file_names, read_text, tidy};
-use self::{expand::Values, syntax::Module};
+use self::{
+    expand::Values,
+    syntax::{Module, Reader},
+};
 
 pub const ZONAL_GROUP: &str = "google_compute_instance_group_manager";
 pub const REGIONAL_GROUP: &str = "google_compute_region_instance_group_manager";
@@ -94,14 +99,17 @@ impl Sources {
         let mut files = file_names(checkout, &dir)?;
         files.retain(|name| is_read_unasked(name));
         files.sort_by_key(|name| !name.starts_with("terraform.tfvars"));
-        let mut values = Values::new();
+        let (mut reader, mut values) = (Reader::new(checkout), Values::new());
         for name in files.iter().chain(var_files) {
-            values.extend(syntax::variable_values(checkout, &dir.join(name))?);
+            values.extend(reader.variable_values(&dir.join(name))?);
         }
         let (mut modules, mut waiting) = (BTreeMap::new(), vec![dir.clone()]);
         while let Some(next) = waiting.pop() {
-            let module = Module::read(checkout, &next)?;
-            waiting.extend(module.local_calls().filter(|called| *called != next && !modules.contains_key(called)));
+            if modules.contains_key(&next) {
+                continue;
+            }
+            let module = Module::read(&mut reader, &next)?;
+            waiting.extend(module.local_calls());
             modules.insert(next, module);
         }
         Ok(Self { dir, modules, values })
@@ -173,7 +181,13 @@ impl Sources {
     fn expand(&self, fence_set: Option<(&str, &[&str])>) -> Result<Vec<Group>, Error> {
         let mut values = self.values.clone();
         values.extend(fence_set.map(|(name, ids)| (name.to_owned(), Value::from_iter(ids.iter().copied()))));
-        expand::groups(&self.modules, &self.dir, values)
+        allowance::within(|| expand::groups(&self.modules, &self.dir, values)).unwrap_or_else(|| {
+            let (size, depth, turns) = (allowance::MAX_BYTES >> 20, allowance::MAX_DEPTH, allowance::MAX_TURNS);
+            let cause = format!(
+                "makes values of over {size} MiB, values or locals over {depth} deep, or over {turns} turns of loops"
+            );
+            Err(Error { place: Place::file(&self.dir), cause })
+        })
     }
 }
 

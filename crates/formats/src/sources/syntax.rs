@@ -2,26 +2,30 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    io::{self, Read},
+    fs, io,
     path::{Component, Path, PathBuf},
 };
 
 use hcl::{
     Expression, Value,
     edit::{
-        Ident, Span,
-        expr::{self, BinaryOperator, FuncArgs, FuncCall, Traversal, TraversalOperator},
-        structure::Body,
+        Span,
+        expr::{Traversal, TraversalOperator},
+        structure::{self, Body, Structure},
         visit::{self, Visit},
-        visit_mut::{self, VisitMut},
+        visit_mut::VisitMut,
     },
 };
 
-use super::{Error, Place, expand::Values};
-use crate::{text, tfvars};
+use super::{
+    Error, Place, REGIONAL_GROUP, ZONAL_GROUP,
+    expand::{AUTOSCALERS, Values},
+    tame::Tame,
+};
+use crate::{bulk, file, text, tfvars};
 
 const MAX_BYTES: usize = tfvars::MAX_BYTES;
+const MAX_KEPT_BYTES: usize = 16 << 20;
 
 pub(super) struct Module {
     dir: PathBuf,
@@ -65,31 +69,14 @@ impl Visit for References {
     }
 }
 
-/// The evaluator panics on a zero divisor, so `/` and `%` become calls of our own functions.
-struct CheckedDivision;
-
-impl VisitMut for CheckedDivision {
-    fn visit_expr_mut(&mut self, node: &mut expr::Expression) {
-        visit_mut::visit_expr_mut(self, node);
-        let expr::Expression::BinaryOp(operation) = node else { return };
-        let name = match operation.operator.value() {
-            BinaryOperator::Div => "divide",
-            BinaryOperator::Mod => "remainder",
-            _ => return,
-        };
-        let arguments = FuncArgs::from(vec![operation.lhs_expr.clone(), operation.rhs_expr.clone()]);
-        *node = FuncCall::new(Ident::new(name), arguments).into();
-    }
-}
-
 impl Module {
-    pub fn read(checkout: &Path, dir: &Path) -> Result<Self, Error> {
-        let mut names = file_names(checkout, dir)?;
+    pub fn read(reader: &mut Reader, dir: &Path) -> Result<Self, Error> {
+        let mut names = file_names(reader.checkout, dir)?;
         names.sort_by_key(|name| is_override(name));
         let has_json = names.iter().any(|name| name.ends_with(".tf.json"));
         let mut module = Self { dir: dir.to_owned(), blocks: Vec::new(), has_json };
         for name in names.iter().filter(|name| name.ends_with(".tf") && !name.starts_with('.')) {
-            for block in parse(checkout, &dir.join(name))?.blocks {
+            for block in reader.parse(&dir.join(name))?.blocks {
                 let is_same = |other: &&mut Block| other.kind == block.kind && other.labels == block.labels;
                 match module.blocks.iter_mut().filter(|_| is_override(name)).find(is_same) {
                     Some(original) => {
@@ -133,62 +120,113 @@ fn is_override(name: &str) -> bool {
     name == "override.tf" || name.ends_with("_override.tf")
 }
 
-pub(super) fn variable_values(checkout: &Path, file: &Path) -> Result<Values, Error> {
-    let file = tidy(file);
-    if file.extension().is_some_and(|extension| extension == "json") {
-        return serde_json::from_str(&read_text(checkout, &file)?).map_err(|error| Error {
-            place: Place { file: file.clone(), line: Some(error.line()) },
-            cause: "not a JSON object".to_owned(),
-        });
-    }
-    let attributes = parse(checkout, &file)?.attributes.into_iter();
-    Ok(attributes.map(|(name, attribute)| (name, Value::from(attribute.value))).collect())
+/// Reads the files of one root, and counts what it keeps of them.
+pub(super) struct Reader<'a> {
+    checkout: &'a Path,
+    kept_marks: usize,
+    kept_bytes: usize,
 }
 
-/// A whole file, as a block with no kind.
-fn parse(checkout: &Path, file: &Path) -> Result<Block, Error> {
-    let text = read_text(checkout, file)?;
-    let body = hcl::edit::parser::parse_body(&text).map_err(|error| Error {
-        place: Place { file: file.to_owned(), line: Some(error.location().line()) },
-        cause: "not valid HCL; `terraform validate` says why".to_owned(),
-    })?;
-    let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let place = |span: Option<std::ops::Range<usize>>| Place {
-        file: file.to_owned(),
-        line: span.map(|span| 1 + breaks.partition_point(|offset| *offset < span.start)),
-    };
-    Ok(block(&body, Place::file(file), &place))
+impl<'a> Reader<'a> {
+    pub fn new(checkout: &'a Path) -> Self {
+        Self { checkout, kept_marks: 0, kept_bytes: 0 }
+    }
+
+    pub fn variable_values(&mut self, file: &Path) -> Result<Values, Error> {
+        let file = tidy(file);
+        if file.extension().is_some_and(|extension| extension == "json") {
+            let text = self.text(&file)?;
+            self.keep(&text);
+            return serde_json::from_str(&text).map_err(|error| Error {
+                place: Place { file: file.clone(), line: Some(error.line()) },
+                cause: "not a JSON object".to_owned(),
+            });
+        }
+        let attributes = self.parse(&file)?.attributes.into_iter();
+        Ok(attributes.map(|(name, attribute)| (name, Value::from(attribute.value))).collect())
+    }
+
+    /// What bears on groups in a file, as a block with no kind.
+    fn parse(&mut self, file: &Path) -> Result<Block, Error> {
+        let text = self.text(file)?;
+        let body = hcl::edit::parser::parse_body(&text).map_err(|error| Error {
+            place: Place { file: file.to_owned(), line: Some(error.location().line()) },
+            cause: "not valid HCL, or nested more than 64 deep; `terraform validate` says why".to_owned(),
+        })?;
+        let kept: Vec<Structure> = body.into_iter().filter(|it| it.as_block().is_none_or(bears_on_groups)).collect();
+        kept.iter().filter_map(|it| text.get(it.span()?)).for_each(|source| self.keep(source));
+        let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let place = |span: Option<std::ops::Range<usize>>| Place {
+            file: file.to_owned(),
+            line: span.map(|span| 1 + breaks.partition_point(|offset| *offset < span.start)),
+        };
+        Ok(block(kept.into(), Place::file(file), &place))
+    }
+
+    fn text(&self, file: &Path) -> Result<String, Error> {
+        let text = read_text(self.checkout, file)?;
+        let excess = if self.kept_marks + bulk::marks(&text) > bulk::MAX_MARKS {
+            bulk::TooBulky(bulk::MAX_MARKS).to_string()
+        } else if self.kept_bytes + text.len() > MAX_KEPT_BYTES {
+            format!("is larger than {} MiB", MAX_KEPT_BYTES >> 20)
+        } else {
+            return Ok(text);
+        };
+        let cause = format!("with the variables, locals, modules and groups before it, {excess}; split the root");
+        Err(Error { place: Place::file(file), cause })
+    }
+
+    fn keep(&mut self, source: &str) {
+        self.kept_marks += bulk::marks(source);
+        self.kept_bytes += source.len();
+    }
 }
 
-fn block(body: &Body, own: Place, place: &impl Fn(Option<std::ops::Range<usize>>) -> Place) -> Block {
-    let attributes = body.attributes().map(|attribute| {
-        let mut references = References::default();
-        references.visit_expr(&attribute.value);
-        let mut value = attribute.value.clone();
-        CheckedDivision.visit_expr_mut(&mut value);
-        let (value, source) = (value.into(), attribute.value.to_string().trim().to_owned());
-        (attribute.key.as_str().to_owned(), Attribute { place: place(attribute.key.span()), value, source, references })
-    });
-    let blocks = body.blocks().map(|inner| Block {
-        kind: inner.ident.as_str().to_owned(),
-        labels: inner.labels.iter().map(|label| label.as_str().to_owned()).collect(),
-        ..block(&inner.body, place(inner.ident.span()), place)
-    });
-    Block {
-        kind: String::new(),
-        labels: Vec::new(),
-        place: own,
-        attributes: attributes.collect(),
-        blocks: blocks.collect(),
+fn bears_on_groups(block: &structure::Block) -> bool {
+    let is_sized = |kind: &str| [ZONAL_GROUP, REGIONAL_GROUP].contains(&kind) || AUTOSCALERS.contains(&kind);
+    match block.ident.as_str() {
+        "resource" => block.labels.first().is_some_and(|kind| is_sized(kind.as_str())),
+        kind => ["variable", "locals", "module", "lifecycle"].contains(&kind),
     }
+}
+
+fn block(body: Body, own: Place, place: &impl Fn(Option<std::ops::Range<usize>>) -> Place) -> Block {
+    let mut outer =
+        Block { kind: String::new(), labels: Vec::new(), place: own, attributes: BTreeMap::new(), blocks: Vec::new() };
+    for structure in body {
+        match structure {
+            Structure::Attribute(it) => {
+                let place = place(it.key.span());
+                outer.attributes.insert(it.key.as_str().to_owned(), attribute(it, place));
+            }
+            Structure::Block(inner) if bears_on_groups(&inner) => outer.blocks.push(Block {
+                kind: inner.ident.as_str().to_owned(),
+                labels: inner.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                ..block(inner.body, place(inner.ident.span()), place)
+            }),
+            Structure::Block(_) => {}
+        }
+    }
+    outer
+}
+
+fn attribute(mut attribute: structure::Attribute, place: Place) -> Attribute {
+    let mut references = References::default();
+    references.visit_expr(&attribute.value);
+    let source = attribute.value.to_string().trim().to_owned();
+    // Its names are looked at, and never worked out.
+    if attribute.key.as_str() != "ignore_changes" {
+        Tame.visit_expr_mut(&mut attribute.value);
+    }
+    Attribute { place, value: attribute.value.into(), source, references }
 }
 
 /// With LF line endings.
 pub fn read_text(checkout: &Path, file: &Path) -> Result<String, Error> {
     let failed = |cause: String| Error { place: Place::file(file), cause };
-    let mut bytes = Vec::new();
-    let read = fs::File::open(checkout.join(file)).and_then(|it| it.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|cause| failed(format!("cannot be read: {cause}")))? > MAX_BYTES {
+    let bytes =
+        file::read(&checkout.join(file), MAX_BYTES).map_err(|cause| failed(format!("cannot be read: {cause}")))?;
+    if bytes.len() > MAX_BYTES {
         return Err(failed(format!("is larger than {} MiB; split it", MAX_BYTES >> 20)));
     }
     Ok(text::decode(&bytes).map_err(|cause| failed(cause.to_string()))?.replace("\r\n", "\n"))

@@ -1,0 +1,18 @@
+//! Files that are found, not named by the user. A pipe or a device in the place of one could block for ever.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+pub fn open(path: &Path) -> io::Result<File> {
+    if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// Up to one byte more than `max_bytes`, so that the caller can tell that there were too many.
+pub fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
