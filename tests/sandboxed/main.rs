@@ -11,6 +11,7 @@ mod crash_matrix;
 mod ctl;
 mod doctor;
 mod evidence;
+mod floods;
 mod guided;
 mod harness;
 mod identities;

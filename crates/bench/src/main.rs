@@ -1,5 +1,6 @@
 //! `scripts/bench`. Progress goes to standard error, and the figures to standard output.
 
+mod director;
 mod fence;
 mod figure;
 mod plan;
@@ -41,6 +42,8 @@ enum Part {
     Start,
     /// `plan check` on large plans, beside jq
     Plan,
+    /// The director on Postgres, with 10,000 cells beating
+    Director,
 }
 
 fn measure(options: &Options) -> Result<Vec<Figure>> {
@@ -50,6 +53,7 @@ fn measure(options: &Options) -> Result<Vec<Figure>> {
             Part::Fence => fence::measure(options)?,
             Part::Start => start::measure(options)?,
             Part::Plan => plan::measure(options)?,
+            Part::Director => director::measure()?,
         });
     }
     Ok(figures)

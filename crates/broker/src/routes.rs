@@ -7,7 +7,7 @@ use axum::{
     extract::{Query, Request as Call, State},
     http::{HeaderMap, StatusCode, Uri},
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
 use cellfence_core::{
@@ -22,7 +22,9 @@ use cellfence_service::{
     door::{Follow, NoRun},
     runs::{Journal, Runs},
     serve::bearer,
+    turns::{Rate, Share, Turns},
 };
+use tokio::sync::Mutex;
 use tracing::Instrument;
 use utoipa::OpenApi;
 
@@ -31,15 +33,28 @@ use crate::{
     checkup, fence, status,
 };
 
+const AUDITED_REFUSALS_PER_SECOND: u32 = 1;
+const OPERATORS_LOOKS: Share = Share { at_once: 1, under_way: 8, per_second: 2 };
+
 #[derive(Clone)]
 struct App {
     /// Or what is wrong with the configuration.
     broker: Result<Arc<Broker>, String>,
     runs: Runs,
+    audited_refusals: Arc<Rate>,
+    /// A look reads every cell from the director and from Compute, which a fence needs too. So they take turns.
+    workflows_look: Arc<Mutex<()>>,
+    operators_looks: Arc<Turns>,
 }
 
 pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
-    let app = App { broker, runs };
+    let app = App {
+        broker,
+        runs,
+        audited_refusals: Arc::new(Rate::per_second(AUDITED_REFUSALS_PER_SECOND)),
+        workflows_look: Arc::default(),
+        operators_looks: Arc::new(Turns::new(1, OPERATORS_LOOKS)),
+    };
     Router::new()
         .route(RUNS_PATH, post(run))
         .route(CHECKUPS_PATH, post(check_up))
@@ -49,12 +64,14 @@ pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router 
         .with_state(app)
 }
 
-/// A run records its own end. This records the requests that never became one.
+/// A run records its own end. This records the requests that never became one. A flood of them is only logged.
 async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Response {
     let route = format!("{} {}", call.method(), call.uri().path());
     let response = next.run(call).await;
     let refusal = response.extensions().get::<Progress>().and_then(|progress| progress.report.as_ref());
-    if let (Ok(broker), Some(report)) = (&app.broker, refusal) {
+    if let (Ok(broker), Some(report)) = (&app.broker, refusal)
+        && app.audited_refusals.check().is_ok()
+    {
         broker.director.within(GLANCE).audit(&Event::of_run(&route, None, None, report)).await;
     }
     response
@@ -110,7 +127,11 @@ async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progre
         let whole = async move {
             // A later caller must not be given this older look.
             journal.decided();
-            if let Some(report) = journal.stop.run_until_cancelled(status::look(&broker, &request)).await {
+            let in_turn = async {
+                let _turn = app.workflows_look.lock().await;
+                status::look(&broker, &request).await
+            };
+            if let Some(report) = journal.stop.run_until_cancelled(in_turn).await {
                 journal.end(report);
             }
         };
@@ -124,14 +145,15 @@ async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progre
     (status = OK, body = Report),
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
 ))]
-async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Json<Report>, NoRun> {
+async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, NoRun> {
     let broker = app.broker.map_err(NoRun::misconfigured)?;
     let email = broker.google_tokens.email(bearer(&headers), &broker.trust.audiences).await?;
     if !broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
         return Err(NoRun::refused(StatusCode::FORBIDDEN, Reason::Forbidden, format!("{email} is not an operator")));
     }
     let Query(request) = Query::try_from_uri(&uri).map_err(NoRun::bad)?;
-    Ok(Json(status::look(&broker, &request).await))
+    let turn = app.operators_looks.take(&email).await?;
+    Ok(turn.end_with(Json(status::look(&broker, &request).await).into_response()).await)
 }
 
 #[derive(OpenApi)]

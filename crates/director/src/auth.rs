@@ -87,6 +87,11 @@ impl Caller {
         self.cell.as_ref().is_some_and(|own| own.as_str() == cell)
     }
 
+    /// Whose share of the director the caller uses. Anybody can make accounts, so all without a role have one share.
+    pub(crate) fn share(&self) -> &str {
+        if self.roles.is_empty() && self.cell.is_none() { "" } else { &self.email }
+    }
+
     pub(crate) fn forbidden(&self) -> Error {
         Error::refused(Reason::Forbidden, format!("{} may not do this", self.email))
     }

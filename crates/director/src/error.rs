@@ -6,13 +6,18 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cellfence_core::{Reason, api::director::Refusal};
+use cellfence_service::turns::Busy;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Busy(#[from] Busy),
     #[error("database: {0}")]
     Database(#[from] sqlx::Error),
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
     /// Such as a record that a newer release wrote, or keys that cannot be fetched.
     #[error("{0}")]
     Unavailable(String),
@@ -26,6 +31,9 @@ impl Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
+        if let Self::Busy(busy) = self {
+            return busy.answer(Json(Refusal::new(Reason::DirectorUnavailable, busy.to_string())));
+        }
         let Self::Refused(refusal) = self else {
             tracing::error!(error = %self, "request failed");
             let refusal = Refusal::new(Reason::DirectorUnavailable, "the director's log has the cause");

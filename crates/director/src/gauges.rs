@@ -1,9 +1,9 @@
 //! The fleet in a few numbers, for dashboards and alerts.
 
-use cellfence_core::api::director::{CellStatus, Standing};
+use cellfence_core::api::director::Standing;
 use cellfence_service::metrics::Gauges;
 
-use crate::store::{Overview, Store};
+use crate::store::Store;
 
 const STANDINGS: [(&str, Standing); 4] = [
     ("open", Standing::Open),
@@ -13,13 +13,18 @@ const STANDINGS: [(&str, Standing); 4] = [
 ];
 
 pub async fn read(store: Store) -> anyhow::Result<Gauges> {
-    let cells: Vec<CellStatus> = store.overview(None).await?.iter().map(Overview::status).collect();
-    let with = |standing| cells.iter().filter(move |cell| cell.standing == standing);
+    let census = store.census().await?;
+    let with = |standing| census.iter().filter(move |group| group.standing == standing);
     let mut gauges = Gauges::default();
-    gauges.set_by("cells", "Cells by standing", "standing", STANDINGS.map(|(name, it)| (name, with(it).count())));
-    let silent = with(Standing::Open).filter(|cell| !cell.healthy).count();
+    gauges.set_by(
+        "cells",
+        "Cells by standing",
+        "standing",
+        STANDINGS.map(|(name, it)| (name, with(it).map(|group| group.cells).sum())),
+    );
+    let silent = with(Standing::Open).map(|group| group.silent).sum();
     gauges.set("silent_cells", "Open cells whose heartbeat is stale", silent);
-    let attempts = cells.iter().filter(|cell| cell.open_attempt.is_some()).count();
+    let attempts = census.iter().map(|group| group.open_attempts).sum();
     gauges.set("open_attempts", "Attempts that are pending or started", attempts);
     Ok(gauges)
 }

@@ -26,6 +26,7 @@ use crate::{
     runs::{Journal, Runs, Unavailable},
     serve::bearer,
     settings::{Endpoint, Settings},
+    turns::Busy,
 };
 
 const MAX_BODY_BYTES: usize = 4 << 10;
@@ -72,6 +73,7 @@ pub struct Admitted<T> {
 pub enum NoRun {
     Refused(StatusCode, Box<Report>),
     Unavailable(String),
+    Busy(Busy),
 }
 
 #[derive(Default, Deserialize)]
@@ -188,6 +190,12 @@ impl From<Unavailable> for NoRun {
     }
 }
 
+impl From<Busy> for NoRun {
+    fn from(busy: Busy) -> Self {
+        Self::Busy(busy)
+    }
+}
+
 impl From<token::Error> for NoRun {
     fn from(error: token::Error) -> Self {
         match error {
@@ -203,6 +211,7 @@ impl IntoResponse for NoRun {
     fn into_response(self) -> Response {
         match self {
             Self::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why).into_response(),
+            Self::Busy(busy) => busy.answer(busy.to_string()),
             Self::Refused(status, report) => {
                 tracing::warn!(reason = %report.reason, detail = report.message, "turned a request away");
                 let progress =

@@ -1,7 +1,7 @@
 //! Runs live in the service, not in a request. Callers come and go, and follow them by long polling.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -15,11 +15,13 @@ use cellfence_core::api::{
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::metrics;
+use crate::{door::NoRun, metrics, turns::Busy};
 
 /// How long a caller that lost its connection can still collect a report.
 const REPORT_KEPT: Duration = Duration::from_secs(60);
-const MAX_KEYS: usize = 1000;
+/// These limits hold for each mode apart, so that no mode can crowd out another.
+const MAX_KEYS: usize = 200;
+const MAX_RUNNING: usize = 32;
 const MAX_EVENTS: usize = 1000;
 const MAX_INSTANCES: usize = 8;
 
@@ -45,6 +47,7 @@ struct Story {
 #[derive(Clone)]
 pub(crate) struct Run {
     id: String,
+    mode: &'static str,
     story: watch::Receiver<Story>,
 }
 
@@ -62,12 +65,7 @@ impl Runs {
     }
 
     /// This caller's run, or somebody else's run of the same request, or a new one.
-    pub(crate) fn join<F>(
-        &self,
-        key: &str,
-        request: &Bytes,
-        start: impl FnOnce(Journal) -> F,
-    ) -> Result<Run, Unavailable>
+    pub(crate) fn join<F>(&self, key: &str, request: &Bytes, start: impl FnOnce(Journal) -> F) -> Result<Run, NoRun>
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -77,14 +75,20 @@ impl Runs {
         if let Some(run) = runs.get(&caller) {
             return Ok(run.clone());
         }
-        if self.stop.is_cancelled() || runs.len() >= MAX_KEYS {
-            return Err(Unavailable("this instance takes no new runs"));
+        if self.stop.is_cancelled() {
+            return Err(Unavailable("this instance takes no new runs").into());
         }
+        let mode = mode_of(request);
+        let alike = || runs.values().filter(|run| run.mode == mode);
+        let running: HashSet<_> = alike().filter(|run| run.is_running()).map(|run| &run.id).collect();
         let same = runs.iter().find(|((_, other), run)| other == request && !run.story.borrow().decided);
+        if alike().count() >= MAX_KEYS || (same.is_none() && running.len() >= MAX_RUNNING) {
+            return Err(Busy.into());
+        }
         let run = same.map(|(_, run)| run.clone()).unwrap_or_else(|| {
             let (story, follower) = watch::channel(Story::default());
-            self.tasks.spawn(start(Journal { story, mode: mode_of(request), stop: self.stop.clone() }));
-            Run { id: uuid::Uuid::new_v4().simple().to_string(), story: follower }
+            self.tasks.spawn(start(Journal { story, mode, stop: self.stop.clone() }));
+            Run { id: uuid::Uuid::new_v4().simple().to_string(), mode, story: follower }
         });
         runs.insert(caller, run.clone());
         Ok(run)
@@ -134,8 +138,12 @@ impl Run {
         })
     }
 
+    fn is_running(&self) -> bool {
+        self.story.has_changed().is_ok()
+    }
+
     fn is_worth_keeping(&self) -> bool {
-        let running = self.story.has_changed().is_ok();
+        let running = self.is_running();
         self.story.borrow().end.as_ref().map_or(running, |(_, at)| at.elapsed() < REPORT_KEPT)
     }
 }
@@ -168,6 +176,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_flood_of_one_mode_leaves_room_for_another_and_for_its_own_followers() {
+        let runs = Runs::new(CancellationToken::new());
+        let join =
+            |key: usize, request: &serde_json::Value| {
+                runs.join(&key.to_string(), &request.to_string().into(), |journal| async move {
+                    journal.stop.cancelled().await
+                })
+            };
+        let status = |cell: usize| json!({"cell": format!("cell-{cell}")});
+        assert_eq!((0..1000).filter(|key| join(*key, &status(*key)).is_ok()).count(), MAX_RUNNING);
+        assert_eq!((0..1000).filter(|key| join(*key, &status(0)).is_ok()).count(), MAX_KEYS - MAX_RUNNING + 1);
+        assert!(matches!(join(1000, &status(0)), Err(NoRun::Busy(_))));
+        assert!(join(1, &status(1)).is_ok());
+        let apply =
+            json!({"mode": "apply", "cell": "cell-1", "fence_commit": "a".repeat(40), "confirm": "fence cell-1"});
+        assert!(join(0, &apply).is_ok());
+    }
 
     #[test]
     fn a_run_is_counted_under_a_mode_that_we_know() {

@@ -8,14 +8,11 @@ use axum::{
     http::{HeaderMap, header::AUTHORIZATION},
     routing::get,
 };
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::{log, metrics, settings::variable};
+use crate::{connections, log, metrics, settings::variable};
 
 /// Cloud Run sends SIGKILL ten seconds after SIGTERM.
 const GRACE: Duration = Duration::from_secs(8);
@@ -45,23 +42,22 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let port = variable("PORT").unwrap_or_else(|| "8080".to_owned());
     let address = variable("CELLFENCE_LISTEN").unwrap_or_else(|| format!("0.0.0.0:{port}"));
-    let listener = TcpListener::bind(&address)
+    let listener = connections::listen(&address)
         .await
         .with_context(|| format!("cannot listen on {address}; set CELLFENCE_LISTEN to a free IP:PORT"))?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     let routes = metrics::measured(routes.route("/healthz", get(async || "ok")));
-    let server = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let server = connections::accept(listener, routes, connections::capacity(), stop);
     let wind_down = async {
         stop.cancelled().await;
         wind_down.await;
-        Ok(())
     };
     let out_of_time = async {
         stop.cancelled().await;
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        ended = async { tokio::try_join!(server.into_future(), wind_down) } => drop(ended?),
+        _ = async { tokio::join!(server, wind_down) } => {}
         () = out_of_time => tracing::warn!("stopped with work unfinished"),
     }
     Ok(())

@@ -1,7 +1,8 @@
-//! The director's routes, and the one table of who may call which.
+//! The director's routes, and the one table of who may call which, and in which lane.
 
 mod attempts;
 mod cells;
+mod lanes;
 mod records;
 mod status;
 
@@ -9,7 +10,8 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Query, Request, State},
+    body::HttpBody,
+    extract::{FromRequest, FromRequestParts, Query, Request, State},
     http::StatusCode,
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -27,16 +29,17 @@ use cellfence_google::{
     token::Verifier,
 };
 use cellfence_service::serve::bearer;
+use tokio::time::timeout;
 use utoipa::OpenApi;
 
+use self::lanes::{Lane, Lanes};
 use crate::{
     Error,
-    auth::{Door, Role},
+    auth::{Caller, Door, Role},
     settings::DirectorSettings,
     store::Store,
 };
 
-const MAX_BODY_BYTES: usize = 512 << 10;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(20);
 const KEYS_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -47,6 +50,16 @@ enum Access {
     OwnCell,
 }
 
+/// What stands before one route.
+#[derive(Clone)]
+struct Entrance {
+    door: Arc<Door>,
+    lanes: Arc<Lanes>,
+    store: Store,
+    access: Access,
+    lane: Lane,
+}
+
 pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Router> {
     use Role::{Broker, Monitor, Operator, Requester, Workspaces};
     let verifier = Verifier::of_google(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string());
@@ -55,72 +68,90 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access); 21] = [
-        ("/v1/status/selector", get(status::selector), aggregates),
-        ("/v1/status/cells", get(status::cells), aggregates),
-        ("/v1/status/evacuation", get(status::evacuation), aggregates),
-        ("/v1/status/runtime", get(status::runtime), aggregates),
-        ("/v1/attempts", get(attempts::open_attempts), attempt_status),
-        ("/v1/attempts/{id}", get(attempts::attempt), attempt_status),
-        ("/v1/cells/{cell}/heartbeat", post(cells::heartbeat), Access::OwnCell),
-        ("/v1/cells/{cell}/releases", post(cells::release), Access::OwnCell),
-        ("/v1/cells/{cell}/admission", put(cells::admission), steering),
-        ("/v1/cells/{cell}/migrations", post(cells::migrate), steering),
-        ("/v1/assignments/{key}", get(cells::assignment), steering),
-        ("/v1/assignments", post(cells::assign), Access::Roles(&[Operator])),
-        ("/v1/cells/{cell}/reopen", post(cells::reopen), Access::Roles(&[Operator])),
-        ("/v1/cells/{cell}/unproven-release", post(cells::release_unproven), Access::Roles(&[Operator])),
-        ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker])),
-        ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker])),
-        ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker])),
-        ("/v1/evidence/{id}", get(records::evidence), attempt_status),
-        ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker])),
-        ("/v1/audit", get(records::trail), steering),
-        ("/v1/audit", post(records::append), Access::Roles(&[Broker])),
+    let table: [(&str, MethodRouter<Store>, Access, Lane); 21] = [
+        ("/v1/status/selector", get(status::selector), aggregates, Lane::Surveys),
+        ("/v1/status/cells", get(status::cells), aggregates, Lane::Surveys),
+        ("/v1/status/evacuation", get(status::evacuation), aggregates, Lane::Surveys),
+        ("/v1/status/runtime", get(status::runtime), aggregates, Lane::Surveys),
+        ("/v1/attempts", get(attempts::open_attempts), attempt_status, Lane::Surveys),
+        ("/v1/attempts/{id}", get(attempts::attempt), attempt_status, Lane::Rest),
+        ("/v1/cells/{cell}/heartbeat", post(cells::heartbeat), Access::OwnCell, Lane::Heartbeats),
+        ("/v1/cells/{cell}/releases", post(cells::release), Access::OwnCell, Lane::Releases),
+        ("/v1/cells/{cell}/admission", put(cells::admission), steering, Lane::Rest),
+        ("/v1/cells/{cell}/migrations", post(cells::migrate), steering, Lane::Rest),
+        ("/v1/assignments/{key}", get(cells::assignment), steering, Lane::Assignments),
+        ("/v1/assignments", post(cells::assign), Access::Roles(&[Operator]), Lane::Assignments),
+        ("/v1/cells/{cell}/reopen", post(cells::reopen), Access::Roles(&[Operator]), Lane::Rest),
+        ("/v1/cells/{cell}/unproven-release", post(cells::release_unproven), Access::Roles(&[Operator]), Lane::Rest),
+        ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker]), Lane::Ledger),
+        ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker]), Lane::Ledger),
+        ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker]), Lane::Ledger),
+        ("/v1/evidence/{id}", get(records::evidence), attempt_status, Lane::Rest),
+        ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker]), Lane::Ledger),
+        ("/v1/audit", get(records::trail), steering, Lane::Rest),
+        ("/v1/audit", post(records::append), Access::Roles(&[Broker]), Lane::Ledger),
     ];
-    let routes = table.into_iter().fold(Router::new(), |routes, (path, handler, access)| {
-        routes.route(
-            path,
-            handler.route_layer(middleware::from_fn_with_state((door.clone(), store.clone(), access), admit)),
-        )
+    let lanes = Arc::new(Lanes::new());
+    let routes = table.into_iter().fold(Router::new(), |routes, (path, handler, access, lane)| {
+        let entrance = Entrance { door: door.clone(), lanes: lanes.clone(), store: store.clone(), access, lane };
+        routes.route(path, handler.route_layer(middleware::from_fn_with_state(Arc::new(entrance), admit)))
     });
-    Ok(routes.route("/readyz", get(ready)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(store))
+    Ok(routes.route("/readyz", get(ready)).with_state(store))
 }
 
-/// Runs before the body is read, so a stranger learns nothing from a malformed one.
-async fn admit(
-    State((door, store, access)): State<(Arc<Door>, Store, Access)>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    let caller = door.identify(bearer(request.headers())).await?;
+/// A stranger's body is never read, so it learns nothing from a malformed one.
+async fn admit(State(entrance): State<Arc<Entrance>>, request: Request, next: Next) -> Result<Response, Error> {
+    let caller = entrance.door.identify(bearer(request.headers())).await?;
     let (method, path) = (request.method().clone(), shorten(request.uri().path()));
     let cell: Option<CellId> = path.strip_prefix("/v1/cells/").and_then(|rest| rest.split('/').next()?.parse().ok());
-    let allowed = match access {
+    let allowed = match entrance.access {
         Access::Roles(roles) => roles.iter().any(|role| caller.has(*role)),
         Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell.as_str())),
     };
     // Only the broker, which has verified a workflow's token, may say for whom it acts.
     let named = Query::<OnBehalf>::try_from_uri(request.uri()).ok().filter(|_| caller.has(Role::Broker));
-    let store = store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
-    let response = if allowed {
-        request.extensions_mut().insert(Acting(store.clone()));
-        request.extensions_mut().insert(caller);
-        let answer = tokio::time::timeout(REQUEST_DEADLINE, next.run(request)).await;
-        answer.map_err(|_| Error::Unavailable("a request took too long".into()))?
-    } else {
-        tracing::warn!(caller = caller.email, path, "forbidden");
-        caller.forbidden().into_response()
-    };
+    let store = entrance.store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
     // A fenced cell is refused every few seconds, and a router whenever it finds no room. Neither is a decision.
-    let is_decision = !method.is_safe() && !matches!(access, Access::OwnCell) && path != "/v1/assignments";
-    if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| !allowed || is_decision) {
-        let event = Event::new(Action::Refused, cell.as_ref(), format!("{method} {path}: {}", refusal.message));
-        if let Err(error) = store.audit(Event { reason: Some(refusal.reason.clone()), ..event }).await {
-            tracing::error!(%error, path, "cannot add a refusal to the audit trail");
+    let is_decision = !method.is_safe() && !matches!(entrance.access, Access::OwnCell) && path != "/v1/assignments";
+    let (lanes, share) = (&entrance.lanes, caller.share());
+    let body_bytes = request.body().size_hint().upper();
+    let queue = async {
+        if !allowed {
+            let turn = lanes.turn(Lane::Forbidden, share).await?;
+            tracing::warn!(caller = caller.email, path, "forbidden");
+            return Ok((None, Err(caller.forbidden()), turn));
         }
-    }
-    Ok(response)
+        let room = lanes.room_for(body_bytes, share).await?;
+        let request = lanes::with_whole_body(request).await;
+        // The broker also steers, through routes that it shares with operators.
+        let is_fencing = caller.has(Role::Broker) && matches!(entrance.lane, Lane::Rest);
+        Ok::<_, Error>((room, request, lanes.turn(if is_fencing { Lane::Ledger } else { entrance.lane }, share).await?))
+    };
+    let (room, request, turn) = timeout(REQUEST_DEADLINE, queue).await.map_err(|_| too_long())??;
+    // The database goes on with a query whose caller has hung up, so the turn must go on too.
+    let served = tokio::spawn(async move {
+        let response = answer(request, caller, &store, next).await.into_response();
+        drop(room);
+        if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| !allowed || is_decision) {
+            let event = Event::new(Action::Refused, cell.as_ref(), format!("{method} {path}: {}", refusal.message));
+            if let Err(error) = store.audit(Event { reason: Some(refusal.reason.clone()), ..event }).await {
+                tracing::error!(%error, path, "cannot add a refusal to the audit trail");
+            }
+        }
+        turn.end_with(response).await
+    });
+    Ok(served.await?)
+}
+
+async fn answer(request: Result<Request, Error>, caller: Caller, store: &Store, next: Next) -> Result<Response, Error> {
+    let mut request = request?;
+    request.extensions_mut().insert(Acting(store.clone()));
+    request.extensions_mut().insert(caller);
+    timeout(REQUEST_DEADLINE, next.run(request)).await.map_err(|_| too_long())
+}
+
+fn too_long() -> Error {
+    Error::Unavailable("a request took too long".into())
 }
 
 #[derive(serde::Deserialize)]

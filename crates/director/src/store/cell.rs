@@ -40,7 +40,6 @@ impl CellRow {
             incarnation: text(row, "contact_incarnation")?,
             instance_id: text(row, "contact_instance_id")?,
         };
-        let closed = optional_text::<String>(row, "closed")?;
         Ok(Self {
             id: text(row, "id")?,
             record: CellRecord {
@@ -50,16 +49,13 @@ impl CellRow {
                 contact,
             },
             fencing: flag("fencing")?,
-            closed: closed.map(|kind| if kind == "fenced" { Standing::Fenced } else { Standing::Unproven }),
+            closed: closed(row)?,
             attempt_id: optional_text(row, "attempt_id")?,
         })
     }
 
     pub(super) fn standing(&self) -> Standing {
-        match self.closed {
-            Some(Standing::Fenced) | None if self.fencing => Standing::Fencing,
-            closed => closed.unwrap_or(Standing::Open),
-        }
+        standing(self.fencing, self.closed)
     }
 
     pub(super) fn require_open(&self) -> Result<(), Error> {
@@ -70,6 +66,18 @@ impl CellRow {
             Standing::Unproven => "had its work released without proof",
         };
         Err(Error::refused(Reason::CellClosed, format!("{} {why}", self.id)))
+    }
+}
+
+pub(super) fn closed(row: &AnyRow) -> Result<Option<Standing>, Error> {
+    let kind = optional_text::<String>(row, "closed")?;
+    Ok(kind.map(|kind| if kind == "fenced" { Standing::Fenced } else { Standing::Unproven }))
+}
+
+pub(super) fn standing(fencing: bool, closed: Option<Standing>) -> Standing {
+    match closed {
+        Some(Standing::Fenced) | None if fencing => Standing::Fencing,
+        closed => closed.unwrap_or(Standing::Open),
     }
 }
 

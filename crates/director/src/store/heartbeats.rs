@@ -12,6 +12,11 @@ use crate::Error;
 impl Store {
     /// Refused or not, the heartbeat is recorded as contact: a cell that still calls is not off.
     pub async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
+        let stale_after_ms = millis(self.terms.stale_after);
+        if let Some(admitting) = self.batches.accept(cell, beat).await {
+            return Ok(HeartbeatAnswer { admitting, release: Vec::new(), stale_after_ms });
+        }
+        let _turn = self.lone_heartbeats.acquire().await;
         let mut locked = self.lock(cell).await?;
         if locked.row.is_none() {
             register(locked, cell, beat).await?;
@@ -34,7 +39,6 @@ impl Store {
         });
         let release = if verdict.is_ok() { accept(&mut locked, cell, beat).await? } else { Vec::new() };
         locked.commit().await?;
-        let stale_after_ms = millis(self.terms.stale_after);
         verdict.map(|()| HeartbeatAnswer { admitting: row.record.admitting, release, stale_after_ms })
     }
 

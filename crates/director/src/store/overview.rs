@@ -19,7 +19,7 @@ macro_rules! overview {
         concat!(
             "SELECT c.*,
                 (SELECT COUNT(*) FROM assignments a WHERE a.cell = c.id) AS assigned,
-                (SELECT COUNT(a.migrating_to) FROM assignments a WHERE a.cell = c.id) AS migrating,
+                (SELECT COUNT(*) FROM assignments a WHERE a.cell = c.id AND a.migrating_to IS NOT NULL) AS migrating,
                 (SELECT COUNT(*) FROM assignments a WHERE a.migrating_to = c.id) AS incoming,
                 (SELECT t.id FROM attempts t WHERE t.id = c.attempt_id AND t.ended_at IS NULL) AS open_attempt
             FROM cells c ",
@@ -109,6 +109,27 @@ impl Overview {
     }
 }
 
+/// Some of the cells that have one standing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Census {
+    pub standing: Standing,
+    pub cells: usize,
+    pub silent: usize,
+    pub open_attempts: usize,
+}
+
+impl Census {
+    fn read(row: &AnyRow) -> Result<Self, Error> {
+        let count = |name| row.try_get::<i64, _>(name).map(|count| usize::try_from(count).unwrap_or(usize::MAX));
+        Ok(Self {
+            standing: cell::standing(count("fencing")? != 0, cell::closed(row)?),
+            cells: count("cells")?,
+            silent: count("silent")?,
+            open_attempts: count("open_attempts")?,
+        })
+    }
+}
+
 impl Store {
     /// Every cell, or just one.
     pub async fn overview(&self, only: Option<&CellId>) -> Result<Vec<Overview>, Error> {
@@ -116,8 +137,22 @@ impl Store {
             return Ok(vec![self.overview_of(cell).await?]);
         }
         let now = self.now().await?;
-        let rows = sqlx::query(overview!("ORDER BY c.id")).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Overview::read(row, now, self.stale_at(now))).collect()
+        let read = |row: AnyRow| Overview::read(&row, now, self.stale_at(now));
+        sqlx::query(overview!("ORDER BY c.id")).map(read).fetch_all(&self.pool).await?.into_iter().collect()
+    }
+
+    /// Counts the cells without reading an assignment.
+    pub async fn census(&self) -> Result<Vec<Census>, Error> {
+        self.probe(async |store| {
+            let select = sqlx::query(
+                "SELECT fencing, closed, COUNT(*) AS cells, COUNT(CASE WHEN heartbeat_at <= $1 THEN 1 END) AS silent,
+                    COUNT(t.id) AS open_attempts
+                FROM cells c LEFT JOIN attempts t ON t.id = c.attempt_id AND t.ended_at IS NULL GROUP BY fencing, closed",
+            );
+            let rows = select.bind(store.stale_at(store.now().await?).millis()).fetch_all(&store.pool).await?;
+            rows.iter().map(Census::read).collect()
+        })
+        .await
     }
 
     pub async fn overview_of(&self, cell: &CellId) -> Result<Overview, Error> {

@@ -102,10 +102,11 @@ impl Store {
     }
 
     pub(super) async fn work(&self, locked: &mut Locked, cell: &CellId) -> Result<Work, Error> {
+        // As a join, this reads every cell.
         let counts = sqlx::query(
-            "SELECT COUNT(*) AS assignments, COUNT(t.id) AS owned FROM assignments a
-             LEFT JOIN cells t ON t.id = a.migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL
-             WHERE a.cell = $1",
+            "SELECT COUNT(*) AS assignments, COUNT((SELECT 1 FROM cells t
+                 WHERE t.id = a.migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL)) AS owned
+             FROM assignments a WHERE a.cell = $1",
         );
         let row =
             counts.bind(cell.as_str()).bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?;

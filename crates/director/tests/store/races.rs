@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeSet, fmt::Debug};
 
-use cellfence_core::{Reason, Role, Status, api::director::Assign};
+use cellfence_core::{
+    Reason, Role, Status,
+    api::director::{Assign, Heartbeat},
+};
 use cellfence_director::{Error, store::Store};
 use tokio::task::JoinSet;
 
 use crate::{
     database::Database,
-    scene::{CAPACITY, Scene, abort, id, idle, open, reason, start},
+    scene::{CAPACITY, FIRST_LIFE, Scene, abort, id, idle, open, reason, start},
 };
 
 const RACERS: usize = 16;
@@ -18,6 +21,8 @@ on_both_databases!(
     admission_and_start_never_both_win,
     racing_assignments_give_a_key_one_owner_and_overfill_no_cell,
     racing_first_heartbeats_make_one_cell,
+    heartbeats_written_together_each_get_their_own_verdict,
+    no_heartbeat_is_accepted_after_the_start_that_it_races,
 );
 
 /// Runs every racer at once, on the two stores in turn.
@@ -103,4 +108,45 @@ async fn racing_first_heartbeats_make_one_cell(db: Database) {
     }
     assert_eq!(db.count("cells").await, 1);
     assert_eq!(db.count("incarnations").await, RACERS as i64, "a later fence must cover them all");
+}
+
+async fn heartbeats_written_together_each_get_their_own_verdict(db: Database) {
+    let scene = Scene::new(db, &[]).await;
+    scene.fence(Role::Source).await;
+    scene.store.reopen(&scene.cell, "operator").await.unwrap();
+    scene.admit("cell-3", false).await.unwrap();
+    let before = scene.ledger().await.cell.unwrap();
+    let sent =
+        |leases| Heartbeat { leases: Some(leases), connections: None, assignments: Some(u32::MAX), ..idle(FIRST_LIFE) };
+    let beat = async |cell: &str, leases| scene.store.heartbeat(&id(cell), &sent(leases)).await;
+
+    let (refused, admitting, draining) = tokio::join!(beat("cell-1", 1), beat("cell-2", 2), beat("cell-3", 3));
+    assert_eq!(reason(refused), Reason::IncarnationFenced);
+    assert_eq!((admitting.unwrap().admitting, draining.unwrap().admitting), (true, false));
+    let after = scene.ledger().await.cell.unwrap();
+    assert!(after.contact.at > before.contact.at && after.heartbeat_at == before.heartbeat_at);
+    let mut moments = BTreeSet::new();
+    for (cell, leases) in [("cell-2", 2), ("cell-3", 3)] {
+        let stored = scene.store.ledger(&id(cell), None).await.unwrap().cell.unwrap();
+        assert_eq!((stored.heartbeat, stored.contact.at), (sent(leases), stored.heartbeat_at));
+        moments.insert(stored.heartbeat_at);
+    }
+    assert_eq!(moments.len(), 1, "one statement wrote both");
+}
+
+async fn no_heartbeat_is_accepted_after_the_start_that_it_races(db: Database) {
+    let (scene, [_, other]) = two_directors(db).await;
+    let pending = scene.pending(Role::Source).await;
+    let beat_until_refused = async |store: &Store| {
+        for _ in 0..1000 {
+            if let refused @ Err(_) = store.heartbeat(&scene.cell, &idle(FIRST_LIFE)).await {
+                return assert_eq!(reason(refused), Reason::CellClosed);
+            }
+        }
+        panic!("a cell that is being fenced had its heartbeats accepted");
+    };
+    let (started, (), ()) =
+        tokio::join!(scene.make(start(&pending)), beat_until_refused(&other), beat_until_refused(&scene.store));
+    let (started_at, cell) = (started.unwrap().started_at.unwrap(), scene.ledger().await.cell.unwrap());
+    assert!(cell.heartbeat_at <= started_at && started_at <= cell.contact.at, "{cell:?} around {started_at}");
 }
