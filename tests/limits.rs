@@ -147,6 +147,7 @@ fn checkouts() {
             1,
             READ_THROUGH,
         ),
+        source("locals {}\n".repeat(20_001), 1, "over 20000 blocks"),
         source("module \"a\" { source = \"./\" }\n".to_owned(), 1, "over 16 deep"),
         source(format!("{group} {{ count = 1000000000 }}\n"), 1, "over 20000 instances"),
         values(format!(r#"{{"a":[{}1]}}"#, r#"{"":0},"#.repeat(200_000)), 1, "more than 150000 brackets"),

@@ -25,6 +25,7 @@ use super::{
 use crate::{bulk, file, text, tfvars};
 
 const MAX_BYTES: usize = tfvars::MAX_BYTES;
+const MAX_KEPT_BLOCKS: usize = 20_000;
 const MAX_KEPT_BYTES: usize = 16 << 20;
 
 pub(super) struct Module {
@@ -125,11 +126,12 @@ pub(super) struct Reader<'a> {
     checkout: &'a Path,
     kept_marks: usize,
     kept_bytes: usize,
+    kept_blocks: usize,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(checkout: &'a Path) -> Self {
-        Self { checkout, kept_marks: 0, kept_bytes: 0 }
+        Self { checkout, kept_marks: 0, kept_bytes: 0, kept_blocks: 0 }
     }
 
     pub fn variable_values(&mut self, file: &Path) -> Result<Values, Error> {
@@ -155,6 +157,11 @@ impl<'a> Reader<'a> {
         })?;
         let kept: Vec<Structure> = body.into_iter().filter(|it| it.as_block().is_none_or(bears_on_groups)).collect();
         kept.iter().filter_map(|it| text.get(it.span()?)).for_each(|source| self.keep(source));
+        self.kept_blocks += count_kept(kept.iter().filter_map(Structure::as_block));
+        if self.kept_blocks > MAX_KEPT_BLOCKS {
+            let cause = format!("the root has over {MAX_KEPT_BLOCKS} blocks of variables, locals, modules and groups");
+            return Err(Error { place: Place::file(file), cause });
+        }
         let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let place = |span: Option<std::ops::Range<usize>>| Place {
             file: file.to_owned(),
@@ -182,9 +189,14 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn count_kept<'a>(blocks: impl Iterator<Item = &'a structure::Block>) -> usize {
+    blocks.filter(|it| bears_on_groups(it)).map(|it| 1 + count_kept(it.body.blocks())).sum()
+}
+
 fn bears_on_groups(block: &structure::Block) -> bool {
     let is_sized = |kind: &str| [ZONAL_GROUP, REGIONAL_GROUP].contains(&kind) || AUTOSCALERS.contains(&kind);
     match block.ident.as_str() {
+        _ if block.labels.len() > 2 => false,
         "resource" => block.labels.first().is_some_and(|kind| is_sized(kind.as_str())),
         kind => ["variable", "locals", "module", "lifecycle"].contains(&kind),
     }
