@@ -102,7 +102,7 @@ impl Store {
     }
 
     pub(super) async fn work(&self, locked: &mut Locked, cell: &CellId) -> Result<Work, Error> {
-        // As a join, this reads every cell.
+        // Postgres may answer a join or EXISTS by reading every cell. A scalar subquery goes by the key.
         let counts = sqlx::query(
             "SELECT COUNT(*) AS assignments, COUNT((SELECT 1 FROM cells t
                  WHERE t.id = a.migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL)) AS owned
@@ -117,8 +117,8 @@ impl Store {
     /// Points every assignment that no migration to a healthy cell owns at `to`.
     async fn own_the_rest(&self, locked: &mut Locked, from: &CellId, to: &CellId) -> Result<(), Error> {
         let update = sqlx::query(
-            "UPDATE assignments SET migrating_to = $3 WHERE cell = $1 AND NOT EXISTS
-             (SELECT 1 FROM cells t WHERE t.id = migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL)",
+            "UPDATE assignments SET migrating_to = $3 WHERE cell = $1 AND (SELECT 1 FROM cells t
+                 WHERE t.id = migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL) IS NULL",
         );
         let stale_at = self.stale_at(locked.now).millis();
         update.bind(from.as_str()).bind(stale_at).bind(to.as_str()).execute(&mut *locked.db).await?;
