@@ -180,12 +180,12 @@ mod tests {
     #[tokio::test]
     async fn a_flood_of_one_mode_leaves_room_for_another_and_for_its_own_followers() {
         let runs = Runs::new(CancellationToken::new());
-        let join =
-            |key: usize, request: &serde_json::Value| {
-                runs.join(&key.to_string(), &request.to_string().into(), |journal| async move {
-                    journal.stop.cancelled().await
-                })
-            };
+        let join = |key: usize, request: &serde_json::Value| {
+            runs.join(&key.to_string(), &request.to_string().into(), |journal| async move {
+                journal.stop.cancelled().await;
+                drop(journal);
+            })
+        };
         let status = |cell: usize| json!({"cell": format!("cell-{cell}")});
         assert_eq!((0..1000).filter(|key| join(*key, &status(*key)).is_ok()).count(), MAX_RUNNING);
         assert_eq!((0..1000).filter(|key| join(*key, &status(0)).is_ok()).count(), MAX_KEYS - MAX_RUNNING + 1);

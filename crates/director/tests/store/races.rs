@@ -147,6 +147,7 @@ async fn no_heartbeat_is_accepted_after_the_start_that_it_races(db: Database) {
     };
     let (started, (), ()) =
         tokio::join!(scene.make(start(&pending)), beat_until_refused(&other), beat_until_refused(&scene.store));
+    assert_eq!(reason(scene.beat(FIRST_LIFE).await), Reason::CellClosed);
     let (started_at, cell) = (started.unwrap().started_at.unwrap(), scene.ledger().await.cell.unwrap());
     assert!(cell.heartbeat_at <= started_at && started_at <= cell.contact.at, "{cell:?} around {started_at}");
 }
