@@ -109,19 +109,25 @@ impl<'a> Run<'a> {
         let github = GitHub::new(client.clone(), github_api, repository.clone(), github_token.as_deref())
             .map_err(github_stop)?;
         match task {
-            Task::Fence(request) if matches!(request.mode, Mode::Drain | Mode::Prepare | Mode::Apply) => {
-                self.check_checkout(&request.fence_commit).await?;
-                self.check_review(&github, &request.fence_commit).await?;
-            }
-            // `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them.
-            Task::Fence(_) => {}
-            // The service works on its own commit, whose review `bake` has checked.
-            Task::Workspaces { .. } => {}
             Task::Doctor(_) => self.examine_checkout()?,
             Task::Propose(request) => return Ok(self.propose(&client, &github, request).await),
             Task::Status(request) => return self.status(&client, &github, request.cell.as_ref()).await,
+            Task::Fence(_) | Task::Workspaces { .. } => {}
         }
         self.follow(&client, &github, task).await
+    }
+
+    /// `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them. The
+    /// workspaces service works on its own commit, whose review `bake` has checked.
+    async fn check_commit(&mut self, github: &GitHub, task: &Task) -> Result<(), Stop> {
+        if let Some(request) = task.fence().filter(|it| matches!(it.mode, Mode::Drain | Mode::Prepare | Mode::Apply)) {
+            let facts = async { Ok(github.review_facts(&request.fence_commit).await) };
+            let ((), facts) = tokio::try_join!(self.check_checkout(&request.fence_commit), facts)?;
+            self.check_review(&request.fence_commit, &facts.map_err(github_stop)?)?;
+        }
+        self.waiting_for =
+            Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
+        Ok(())
     }
 
     /// With no status the engineer can still name the roles, so its absence stops nothing here.
@@ -169,13 +175,12 @@ impl<'a> Run<'a> {
         let checkout = Checkout::inspect(path).await.map_err(|error| {
             Stop::definite(Reason::NoCheckout, format!("Cannot read a checkout at {}: {error:#}", path.display()))
         })?;
+        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
         self.require(checkout.checks(commit))
     }
 
-    async fn check_review(&mut self, github: &GitHub, commit: &Commit) -> Result<(), Stop> {
-        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
-        let facts = github.review_facts(commit).await.map_err(github_stop)?;
-        let verdict = review::judge(commit, &facts, self.settings.required_approvals);
+    fn check_review(&mut self, commit: &Commit, facts: &review::Facts) -> Result<(), Stop> {
+        let verdict = review::judge(commit, facts, self.settings.required_approvals);
         if let Some(approval) = &verdict.approval {
             let approvers = approval.approvers.join(", ");
             log::line(&format!(
@@ -195,9 +200,9 @@ impl<'a> Run<'a> {
         let settings = self.settings;
         let mut broker = Broker::new(client, &settings.broker, task);
         let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
-        self.waiting_for =
-            Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
-        identity.tokens().await?;
+        // The tokens are fetched meanwhile, and used only if the checks pass.
+        let ((), tokens) = tokio::try_join!(self.check_commit(github, task), async { Ok(identity.tokens().await) })?;
+        tokens?;
         self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
 
         // A fence keeps asking until its timeout. A look has the director to fall back on.

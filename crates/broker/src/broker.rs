@@ -25,7 +25,10 @@ use cellfence_service::{
     door::Door,
     settings::{Endpoint, Settings},
 };
-use tokio::sync::{Mutex, OnceCell};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::timeout,
+};
 
 use crate::{
     scope::{self, Scopes},
@@ -121,16 +124,20 @@ impl Broker {
         self.sites.lock().await.values().cloned().collect()
     }
 
-    /// Runs `terraform init` before anybody waits for it. A failure is met again by the run that needs the root.
+    /// Does what a first fence would wait for: `terraform init`, tokens, connections and the state. A failure is met
+    /// again by the run that needs the thing.
     pub(crate) async fn warm_up(self: Arc<Self>) {
-        for cell in self.image.config.incident.to_fence() {
-            if let Ok((_, site)) = self.locate(cell).await
-                && let Err(obstacle) = site.ready(&self).await
-            {
-                tracing::warn!(%cell, problem = obstacle.message, "cannot initialise the root yet");
-                break;
+        let roots = async {
+            for cell in self.image.config.incident.to_fence() {
+                let Ok((_, site)) = self.locate(cell).await else { continue };
+                if let (Err(obstacle), _) = tokio::join!(site.ready(&self), timeout(GLANCE, site.state())) {
+                    tracing::warn!(%cell, problem = obstacle.message, "cannot initialise the root yet");
+                    break;
+                }
             }
-        }
+        };
+        let _ =
+            tokio::join!(roots, timeout(GLANCE, self.director.open_attempts()), timeout(GLANCE, self.lease.is_taken()));
         let _ = self.warm.set(());
     }
 }

@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::broker::Broker;
 
-const FIRST_POLL: Duration = Duration::from_millis(100);
-const SLOWEST_POLL: Duration = Duration::from_secs(1);
+const FIRST_POLL: Duration = Duration::from_millis(50);
+/// The pause grows with the wait, so that polling adds at most this share to it.
+const POLLS_PER_WAIT: u32 = 40;
 
 pub(crate) fn compute_unknown(error: impl std::fmt::Display) -> Unknown {
     Unknown::new(Reason::ComputeUnavailable, format!("Compute gave {error}"))
@@ -47,15 +48,13 @@ pub(crate) async fn send(broker: &Broker, attempt: &Attempt, id: &RequestId) -> 
 
 /// Sends the attempt's own request and waits for its operation, up to the resize deadline.
 pub(crate) async fn complete(broker: &Broker, attempt: &Attempt) -> Result<(), Obstacle> {
-    let (id, end) = (&attempt.resize.id, Instant::now() + broker.waits.resize);
+    let (id, began) = (&attempt.resize.id, Instant::now());
     let mut stage = send(broker, attempt, id).await?;
-    let mut pause = FIRST_POLL;
     while let Stage::Running { operation } = &stage {
-        if Instant::now() >= end {
+        if began.elapsed() >= broker.waits.resize {
             return Err(Obstacle::new(Reason::ResizeRunning, format!("{operation} is still running")));
         }
-        sleep(pause).await;
-        pause = (pause * 3 / 2).min(SLOWEST_POLL);
+        sleep(FIRST_POLL.max(began.elapsed() / POLLS_PER_WAIT)).await;
         stage = broker.compute.operation(&attempt.binding.group.link, operation).await.map_err(compute_unknown)?;
     }
     record(broker, attempt, id, &stage).await?;

@@ -64,11 +64,28 @@ impl Site {
         if let Some(cached) = self.cached.lock().await.clone().filter(|(known, _)| *known == object.generation) {
             return Ok(Some(cached));
         }
-        let Some((object, bytes)) = self.bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)? else {
-            return Ok(None);
+        let read = match self.bucket.content(&object, state::MAX_BYTES).await.map_err(storage_unknown)? {
+            Some(bytes) => Some((object, bytes)),
+            None => self.bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)?,
         };
+        let Some((object, bytes)) = read else { return Ok(None) };
         let state = state::read(&bytes).map_err(|error| Unknown::new(Reason::StorageUnavailable, error))?;
         Ok(Some(self.cached.lock().await.insert((object.generation, Arc::new(state))).clone()))
+    }
+
+    /// The state as it was last read, which may be out of date.
+    pub(crate) async fn last_state(&self) -> Option<Arc<State>> {
+        self.cached.lock().await.as_ref().map(|(_, state)| state.clone())
+    }
+
+    /// What the group at `address` uses, as of the last look.
+    pub(crate) async fn used_by(&self, address: &str) -> Vec<String> {
+        self.last_state().await.and_then(|state| Some(state.groups.get(address)?.uses.clone())).unwrap_or_default()
+    }
+
+    /// Takes note of a state that the gate has written, so that it need not be downloaded.
+    pub(crate) async fn wrote(&self, generation: i64, bytes: &[u8]) {
+        *self.cached.lock().await = state::read(bytes).ok().map(|state| (generation, Arc::new(state)));
     }
 
     pub(crate) async fn lock(&self, broker: &Broker) -> Fact<Lock> {

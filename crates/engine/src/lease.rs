@@ -19,6 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 64 << 10;
 const RENEWALS_PER_TERM: u32 = 3;
+/// Cloud Storage takes one write a second to each name.
+const REWRITE_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +40,16 @@ pub struct Lease {
     holder: String,
     /// Locked by whichever run of this process holds the lease.
     sighting: Arc<Mutex<Option<Sighting>>>,
+    /// What this process last read or wrote. A write that is conditional on its generation needs no read first.
+    last: watch::Sender<Option<Known>>,
+}
+
+#[derive(Clone, Debug)]
+struct Known {
+    generation: i64,
+    body: Body,
+    /// Set if this process wrote it.
+    written_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +101,14 @@ impl Tenure {
 impl Lease {
     pub fn new(bucket: Bucket, object: &str, term: Duration) -> Self {
         let holder = uuid::Uuid::new_v4().to_string();
-        Self { bucket, object: object.to_owned(), term, holder, sighting: Arc::default() }
+        Self {
+            bucket,
+            object: object.to_owned(),
+            term,
+            holder,
+            sighting: Arc::default(),
+            last: watch::Sender::new(None),
+        }
     }
 
     pub fn term(&self) -> Duration {
@@ -104,18 +123,37 @@ impl Lease {
     /// Never waits. Call it again and again to outwait a dead holder.
     pub async fn try_take(&self) -> Result<Taking, Error> {
         let Ok(mut local) = self.sighting.clone().try_lock_owned() else { return Ok(Taking::BusyHere) };
-        let (generation, body) = self.read().await?;
-        let seen = local.filter(|seen| seen.generation == generation);
-        let seen = *local.insert(seen.unwrap_or(Sighting { generation, first_at: Instant::now() }));
-        if body.holder.as_ref().is_some_and(|holder| *holder != self.holder) && seen.first_at.elapsed() < self.term {
-            return Ok(Taking::BusyElsewhere { generation });
-        }
-        let body = Body { version: VERSION, counter: body.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
-        let Some(taken) = self.write(&body, generation).await? else { return Ok(Taking::BusyElsewhere { generation }) };
+        let free = self.last.borrow().clone().filter(|last| last.body.holder.is_none());
+        let guessed = match free {
+            Some(last) => self.take_from(&last.body, last.generation).await?,
+            None => None,
+        };
+        let (body, taken) = match guessed {
+            Some(taken) => taken,
+            None => {
+                let (generation, body) = self.read().await?;
+                let seen = local.filter(|seen| seen.generation == generation);
+                let seen = *local.insert(seen.unwrap_or(Sighting { generation, first_at: Instant::now() }));
+                let is_anothers = body.holder.as_ref().is_some_and(|holder| *holder != self.holder);
+                if is_anothers && seen.first_at.elapsed() < self.term {
+                    return Ok(Taking::BusyElsewhere { generation });
+                }
+                let Some(taken) = self.take_from(&body, generation).await? else {
+                    return Ok(Taking::BusyElsewhere { generation });
+                };
+                taken
+            }
+        };
         let (extend, good_until) = watch::channel(Instant::now() + self.term);
         let tenure = Tenure { counter: body.counter, good_until };
         let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
         Ok(Taking::Taken(Box::new(Held { lease: self.clone(), tenure, _renewal: renewal, _local: local })))
+    }
+
+    async fn take_from(&self, before: &Body, generation: i64) -> Result<Option<(Body, i64)>, Error> {
+        let body =
+            Body { version: VERSION, counter: before.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
+        Ok(self.write(&body, generation).await?.map(|taken| (body, taken)))
     }
 
     /// Outwaits a holder that has died, and gives way to one that lives.
@@ -153,18 +191,36 @@ impl Lease {
     }
 
     async fn read(&self) -> Result<(i64, Body), Error> {
-        let Some((object, bytes)) = self.bucket.read(&self.object, MAX_BYTES).await? else {
-            return Ok((ABSENT, Body::default()));
-        };
+        let found = self.bucket.read(&self.object, MAX_BYTES).await?;
         // A body that cannot be read counts as held, and is taken over like any other that is not renewed.
-        let unreadable = || Body { holder: Some("unknown".to_owned()), ..Body::default() };
-        Ok((object.generation, serde_json::from_slice(&bytes).unwrap_or_else(|_| unreadable())))
+        let unreadable = |_| Body { holder: Some("unknown".to_owned()), ..Body::default() };
+        let (generation, body) = found.map_or((ABSENT, Body::default()), |(object, bytes)| {
+            (object.generation, serde_json::from_slice(&bytes).unwrap_or_else(unreadable))
+        });
+        self.last.send_modify(|last| {
+            let written_at = last.take().filter(|last| last.generation == generation).and_then(|last| last.written_at);
+            *last = Some(Known { generation, body: body.clone(), written_at });
+        });
+        Ok((generation, body))
     }
 
     async fn write(&self, body: &Body, generation: i64) -> Result<Option<i64>, Error> {
+        // Waiting out our own last write is quicker than being throttled and backing off.
+        let written_at = self.last.borrow().as_ref().and_then(|last| last.written_at);
+        tokio::time::sleep_until(written_at.map_or_else(Instant::now, |at| at + REWRITE_INTERVAL)).await;
         let bytes = serde_json::json!(body).to_string();
         let upload = Upload { bytes: bytes.as_bytes(), if_generation: Some(generation), ..Upload::default() };
-        Ok(self.bucket.write(&self.object, upload).await?.map(|object| object.generation))
+        let written = self.bucket.write(&self.object, upload).await?.map(|object| object.generation);
+        let known = |generation| Known { generation, body: body.clone(), written_at: Some(Instant::now()) };
+        self.last.send_replace(written.map(known));
+        Ok(written)
+    }
+
+    /// The generation that this process last saw while it held the lease under this counter.
+    fn last_held(&self, counter: u64) -> Option<i64> {
+        let last = self.last.borrow();
+        let is_ours = |last: &&Known| last.body.counter == counter && last.body.holder.as_ref() == Some(&self.holder);
+        last.as_ref().filter(is_ours).map(|last| last.generation)
     }
 
     /// The lease's generation, if this process holds it under this counter.
@@ -181,16 +237,23 @@ impl Held {
 
     /// Asks the bucket. Whatever was seen before a `true` was not made by a later holder.
     pub async fn confirm(&self) -> Result<bool, Error> {
-        Ok(self.lease.generation_held(self.tenure.counter).await?.is_some())
+        let Self { lease, tenure, .. } = self;
+        if let Some(generation) = lease.last_held(tenure.counter)
+            && lease.bucket.stat(&lease.object).await?.is_some_and(|object| object.generation == generation)
+        {
+            return Ok(true);
+        }
+        Ok(lease.generation_held(tenure.counter).await?.is_some())
     }
 
     pub async fn release(self) -> Result<(), Error> {
         let Self { lease, tenure, _renewal: renewal, _local: local } = self;
         drop(renewal);
         let free = Body { version: VERSION, counter: tenure.counter, holder: None };
-        // Twice, because a renewal that was under way may land after the first read.
-        for _ in 0..2 {
-            let Some(generation) = lease.generation_held(tenure.counter).await? else { break };
+        // A renewal that was under way may land after the guess, and even after the first read.
+        for guess in [lease.last_held(tenure.counter), None, None] {
+            let held = if guess.is_some() { guess } else { lease.generation_held(tenure.counter).await? };
+            let Some(generation) = held else { break };
             if lease.write(&free, generation).await?.is_some() {
                 break;
             }

@@ -32,8 +32,8 @@ impl Plans {
 
     /// The plan's bytes, if they have this digest.
     pub async fn load(&self, cell: &CellId, digest: &Digest) -> Result<Result<Vec<u8>, SavedPlan>, Error> {
-        Ok(match self.0.read(&name(cell, digest), MAX_BYTES).await? {
-            Some((_, bytes)) if digest_of(&bytes) == *digest => Ok(bytes),
+        Ok(match self.0.download(&name(cell, digest), MAX_BYTES).await? {
+            Some(bytes) if digest_of(&bytes) == *digest => Ok(bytes),
             Some(_) => Err(SavedPlan::Tampered),
             None => Err(SavedPlan::Missing),
         })

@@ -17,7 +17,10 @@ use tokio::process::Command;
 use crate::{diagnostics, process::Process, workdir::Workdir};
 
 /// The only variables that Terraform gets from our own environment.
-const INHERITED: [&str; 3] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE"];
+const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMIT"];
+/// Terraform and the provider spend half of their time collecting garbage, and the provider writes a trace that nobody
+/// reads. With these they collect only near the limit, which is soft and holds for each process.
+const THRIFT: [(&str, &str); 3] = [("GOGC", "off"), ("GOMEMLIMIT", "512MiB"), ("TF_LOG_SDK", "off")];
 /// Where `bake` leaves the list of modules that it downloaded.
 const MODULE_MANIFEST: &str = "modules/modules.json";
 
@@ -62,6 +65,9 @@ impl Error {
 #[derive(Clone, Debug)]
 pub struct PlanOptions<'a> {
     pub target: &'a str,
+    /// What the target uses. Terraform plans every instance of a resource that a target depends on, unless some of
+    /// them are targets too. In a fleet that would be every cell's template.
+    pub uses: &'a [String],
     pub refresh: bool,
     /// Replaces the committed fence set, as a JSON list. Such a plan is for looking at, never for applying.
     pub fence_set: Option<String>,
@@ -112,6 +118,7 @@ impl Terraform {
         let mut command = self.command("plan", variables);
         command.args(["-input=false", self.lock_flag, &format!("-refresh={}", options.refresh)]);
         command.arg(format!("-target={}", options.target)).arg("-out").arg(out);
+        command.args(options.uses.iter().map(|address| format!("-target={address}")));
         command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
         command.args(options.fence_set.iter().map(|set| format!("-var={}={set}", self.root.fence_set_variable)));
         self.run("plan", command).await
@@ -148,7 +155,8 @@ impl Terraform {
     fn command(&self, name: &str, variables: &Variables) -> Command {
         let mut command = Command::new(&self.engine.program);
         command.args([name, "-no-color"]).current_dir(&self.dir).stdin(Stdio::null()).stdout(Stdio::null());
-        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env_clear().envs(THRIFT);
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("HOME", self.data.path()).env("TF_DATA_DIR", self.data.path());
         command.env("TF_WORKSPACE", &self.root.workspace).env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");
         command.envs(variables.iter().map(|(name, value)| (name, value.expose_secret())));

@@ -34,6 +34,8 @@ pub struct Group {
     pub backends: Vec<Link>,
     /// URL maps that name one of those backends.
     pub url_maps: Vec<Link>,
+    /// The addresses of its own template and health check, where it depends on them.
+    pub uses: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +76,8 @@ struct Resource<'a> {
 struct Instance<'a> {
     index_key: Option<serde_json::Value>,
     deposed: Option<String>,
+    #[serde(default)]
+    dependencies: Vec<String>,
     #[serde(borrow)]
     attributes: Option<&'a RawValue>,
 }
@@ -96,6 +100,9 @@ struct Found<'a> {
     link: Link,
     attributes: Attributes,
     text: &'a str,
+    /// Its type and name, as a dependency on it ends.
+    block: String,
+    dependencies: Vec<String>,
 }
 
 fn parse(bytes: &[u8]) -> Result<File<'_>, Error> {
@@ -116,19 +123,37 @@ pub fn inventory(bytes: &[u8]) -> Result<Inventory, Error> {
 
 pub fn read(bytes: &[u8]) -> Result<State, Error> {
     let file = parse(bytes)?;
-    let (backends, url_maps) = (find(&file, "backend_service"), find(&file, "url_map"));
+    let mut backends: BTreeMap<Link, BTreeSet<Link>> = BTreeMap::new();
+    for service in find(&file, "backend_service") {
+        for group in service.attributes.backend.iter().flatten().filter_map(|it| Link::from_url(&it.group).ok()) {
+            backends.entry(group).or_default().insert(service.link.clone());
+        }
+    }
+    let url_maps: Vec<_> = find(&file, "url_map").into_iter().map(|map| (map.link, links_in(map.text))).collect();
+    let parts = ["instance_template", "health_check"].into_iter().flat_map(|kind| find(&file, kind));
+    let parts: BTreeMap<Link, Found> =
+        parts.filter(|it| !is_data(&it.address)).map(|it| (it.link.clone(), it)).collect();
     let group = |found: Found| {
         let instance_group = Link::from_url(found.attributes.instance_group.as_ref()?).ok()?;
-        let serves = |backend: &Backend| Link::from_url(&backend.group).as_ref() == Ok(&instance_group);
-        let backends = backends.iter().filter(|service| service.attributes.backend.iter().flatten().any(serves));
-        let backends: Vec<Link> = backends.map(|service| service.link.clone()).collect();
-        let names_one = |map: &&Found| backends.iter().any(|backend| map.text.contains(&format!("{backend}\"")));
-        let url_maps = url_maps.iter().filter(names_one).map(|map| map.link.clone()).collect();
-        Some((found.address, Group { link: found.link, size: found.attributes.target_size?, backends, url_maps }))
+        let backends = Vec::from_iter(backends.get(&instance_group).into_iter().flatten().cloned());
+        let url_maps = url_maps.iter().filter(|(_, named)| backends.iter().any(|backend| named.contains(backend)));
+        let url_maps = url_maps.map(|(link, _)| link.clone()).collect();
+        let is_dependency = |part: &&Found| found.dependencies.iter().any(|it| it.ends_with(&part.block));
+        let named = links_in(found.text);
+        let uses =
+            named.iter().filter_map(|link| parts.get(link)).filter(is_dependency).map(|part| part.address.clone());
+        let group =
+            Group { uses: uses.collect(), link: found.link, size: found.attributes.target_size?, backends, url_maps };
+        Some((found.address, group))
     };
     let managed = find(&file, "instance_group_manager").into_iter().filter(|it| !is_data(&it.address));
     let groups = managed.filter_map(group).collect();
     Ok(State { version: StateVersion { lineage: file.lineage, serial: file.serial }, groups })
+}
+
+/// Every string in this JSON that is a Compute link.
+fn links_in(json: &str) -> BTreeSet<Link> {
+    json.split('"').filter_map(|text| Link::from_url(text.split('?').next()?).ok()).collect()
 }
 
 fn is_data(address: &str) -> bool {
@@ -143,7 +168,8 @@ fn find<'a>(file: &File<'a>, kind: &str) -> Vec<Found<'a>> {
         let text = instance.attributes.filter(|_| instance.deposed.is_none())?.get();
         let attributes: Attributes = serde_json::from_str(text).ok()?;
         let link = Link::from_url(&attributes.self_link).ok()?;
-        Some(Found { address: address(resource, instance), link, attributes, text })
+        let (block, dependencies) = (format!("{}.{}", resource.r#type, resource.name), instance.dependencies.clone());
+        Some(Found { address: address(resource, instance), link, attributes, text, block, dependencies })
     };
     resources.flat_map(|resource| resource.instances.iter().filter_map(move |it| found(resource, it))).collect()
 }
@@ -153,4 +179,39 @@ fn address(resource: &Resource, instance: &Instance) -> String {
     let mode = if resource.mode == "data" { "data." } else { "" };
     let key = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
     format!("{module}{mode}{}.{}{key}", resource.r#type, resource.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn resource(kind: &str, instances: Value) -> Value {
+        json!({"module": "module.m", "mode": "managed", "type": format!("google_compute_{kind}"), "name": "cell", "instances": instances})
+    }
+
+    #[test]
+    fn a_group_uses_its_own_template_and_nothing_that_it_only_names() {
+        let link = |path: &str| format!("https://www.googleapis.com/compute/v1/projects/p/{path}");
+        let keyed = |key: &str, path: &str| json!({"index_key": key, "attributes": {"self_link": link(path)}});
+        let attributes = json!({
+            "self_link": link("zones/z/instanceGroupManagers/a"), "instance_group": link("zones/z/instanceGroups/a"),
+            "target_size": 1, "version": [{"instance_template": link("global/instanceTemplates/a?uniqueId=1")}],
+            "auto_healing_policies": [{"health_check": link("global/healthChecks/a")}],
+        });
+        let dependencies = ["module.m.google_compute_instance_template.cell"];
+        let resources = [
+            resource(
+                "instance_template",
+                json!([keyed("a", "global/instanceTemplates/a"), keyed("b", "global/instanceTemplates/ab")]),
+            ),
+            resource("health_check", json!([keyed("a", "global/healthChecks/a")])),
+            resource("instance_group_manager", json!([{"attributes": attributes, "dependencies": dependencies}])),
+        ];
+        let state =
+            read(json!({"version": 4, "serial": 1, "lineage": "l", "resources": resources}).to_string().as_bytes());
+        let uses = &state.unwrap().groups["module.m.google_compute_instance_group_manager.cell"].uses;
+        assert_eq!(uses, &[r#"module.m.google_compute_instance_template.cell["a"]"#]);
+    }
 }

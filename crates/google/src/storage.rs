@@ -75,6 +75,16 @@ impl Bucket {
         }
     }
 
+    /// The content alone, in one call if the object is there.
+    pub async fn download(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
+        let answer =
+            self.api.send(self.api.request(Method::GET, &format!("{}?alt=media", self.path(name))), limit).await?;
+        match answer.status {
+            StatusCode::OK => Ok(Some(answer.body)),
+            _ => Ok(self.read(name, limit).await?.map(|(_, bytes)| bytes)),
+        }
+    }
+
     pub async fn read(&self, name: &str, limit: usize) -> Result<Option<(Object, Vec<u8>)>, Error> {
         for _ in 0..MAX_REREADS {
             let Some(object) = self.stat(name).await? else { return Ok(None) };
@@ -154,7 +164,8 @@ impl Bucket {
     }
 }
 
-fn encode(segment: &str) -> impl std::fmt::Display {
+/// A bucket's or an object's name as one segment of a path.
+pub fn encode(segment: &str) -> impl std::fmt::Display {
     utf8_percent_encode(segment, RESERVED)
 }
 

@@ -81,7 +81,7 @@ pub enum Cli {
     },
     /// Continue every broker that a freeze-before trap stopped, and deliver its held request
     Thaw { dir: PathBuf },
-    /// Set how long calls and operations take
+    /// Set how long calls and operations take, and from now on list the calls in DIR/logs/calls.log
     Pace {
         dir: PathBuf,
         #[command(flatten)]

@@ -92,7 +92,7 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         Command::Pulls => json!(world.github.repo.open()),
         Command::Requests { reset } => world.traffic.requests(reset),
         Command::Moments => timing::moments(world),
-        Command::Pace(tempo) => timing::set_pace(world, tempo).into(),
+        Command::Pace(tempo) => timing::set_pace(world, tempo)?.into(),
         Command::Rewind => timing::rewind(world)?.into(),
         Command::Thaw => world.brokers.thaw()?.into(),
         Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),

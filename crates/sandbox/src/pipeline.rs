@@ -44,6 +44,8 @@ fn changes_a_run(variable: &str) -> bool {
 pub async fn create_cells(world: &Arc<World>) -> Result<()> {
     let mut command = Command::new(world.settings.engine.program());
     command.env_clear().envs(environment::of(world, Program::Pipeline).await?);
+    // Collecting garbage is half of Terraform's work here. Only the set-up is spared it: `terraform DIR` runs as it comes.
+    command.env("GOGC", "800").env("GOMEMLIMIT", "1GiB").env("TF_LOG_SDK", "off");
     command.args(["apply", "-no-color", "-auto-approve", "-lock-timeout=60s"]);
     if world.layout.terraform_root().join("production.tfvars").exists() {
         command.arg("-var-file=production.tfvars");

@@ -1,5 +1,7 @@
 //! For measuring: a chosen pace, the moments that matter in a fence, and a way back to the start.
 
+use std::fs::File;
+use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::google::compute::{Groups, Pace};
+use crate::http::Call;
 use crate::names::{STATE_BUCKET, STATE_OBJECT};
 use crate::world::World;
 
@@ -33,14 +36,29 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 #[derive(Default)]
 pub struct Timing {
-    pub latency: Duration,
+    latency: Duration,
+    /// Every call since the pace was set, as a profile.
+    calls: Option<File>,
     start: Option<(Groups, Bytes)>,
 }
 
-pub fn set_pace(world: &World, Tempo { latency, operation, deletion }: Tempo) {
-    world.timing.lock().latency = latency;
+impl Timing {
+    /// Notes the call, and returns the latency to add to it.
+    pub fn arrive(&mut self, call: &Call) -> Duration {
+        if let Some(calls) = self.calls.as_mut().filter(|_| !call.path().ends_with("/heartbeat")) {
+            calls.write_all(format!("{:.3} {} {}\n", Timestamp::now(), call.method, call.path()).as_bytes()).ok();
+        }
+        self.latency
+    }
+}
+
+pub fn set_pace(world: &World, Tempo { latency, operation, deletion }: Tempo) -> Result<()> {
+    let calls = File::options().create(true).append(true).open(world.layout.log("calls"))?;
+    let mut timing = world.timing.lock();
+    (timing.latency, timing.calls) = (latency, Some(calls));
     let mut compute = world.compute.lock();
     (compute.pace, compute.pipeline_pace) = (Pace { operation, deletion }, Pace { operation, deletion });
+    Ok(())
 }
 
 pub fn remember_start(world: &World) {

@@ -146,7 +146,7 @@ impl World {
     {
         let world = self.clone();
         port.serve(move |call| {
-            let (one_way, perform) = (world.timing.lock().latency / 2, handler(world.clone(), call));
+            let (one_way, perform) = (world.timing.lock().arrive(&call) / 2, handler(world.clone(), call));
             async move {
                 if one_way.is_zero() {
                     return perform.await;

@@ -58,10 +58,12 @@ impl Rehearsal {
         fenced.insert(cell.to_string());
         let fence_set = Some(serde_json::json!(fenced).to_string());
         site.ready(&broker).await?;
+        let uses = site.used_by(&target.address).await;
 
         let held = self.take_lease_last().await?;
         let (tenure, began) = (self.lease.insert(held).tenure(), Instant::now());
-        let planned = site.plan(&broker, tenure, &PlanOptions { target: &target.address, refresh, fence_set }).await;
+        let planned =
+            site.plan(&broker, tenure, &PlanOptions { target: &target.address, uses: &uses, refresh, fence_set }).await;
         self.give_lease_back().await;
         self.last_plan_took = began.elapsed();
         Ok(plan::fence_checks(&planned?.1, &target.address, &fenced))

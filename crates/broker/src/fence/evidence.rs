@@ -1,13 +1,15 @@
 //! Signing the evidence of ended attempts. A failure here changes no verdict, and any later run tries again.
 
+use std::sync::Arc;
+
 use axum::http::Method;
-use cellfence_core::{Attempt, api::audit::History, evidence::Statement};
+use cellfence_core::{Attempt, CellId, api::audit::History, evidence::Statement};
 use cellfence_formats::evidence::Unsigned;
+use cellfence_service::director::Director;
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::Fence;
-use crate::broker::GLANCE;
+use crate::broker::{Broker, GLANCE};
 
 pub(super) struct Record {
     pub history: History,
@@ -21,11 +23,19 @@ pub(super) enum NotSigned {
     Failed(String),
 }
 
-impl Fence {
+/// Works for one cell, apart from its run, so that it can sign while the run takes its last look.
+#[derive(Clone)]
+pub(super) struct Signer {
+    pub broker: Arc<Broker>,
+    pub director: Director,
+    pub cell: CellId,
+}
+
+impl Signer {
     /// Signs whatever the cell has unsigned, and returns the record of `attempt`.
-    pub(super) async fn record(&self, attempt: Option<&Attempt>) -> Option<Record> {
-        let wanted = attempt.map(|attempt| format!("?attempt={}", attempt.id)).unwrap_or_default();
-        let path = format!("/v1/cells/{}/histories{wanted}", self.request.cell);
+    pub(super) async fn record(self, attempt: Option<Attempt>) -> Option<Record> {
+        let wanted = attempt.as_ref().map(|attempt| format!("?attempt={}", attempt.id)).unwrap_or_default();
+        let path = format!("/v1/cells/{}/histories{wanted}", self.cell);
         let (records, problem) = match self.director.within(GLANCE).get::<Vec<History>>(&path).await {
             Ok(histories) => {
                 (join_all(histories.into_iter().map(|it| self.signed(it))).await, "the director lacks it".into())

@@ -11,21 +11,29 @@ mod tidy;
 use std::sync::Arc;
 
 use cellfence_core::{
-    AttemptId, RequestId, Status,
+    Attempt, AttemptId, Reason, RequestId, Status,
     api::broker::{Mode, Request},
-    facts::Facts,
+    facts::{Facts, Unknown},
+    ledger::Ledger,
     next::{self, Fresh, Memory, Obstacle, Run, Scope, Step, Verdict},
 };
 use cellfence_engine::lease::Held;
 use cellfence_service::{director::Director, runs::Journal};
+use tokio::task::JoinHandle;
 use tracing::{Instrument, Span, field};
 
-use self::patience::Patience;
+use self::{
+    evidence::{Record, Signer},
+    patience::Patience,
+};
 pub(crate) use self::{
     observe::{cloud, machines_gone},
     tidy::give_back,
 };
 use crate::broker::Broker;
+
+/// How often to start over when another run moves the attempt while this one is looking.
+const MAX_LOOKS: usize = 5;
 
 struct Fence {
     broker: Arc<Broker>,
@@ -37,6 +45,10 @@ struct Fence {
     journal: Journal,
     memory: Memory,
     lease: Option<Held>,
+    /// The lease on its way back, while the run goes on without it.
+    returning: Option<JoinHandle<()>>,
+    /// The evidence of the fence that this run has recorded.
+    signing: Option<JoinHandle<Option<Record>>>,
     patience: Patience,
 }
 
@@ -45,13 +57,26 @@ pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, jo
     let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor, attempt_id = field::Empty);
     let (scope, patience, stop) = (broker.scope(&request.cell), Patience::new(broker.waits), journal.stop.clone());
     let (director, memory) = (broker.director.on_behalf_of(&actor), Memory::default());
-    let mut fence = Fence { broker, request, actor, director, scope, journal, memory, lease: None, patience };
+    let mut fence = Fence {
+        broker,
+        request,
+        actor,
+        director,
+        scope,
+        journal,
+        memory,
+        lease: None,
+        returning: None,
+        signing: None,
+        patience,
+    };
     let whole = async move {
         let ended = stop.run_until_cancelled(fence.drive()).await;
         fence.journal.decided();
         let Some((verdict, facts)) = ended else { return fence.give_lease_back().await };
-        let lease = fence.lease.take();
-        let (report, ()) = tokio::join!(fence.report(verdict, &facts), fence.tidy(lease, &facts));
+        fence.start_giving_back();
+        let (returning, signing) = (fence.returning.take(), fence.signing.take());
+        let (report, ()) = tokio::join!(fence.report(verdict, &facts, signing), fence.tidy(returning, &facts));
         fence.journal.end(report);
     };
     whole.instrument(span).await;
@@ -75,29 +100,53 @@ impl Fence {
         }
     }
 
-    /// The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
     async fn look_and_decide(&mut self, fresh: &Fresh) -> (Facts, Step) {
-        let replacement = self.scope.replacement.as_ref();
-        let early = Facts::of_ledger(observe::ledger(&self.broker, &self.request.cell, replacement).await);
-        let facts = match next::next(self.as_run(fresh), &early) {
-            Step::Finish(_) => early,
-            _ if self.request.mode == Mode::Drain => early,
-            _ => observe::everything(&self.broker, &self.request.cell, replacement, early).await,
-        };
+        let (facts, step) = self.consistent_look(fresh).await;
         if let Ok(ledger) = &facts.ledger {
             Span::current().record("attempt_id", ledger.attempt.as_ref().map(|attempt| attempt.id.as_str()));
             self.journal.saw(ledger.attempt.as_ref().map(|attempt| attempt.summary()));
             self.patience.saw(ledger.attempt.as_ref().map(|attempt| attempt.reference()));
         }
-        if self.lease.as_ref().is_some_and(|held| !held.tenure().is_live()) {
-            self.give_lease_back().await;
-        }
-        self.memory.holds_lease = self.lease.is_some();
-        let step = next::next(self.as_run(fresh), &facts);
         let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
         let acts = matches!(self.request.mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
         self.memory.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
         (facts, step)
+    }
+
+    /// A step that rests on one attempt and the cloud as it was under that attempt.
+    async fn consistent_look(&mut self, fresh: &Fresh) -> (Facts, Step) {
+        let (broker, cell, replacement) =
+            (self.broker.clone(), self.request.cell.clone(), self.scope.replacement.clone());
+        let read_ledger = async || observe::ledger(&broker, &cell, replacement.as_ref()).await;
+        let reference = |ledger: &Ledger| ledger.attempt.as_ref().map(Attempt::reference);
+        let mut ledger = read_ledger().await;
+        for _ in 0..MAX_LOOKS {
+            let early = Facts::of_ledger(ledger.clone());
+            let step = self.decide(fresh, &early).await;
+            // The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
+            let needs_cloud = !matches!(step, Step::Finish(_)) && self.request.mode != Mode::Drain;
+            let Some(before) = ledger.ok().filter(|_| needs_cloud) else { return (early, step) };
+            let (attempt, facts) = (reference(&before), observe::cloud(&broker, &cell, before).await);
+            let step = self.decide(fresh, &facts).await;
+            if step.is_safe_on_an_old_ledger() {
+                return (facts, step);
+            }
+            ledger = read_ledger().await;
+            if ledger.as_ref().is_ok_and(|after| reference(after) == attempt) {
+                return (facts, step);
+            }
+        }
+        let facts = Facts::of_ledger(Err(Unknown::new(Reason::KeepsChanging, "another run keeps moving the attempt")));
+        let step = self.decide(fresh, &facts).await;
+        (facts, step)
+    }
+
+    async fn decide(&mut self, fresh: &Fresh, facts: &Facts) -> Step {
+        if self.lease.as_ref().is_some_and(|held| !held.tenure().is_live()) {
+            self.give_lease_back().await;
+        }
+        self.memory.holds_lease = self.lease.is_some();
+        next::next(self.as_run(fresh), facts)
     }
 
     /// Pauses after a wait or a setback. An `Err` means that this run has had enough.
@@ -119,6 +168,10 @@ impl Fence {
         };
         tokio::time::sleep(pause).await;
         Ok(())
+    }
+
+    fn signer(&self) -> Signer {
+        Signer { broker: self.broker.clone(), director: self.director.clone(), cell: self.request.cell.clone() }
     }
 
     fn as_run<'a>(&'a self, fresh: &'a Fresh) -> Run<'a> {

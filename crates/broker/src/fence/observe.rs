@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cellfence_core::{
     Attempt, CellId, Link, Reason, Resize, Stage, attest,
-    facts::{Fact, Facts, SavedPlan, StateGroup, Unknown},
+    facts::{Fact, Facts, LiveGroup, SavedPlan, StateGroup, Unknown},
     ledger::Ledger,
     route::Routing,
 };
@@ -18,30 +18,8 @@ use crate::{
     site::{Site, storage_unknown},
 };
 
-/// How often to start over when another run moves the attempt while this one is looking.
-const MAX_LOOKS: usize = 5;
-
 pub(super) async fn ledger(broker: &Broker, cell: &CellId, replacement: Option<&CellId>) -> Fact<Ledger> {
     broker.director.ledger(cell, replacement).await.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error))
-}
-
-/// Adds the cloud to the ledger that `facts` holds, and makes sure that the two belong together.
-pub(super) async fn everything(
-    broker: &Broker,
-    cell: &CellId,
-    replacement: Option<&CellId>,
-    mut facts: Facts,
-) -> Facts {
-    let reference = |ledger: &Ledger| ledger.attempt.as_ref().map(Attempt::reference);
-    for _ in 0..MAX_LOOKS {
-        let Ok(before) = facts.ledger else { return facts };
-        let seen = cloud(broker, cell, before.clone()).await;
-        facts = Facts::of_ledger(ledger(broker, cell, replacement).await);
-        if facts.ledger.as_ref().is_ok_and(|after| reference(after) == reference(&before)) {
-            return seen;
-        }
-    }
-    Facts::of_ledger(Err(Unknown::new(Reason::KeepsChanging, "another run keeps moving the attempt")))
 }
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
@@ -50,24 +28,39 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
         Err(unknown) => return Facts { state: Err(unknown), ..Facts::of_ledger(Ok(ledger)) },
     };
     let attempt = ledger.attempt.as_ref();
-    let topology = async {
-        match state_group(&site, &target).await {
-            Ok(Some((found, declared))) if found.link.zone().is_some() => {
-                let (group, routing) =
-                    tokio::join!(broker.compute.group(&found.link), routing(broker, &declared, &target));
-                (Ok(Some(found)), group.map_err(compute_unknown), routing)
-            }
-            other => (other.map(|found| found.map(|(group, _)| group)), Ok(None), Ok(Routing::default())),
-        }
-    };
     let ((state, group, routing), machines_gone, finished_resize, lock, saved_plan) = tokio::join!(
-        topology,
+        topology(broker, &site, &target),
         machines_gone(&broker.compute, &ledger),
         finished_resize(broker, attempt),
         site.lock(broker),
         saved_plan(broker, attempt),
     );
     Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
+}
+
+/// The group and route that the last state named are read beside the state, and count only if it still names them.
+async fn topology(
+    broker: &Broker,
+    site: &Site,
+    target: &Target,
+) -> (Fact<Option<StateGroup>>, Fact<Option<LiveGroup>>, Fact<Routing>) {
+    let live = async |declared: Option<&state::Group>| match declared.filter(|group| group.link.zone().is_some()) {
+        Some(declared) => {
+            let (group, routing) =
+                tokio::join!(broker.compute.group(&declared.link), routing(broker, declared, target));
+            (group.map_err(compute_unknown), routing)
+        }
+        None => (Ok(None), Ok(Routing::default())),
+    };
+    let last = site.last_state().await;
+    let expected = last.as_ref().and_then(|state| state.groups.get(&target.address));
+    let (found, mut seen) = tokio::join!(state_group(site, target), live(expected));
+    let declared = found.as_ref().ok().and_then(Option::as_ref).map(|(_, declared)| declared);
+    let names = |group: &state::Group| (group.link.clone(), group.backends.clone(), group.url_maps.clone());
+    if declared.map(names) != expected.map(names) {
+        seen = live(declared).await;
+    }
+    (found.map(|found| found.map(|(group, _)| group)), seen.0, seen.1)
 }
 
 async fn state_group(site: &Site, target: &Target) -> Fact<Option<(StateGroup, state::Group)>> {

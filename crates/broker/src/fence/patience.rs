@@ -12,6 +12,9 @@ const MAX_STEPS: u32 = 60;
 const MAX_SETBACKS: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A machine goes and a heartbeat stales within this. Until then every pause is a pause in the outage.
+const USUAL_WAIT: Duration = Duration::from_secs(180);
+const EAGER_PAUSE: Duration = Duration::from_millis(250);
 const REPEAT_NEWS_AFTER: Duration = Duration::from_secs(15);
 
 pub(super) struct Patience {
@@ -70,7 +73,8 @@ impl Patience {
         if outage_too_long || self.waited() >= self.waits.settle.max(other) {
             return Err(obstacle);
         }
-        Ok(jittered((self.waited() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)))
+        let is_due = obstacle.settles() && obstacle.reason != Reason::LeaseBusy && self.waited() < USUAL_WAIT;
+        Ok(if is_due { EAGER_PAUSE } else { jittered((self.waited() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) })
     }
 
     /// Whether the log should mention this wait.

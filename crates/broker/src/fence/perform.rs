@@ -12,6 +12,7 @@ use cellfence_engine::{
     terraform::PlanOptions,
 };
 use cellfence_formats::root;
+use tracing::Instrument;
 
 use super::{Fence, narrate};
 use crate::{
@@ -52,12 +53,20 @@ impl Fence {
     }
 
     async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
-        self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
+        let attempt = self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
+        if matches!(change, Move::Attest { .. }) {
+            self.signing = Some(tokio::spawn(self.signer().record(Some(attempt)).in_current_span()));
+        }
         self.memory.draft = None;
+        // No Terraform follows these.
+        if matches!(change, Move::Open { .. } | Move::Attest { .. }) {
+            self.start_giving_back();
+        }
         Ok(())
     }
 
     async fn take_lease(&mut self) -> Outcome {
+        self.give_lease_back().await;
         match self.broker.lease.try_take().await {
             Ok(Taking::Taken(held)) => {
                 self.lease = Some(*held);
@@ -83,7 +92,8 @@ impl Fence {
         let (target, site) = broker.locate(cell).await?;
         let committed = root::fence_set(&broker.image.checkout, &target.root)
             .map_err(|error| Obstacle::new(Reason::BrokerMisconfigured, error))?;
-        let options = PlanOptions { target: &target.address, refresh: basis.refresh, fence_set: None };
+        let uses = site.used_by(&target.address).await;
+        let options = PlanOptions { target: &target.address, uses: &uses, refresh: basis.refresh, fence_set: None };
         let (bytes, plan) = site.plan(broker, self.held()?.tenure(), &options).await?;
         let checks = plan::fence_checks(&plan, &target.address, &committed.cells);
         let checked = match blocking(&checks) {

@@ -13,6 +13,8 @@ use cellfence_core::{
     picture::Picture,
 };
 use cellfence_formats::evidence::Unsigned;
+use futures_util::future::OptionFuture;
+use tokio::task::JoinHandle;
 
 use super::{
     Fence,
@@ -21,7 +23,12 @@ use super::{
 use crate::broker::GLANCE;
 
 impl Fence {
-    pub(super) async fn report(&self, verdict: Verdict, facts: &Facts) -> Report {
+    pub(super) async fn report(
+        &self,
+        verdict: Verdict,
+        facts: &Facts,
+        signing: Option<JoinHandle<Option<Record>>>,
+    ) -> Report {
         let attempt = facts.ledger.as_ref().ok().and_then(|ledger| ledger.attempt.as_ref());
         let mut message = verdict.message.clone();
         if let Some(since) = self.record_failure(&verdict, attempt).await {
@@ -41,7 +48,14 @@ impl Fence {
         }
         let event = Event::of_run(self.request.mode.as_str(), Some(&self.request.cell), Some(&self.actor), &report);
         let director = self.director.within(GLANCE);
-        let (record, ()) = tokio::join!(self.record(attempt), director.audit(&event));
+        let record = async {
+            let is_current = |record: &Record| Some(&record.history.attempt) == attempt;
+            match OptionFuture::from(signing).await.and_then(|signed| signed.ok()?).filter(is_current) {
+                Some(record) => Some(record),
+                None => self.signer().record(attempt.cloned()).await,
+            }
+        };
+        let (record, ()) = tokio::join!(record, director.audit(&event));
         record.into_iter().fold(report, with_record)
     }
 

@@ -9,6 +9,9 @@ use cellfence_core::{
 };
 use cellfence_engine::{lease::Held, plans::Stored};
 
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+
 use super::Fence;
 use crate::{
     broker::Broker,
@@ -16,27 +19,34 @@ use crate::{
 };
 
 impl Fence {
-    pub(super) async fn tidy(&self, mut lease: Option<Held>, facts: &Facts) {
-        // A drain needs no bucket, so it does not wait for one.
-        if lease.is_none() && self.request.mode != Mode::Drain {
+    /// Giving the lease back sweeps. A run that ends with none on its way back looks for leftovers itself.
+    pub(super) async fn tidy(&self, returning: Option<JoinHandle<()>>, facts: &Facts) {
+        if let Some(returning) = returning {
+            let _ = returning.await;
+        } else if self.request.mode != Mode::Drain {
             match self.journal.stop.run_until_cancelled(lease_if_untidy(&self.broker, facts)).await {
-                Some(Ok(held)) => lease = held,
+                Some(Ok(Some(held))) => give_back(self.broker.clone(), held).await,
                 Some(Err(unknown)) => tracing::warn!(%unknown, "cannot look for leftovers"),
-                None => {}
+                Some(Ok(None)) | None => {}
             }
-        }
-        if let Some(held) = lease {
-            give_back(self.broker.clone(), held).await;
         }
     }
 
-    pub(super) async fn give_lease_back(&mut self) {
+    pub(super) fn start_giving_back(&mut self) {
         if let Some(held) = self.lease.take() {
             // The sweep deletes a plan that no attempt binds yet.
             self.memory.draft = None;
             // Detached, so that a stop in the middle cannot leave the lease half given back.
-            let _ = tokio::spawn(give_back(self.broker.clone(), held)).await;
+            self.returning = Some(tokio::spawn(give_back(self.broker.clone(), held).in_current_span()));
         }
+    }
+
+    pub(super) async fn give_lease_back(&mut self) {
+        self.start_giving_back();
+        if let Some(returning) = &mut self.returning {
+            let _ = returning.await;
+        }
+        self.returning = None;
     }
 }
 
@@ -50,20 +60,27 @@ pub(crate) async fn give_back(broker: Arc<Broker>, held: Held) {
 }
 
 async fn sweep(broker: &Broker, held: &Held) -> Fact<()> {
-    // Locks go first and by themselves: they hold up other people, and need no director.
-    let locks = own_locks(broker).await?;
-    if !locks.is_empty() && held.confirm().await.map_err(storage_unknown)? {
-        for (site, generation) in locks {
-            site.unlock(generation).await?;
+    // Locks go by themselves: they hold up other people, and need no director.
+    let locks = async {
+        let locks = own_locks(broker).await?;
+        if !locks.is_empty() && held.confirm().await.map_err(storage_unknown)? {
+            for (site, generation) in locks {
+                site.unlock(generation).await?;
+            }
         }
-    }
-    let plans = unbound_plans(broker).await?;
-    if !plans.is_empty() && held.confirm().await.map_err(storage_unknown)? {
-        for plan in plans {
-            broker.plans.delete(&plan).await.map_err(storage_unknown)?;
+        Ok(())
+    };
+    let plans = async {
+        let plans = unbound_plans(broker).await?;
+        if !plans.is_empty() && held.confirm().await.map_err(storage_unknown)? {
+            for plan in plans {
+                broker.plans.delete(&plan).await.map_err(storage_unknown)?;
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    let (locks, plans): (Fact<()>, Fact<()>) = tokio::join!(locks, plans);
+    locks.and(plans)
 }
 
 /// Takes the lease if there is something to sweep and no living holder will do it.

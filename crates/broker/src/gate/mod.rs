@@ -3,6 +3,7 @@
 //! IAM cannot grant "resize this one group to zero", so Terraform never holds the broker's credentials. It gets a
 //! random token and a loopback endpoint for one run. What passes is decided in [`rules`]; all else stops here.
 
+mod ahead;
 mod rules;
 mod upload;
 mod writes;
@@ -22,7 +23,7 @@ use axum::{
 use cellfence_core::{Attempt, Reason, facts::Unknown, next::Obstacle};
 use cellfence_engine::{lease::Tenure, terraform::Variables};
 use cellfence_formats::{root::StateLocation, state};
-use cellfence_google::Api;
+use cellfence_google::{Api, http::Answer};
 use cellfence_service::serve::bearer;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -32,7 +33,10 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::rules::{Passage, Rules, SERVICES_PATH};
+use self::{
+    ahead::Ahead,
+    rules::{Passage, Rules, SERVICES_PATH},
+};
 use crate::{broker::Broker, resize::compute_unknown, site::storage_unknown};
 
 /// Object metadata on a state lock: the lease under which it was made.
@@ -72,6 +76,7 @@ struct Shared {
     /// The first read that was refused, which is the likely cause if Terraform then fails.
     complaint: OnceLock<String>,
     written: Mutex<writes::Written>,
+    ahead: Ahead,
 }
 
 impl Gate {
@@ -87,7 +92,11 @@ impl Gate {
             trip: SetOnce::new(),
             complaint: OnceLock::new(),
             written: Mutex::default(),
+            ahead: Ahead::default(),
         });
+        if shared.permit.tenure.is_some() {
+            shared.ahead.read(&shared.broker, &shared.permit.location);
+        }
         let server = axum::serve(listener, Router::new().fallback(handle).with_state(shared.clone()));
         tokio::spawn(server.with_graceful_shutdown(closed.clone().cancelled_owned()).into_future());
         Ok(Self { shared, _closes: closed.drop_guard() })
@@ -154,10 +163,13 @@ impl Shared {
             group: self.permit.apply.as_ref().map(|apply| &apply.attempt.binding.group.link),
         };
         let whole = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
-        let method = request.method().clone();
-        match rules.judge(&method, request.uri()) {
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        match rules.judge(&method, &uri) {
             Passage::ComputeRead => self.read(&broker.compute.0, method, &whole, compute_unknown).await,
-            Passage::StorageRead => self.read(&broker.storage.0, method, &whole, storage_unknown).await,
+            Passage::StorageRead => match self.ahead.take(&uri).await {
+                Some(answer) => Ok(self.pass_on(answer.map_err(storage_unknown)?)),
+                None => self.read(&broker.storage.0, method, &whole, storage_unknown).await,
+            },
             Passage::ServiceRead { name, path } => match broker.services.get(&name) {
                 Some(api) => self.read(api, method, &path, |error| Unknown::new(Reason::TerraformFailed, error)).await,
                 None => Ok(refusal(StatusCode::FORBIDDEN)),
@@ -180,14 +192,17 @@ impl Shared {
         path: &str,
         unknown: fn(cellfence_google::Error) -> Unknown,
     ) -> Result<Response, Obstacle> {
-        let mut answer = api.send(api.request(method, path), state::MAX_BYTES).await.map_err(unknown)?;
+        Ok(self.pass_on(api.send(api.request(method, path), state::MAX_BYTES).await.map_err(unknown)?))
+    }
+
+    fn pass_on(&self, mut answer: Answer) -> Response {
         if answer.status == StatusCode::FORBIDDEN {
             let _ = self.complaint.set(format!("Google answered a read with {}", answer.error()));
         }
         for hop_by_hop in [header::CONNECTION, header::TRANSFER_ENCODING] {
             answer.headers.remove(hop_by_hop);
         }
-        Ok((answer.status, answer.headers, axum::body::Body::from(answer.body)).into_response())
+        (answer.status, answer.headers, axum::body::Body::from(answer.body)).into_response()
     }
 }
 

@@ -50,6 +50,7 @@ impl Shared {
 
     pub(super) async fn upload(&self, request: Request) -> Result<Response, Obstacle> {
         let mut written = self.written.lock().await;
+        self.ahead.forget();
         let incoming = match upload::receive(request, &format!("http://{}", self.address), &mut written.session).await {
             Some(Received::Whole(incoming)) => incoming,
             Some(Received::Part(answer)) => return Ok(answer),
@@ -65,6 +66,7 @@ impl Shared {
                 return Ok(refusal(StatusCode::PRECONDITION_FAILED));
             };
             written.lock_generation = Some(lock.generation);
+            self.ahead.read(&self.broker, location);
             return Ok(Json(lock).into_response());
         }
         let own_state = incoming.name == location.state_object() && written.lock_generation.is_some();
@@ -73,6 +75,10 @@ impl Shared {
             self.write(&incoming.name, written.state_generation.unwrap_or(apply.state_generation), upload).await?;
         let state = state.ok_or_else(|| Obstacle::new(Reason::KeepsChanging, "somebody else wrote the state"))?;
         written.state_generation = Some(state.generation);
+        if let Ok((_, site)) = self.broker.locate(&apply.attempt.binding.cell).await {
+            let generation = state.generation;
+            tokio::spawn(async move { site.wrote(generation, &incoming.bytes).await });
+        }
         Ok(Json(state).into_response())
     }
 

@@ -36,6 +36,18 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// Whether it may be taken even if another run has moved the attempt since the ledger was read: it changes nothing
+    /// that lasts, or the director refuses it unless the attempt is as it was seen.
+    pub fn is_safe_on_an_old_ledger(&self) -> bool {
+        match self {
+            Self::TakeLease | Self::Plan(_) => true,
+            Self::Move(change) => !matches!(change, Move::Advance { .. } | Move::Stall { .. }),
+            _ => false,
+        }
+    }
+}
+
 /// What a plan was made from. It is of no use once any of this has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Basis {

@@ -112,9 +112,11 @@ impl From<OperationResource> for Stage {
 
 impl Compute {
     pub async fn group(&self, link: &Link) -> Result<Option<LiveGroup>, Error> {
-        let Some(manager) = self.0.find::<Manager>(&path(link)).await? else { return Ok(None) };
-        let request = self.0.request(Method::POST, &format!("{}/listManagedInstances", path(link)));
-        let members: Members = self.0.send(request, DEFAULT_LIMIT).await?.json()?;
+        let (path, list) = (path(link), format!("{}/listManagedInstances", path(link)));
+        let members = self.0.send(self.0.request(Method::POST, &list), DEFAULT_LIMIT);
+        let (manager, members) = tokio::join!(self.0.find::<Manager>(&path), members);
+        let Some(manager) = manager? else { return Ok(None) };
+        let members: Members = members?.json()?;
         let template = manager.versions.into_iter().next().map(|it| it.instance_template).or(manager.instance_template);
         let template = template.ok_or_else(|| Error::NotUnderstood("a group with no template".into()))?;
         let instance = |member: Member| ManagedInstance {
