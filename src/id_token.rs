@@ -1,7 +1,6 @@
 //! Where an operator's Google ID token comes from.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -42,9 +41,8 @@ impl Credentials {
     async fn choose(&self, audience: &str, variable: fn(&str) -> Option<String>) -> Result<String> {
         let host = variable("GCE_METADATA_HOST");
         if let Some(path) = &self.token_file {
-            let mut bytes = Vec::new();
-            let read = File::open(path).and_then(|file| file.take(MAX_TOKEN_BYTES as u64 + 1).read_to_end(&mut bytes));
-            read.with_context(|| format!("cannot read {}", path.display()))?;
+            let read = File::open(path).and_then(|file| cellfence_formats::file::read_from(file, MAX_TOKEN_BYTES));
+            let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
             token(&bytes, "--token-file")
         } else if let Some(account) = &self.impersonate {
             impersonate(account, audience).await

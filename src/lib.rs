@@ -1,6 +1,6 @@
 //! The GitHub action, and its checks of a checkout and of a commit's review.
 //!
-//! Nothing here can write to the cloud or to the director: the only request that changes anything goes to the broker.
+//! Nothing here can write to the cloud or to the director.
 
 pub mod action;
 pub mod checkout;

@@ -30,6 +30,8 @@ pub enum Revision<'a> {
     Known(&'a Commit),
     /// Whatever merging this pull request makes.
     MergeOf(u64),
+    /// The same, for one that has no number yet.
+    MergeOfBranch(&'a str),
 }
 
 impl Workflows {
@@ -62,11 +64,12 @@ impl Workflows {
 
 fn run_fields(mode: Mode, subject: Subject, repository: &str) -> Option<String> {
     let cell = subject.cell?;
+    let merge_of =
+        |pull: String| format!("\"$(gh pr view {pull}{repository} --json mergeCommit --jq .mergeCommit.oid)\"");
     let commit = match subject.commit? {
         Revision::Known(commit) => commit.to_string(),
-        Revision::MergeOf(number) => {
-            format!("\"$(gh pr view {number}{repository} --json mergeCommit --jq .mergeCommit.oid)\"")
-        }
+        Revision::MergeOf(number) => merge_of(number.to_string()),
+        Revision::MergeOfBranch(branch) => merge_of(quoted(branch)),
     };
     let attempt = subject.attempt_id.map(|id| format!(" -f attempt_id={id}")).unwrap_or_default();
     Some(format!(

@@ -114,8 +114,7 @@ impl Settings {
         let timeout = faults.defaulted("timeout", &inputs.timeout, DEFAULT_TIMEOUT, timeout);
         let path = faults.defaulted("path", &inputs.path, DEFAULT_PATH, PathBuf::from_str);
         let github_token = faults.optional("github_token", &inputs.github_token, "${{ github.token }}", token);
-        let github_api =
-            faults.defaulted("GITHUB_API_URL", &runner.github_api_url, "https://api.github.com", service_url);
+        let github_api = faults.defaulted("GITHUB_API_URL", &runner.github_api_url, github::PUBLIC_API, service_url);
         let repository =
             faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
         let (task, repository) = (task?, repository?);

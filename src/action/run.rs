@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use cellfence_core::api::broker::{AttemptSummary, Mode, Outcome, Progress, PullRequestLink, Report};
+use cellfence_core::api::broker::{AttemptSummary, Outcome, Progress, PullRequestLink, Report};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
 use reqwest::Client;
@@ -108,6 +108,9 @@ impl<'a> Run<'a> {
         })?;
         let github = GitHub::new(client.clone(), github_api, repository.clone(), github_token.as_deref())
             .map_err(github_stop)?;
+        if let Some(commit) = task.commit_to_check() {
+            self.check_checkout(commit).await?;
+        }
         match task {
             Task::Doctor(_) => self.examine_checkout()?,
             Task::Propose(request) => return Ok(self.propose(&client, &github, request).await),
@@ -115,19 +118,6 @@ impl<'a> Run<'a> {
             Task::Fence(_) | Task::Workspaces { .. } => {}
         }
         self.follow(&client, &github, task).await
-    }
-
-    /// `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them. The
-    /// workspaces service works on its own commit, whose review `bake` has checked.
-    async fn check_commit(&mut self, github: &GitHub, task: &Task) -> Result<(), Stop> {
-        if let Some(request) = task.fence().filter(|it| matches!(it.mode, Mode::Drain | Mode::Prepare | Mode::Apply)) {
-            let facts = async { Ok(github.review_facts(&request.fence_commit).await) };
-            let ((), facts) = tokio::try_join!(self.check_checkout(&request.fence_commit), facts)?;
-            self.check_review(&request.fence_commit, &facts.map_err(github_stop)?)?;
-        }
-        self.waiting_for =
-            Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
-        Ok(())
     }
 
     /// With no status the engineer can still name the roles, so its absence stops nothing here.
@@ -175,12 +165,13 @@ impl<'a> Run<'a> {
         let checkout = Checkout::inspect(path).await.map_err(|error| {
             Stop::definite(Reason::NoCheckout, format!("Cannot read a checkout at {}: {error:#}", path.display()))
         })?;
-        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
         self.require(checkout.checks(commit))
     }
 
-    fn check_review(&mut self, commit: &Commit, facts: &review::Facts) -> Result<(), Stop> {
-        let verdict = review::judge(commit, facts, self.settings.required_approvals);
+    async fn check_review(&mut self, github: &GitHub, commit: &Commit) -> Result<(), Stop> {
+        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
+        let facts = github.review_facts(commit).await.map_err(github_stop)?;
+        let verdict = review::judge(commit, &facts, self.settings.required_approvals);
         if let Some(approval) = &verdict.approval {
             let approvers = approval.approvers.join(", ");
             log::line(&format!(
@@ -200,8 +191,16 @@ impl<'a> Run<'a> {
         let settings = self.settings;
         let mut broker = Broker::new(client, &settings.broker, task);
         let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
-        // The tokens are fetched meanwhile, and used only if the checks pass.
-        let ((), tokens) = tokio::try_join!(self.check_commit(github, task), async { Ok(identity.tokens().await) })?;
+        let reviewed = async {
+            if let Some(commit) = task.commit_to_check() {
+                self.check_review(github, commit).await?;
+            }
+            self.waiting_for =
+                Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
+            Ok(())
+        };
+        // The tokens are fetched meanwhile, and used only if the review passes.
+        let ((), tokens) = tokio::try_join!(reviewed, async { Ok(identity.tokens().await) })?;
         tokens?;
         self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
 

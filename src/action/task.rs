@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cellfence_core::Commit;
-use cellfence_core::api::broker::{self as api, CheckupRequest, Next, Outcome, Request};
+use cellfence_core::api::broker::{self as api, CheckupRequest, Mode, Next, Outcome, Request};
 use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
 
@@ -46,6 +46,13 @@ impl Task {
             Self::Doctor(_) => DOCTOR,
             Self::Workspaces { request, .. } => request.mode.as_str(),
         }
+    }
+
+    /// `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them. The
+    /// workspaces service works on its own commit, whose review `bake` has checked.
+    pub fn commit_to_check(&self) -> Option<&Commit> {
+        let begins = |request: &&Request| matches!(request.mode, Mode::Drain | Mode::Prepare | Mode::Apply);
+        self.fence().filter(begins).map(|request| &request.fence_commit)
     }
 
     /// The commit whose deploy is worth waiting for. To `doctor`, another commit is a finding.

@@ -5,12 +5,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use cellfence::github::PUBLIC_API;
 use cellfence::github::{GitHub, RepositoryName};
 use cellfence::{checkout, http};
 use reqwest::Url;
 
 const PUBLIC_HOST: &str = "github.com";
-const PUBLIC_API: &str = "https://api.github.com";
 const GH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! The commands that work on files. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
+//! The commands. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
 
 mod claims;
 mod doctor;
@@ -149,9 +149,7 @@ impl Input {
 
     /// One byte more than `limit`, so that the reader can tell that there were too many.
     fn bytes(&self, limit: usize) -> anyhow::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let read = self.open()?.take(limit as u64 + 1).read_to_end(&mut bytes);
-        read.map(|_| bytes).with_context(|| format!("cannot read {}", self.name()))
+        cellfence_formats::file::read_from(self.open()?, limit).with_context(|| format!("cannot read {}", self.name()))
     }
 
     fn read_plan(&self) -> anyhow::Result<Plan> {

@@ -26,6 +26,7 @@ pub use self::pulls::PullRequest;
 use crate::http::{self, Answer, Failure};
 use crate::review::{self, Facts, Repository, Review, State};
 
+pub const PUBLIC_API: &str = "https://api.github.com";
 /// Later versions drop `merge_commit_sha`.
 const API_VERSION: &str = "2022-11-28";
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

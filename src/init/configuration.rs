@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Proposal;
 
-const PLACEHOLDER: &str = "{cell}";
+use cellfence_formats::config::PLACEHOLDER;
 
 pub(super) fn render(proposal: &Proposal, environment: &Environment) -> String {
     let Proposal { root, var_files, fence_set_variable, cells, .. } = proposal;

@@ -53,7 +53,7 @@ impl Committed {
 async fn read_fence_set(tree: &mut Tree, root: &Root) -> anyhow::Result<FenceSet> {
     let names = tree.names(&root.dir).await?.ok_or_else(|| Missing(root.dir.clone()))?;
     let (mut winner, mut last) = (None, None);
-    for name in root::variables_files(&names, root) {
+    for name in root::variables_files(&names, &root.var_files) {
         let path = format!("{}/{name}", root.dir);
         let file = tree.file(&path, tfvars::MAX_BYTES).await?.ok_or(Missing(path))?;
         let cells =

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+use crate::next_step::{Revision, Subject, Workflows};
 use cellfence_core::CellId;
+use cellfence_core::api::broker::{Mode, Next};
 use cellfence_formats::config::Target;
 
 use super::{Change, Choice, Request, joined, literal};
@@ -69,20 +71,19 @@ impl Description<'_> {
     }
 
     fn fence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let commit = format!("\"$(gh pr view {} --json mergeCommit --jq .mergeCommit.oid)\"", self.branch);
-        let run = |mode: &str, confirm: &str, cell: &CellId| {
-            format!(
-                "gh workflow run fence.yml -f mode={mode} -f cell={cell} -f fence_commit={commit} -f confirm='{confirm} {cell}'"
-            )
+        let run = |mode: Mode, cell: &CellId| {
+            let subject =
+                Subject { cell: Some(cell), commit: Some(Revision::MergeOfBranch(self.branch)), attempt_id: None };
+            Workflows::default().command(Next::Run(mode), subject).unwrap_or_default()
         };
         writeln!(
             f,
             "\n## After the merge\n\nWait for each run to end: its summary gives the next step. Without a terminal, \
              start the workflow *Fence a cell* under Actions, with the same inputs and the merge commit's SHA."
         )?;
-        self.step(f, "1. Switch admission off and move the work.", |cell| run("drain", "drain", cell))?;
-        self.step(f, "2. Check the guards and plan. Read the summary.", |cell| run("prepare", "fence", cell))?;
-        self.step(f, "3. Stop the machine, and prove that it is off.", |cell| run("apply", "fence", cell))?;
+        self.step(f, "1. Switch admission off and move the work.", |cell| run(Mode::Drain, cell))?;
+        self.step(f, "2. Check the guards and plan. Read the summary.", |cell| run(Mode::Prepare, cell))?;
+        self.step(f, "3. Stop the machine, and prove that it is off.", |cell| run(Mode::Apply, cell))?;
         self.step(f, "4. Check the signed evidence. The summary of `apply` gives the attempt's id.", |cell| {
             let expected = format!("--cell {cell} --result fenced");
             format!("cellfence-ctl evidence ATTEMPT_ID | cellfence evidence verify --key evidence.pub {expected} -")

@@ -58,7 +58,7 @@ fn a_commit_that_no_merge_into_the_default_branch_made_is_refused() {
     ] {
         run_with(&job, Route::Pulls, pulls).is(UNREVIEWED).says(why);
     }
-    assert!(job.mock.calls(Route::Oidc).is_empty());
+    assert!(job.mock.calls(Route::Broker).is_empty());
 }
 
 #[test]

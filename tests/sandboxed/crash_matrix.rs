@@ -14,7 +14,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::recovery::scene::Scene;
+use crate::recovery::scene::{LOCK_WRITE, MARK_SENT, START, STATE_WRITE, Scene};
 
 const EFFECTS: [&str; 3] = ["kill-before", "kill-after", "drop-response"];
 const DEFAULT_SEED: u64 = 1;
@@ -24,17 +24,34 @@ const MAX_SANDBOXES: usize = 3;
 const SOURCES: usize = 2 + SAMPLED_PER_EFFECT * EFFECTS.len();
 /// `prepare`, `apply`, and two more.
 const MAX_RUNS: usize = 4;
-const MAX_AIMS: usize = 3;
+/// Text that only one kind of write has. Some writes go out side by side, so a case counts within its kind.
+const KINDS: [&str; 15] = [
+    "name=lease.json",
+    LOCK_WRITE,
+    "default.tflock?",
+    "name=plans/",
+    ".tfplan?",
+    "/resize?",
+    STATE_WRITE,
+    r#""move":"open""#,
+    START,
+    MARK_SENT,
+    r#""stage":"running""#,
+    r#""stage":"done""#,
+    r#""move":"attest""#,
+    "/v1/evidence/",
+    "/v1/audit",
+];
 
 struct Case {
     number: usize,
-    write: String,
+    write: &'static str,
     effect: &'static str,
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at request {} ({})", self.effect, self.number, self.write)
+        write!(f, "{} at number {} of {}", self.effect, self.number, self.write)
     }
 }
 
@@ -67,36 +84,29 @@ fn every_crash_ends_fenced_with_one_resize() {
     assert_eq!(passed, total);
 }
 
-fn clean_writes(scene: &Scene) -> Vec<String> {
+/// The kind of each, sorted, so that a seed picks the same cases in every run.
+fn clean_writes(scene: &Scene) -> Vec<&'static str> {
     let cell = scene.prepared_cell();
     scene.run("apply", &cell).fenced();
     scene.assert_fenced_by_one_request(&cell);
-    let writes: Vec<_> = scene.requests().iter().map(describe).collect();
-    for expected in ["move start", "resize", "default.tfstate", "move attest"] {
-        assert!(writes.iter().any(|write| write.contains(expected)), "no {expected} in {writes:#?}");
-    }
+    let kind = |request: &Value| {
+        let text = format!("{} {}", request["path"], request["body"]);
+        KINDS.into_iter().find(|kind| text.contains(kind)).unwrap_or_else(|| panic!("a new kind of write: {text}"))
+    };
+    let mut writes: Vec<_> = scene.requests().iter().map(kind).collect();
+    writes.sort_unstable();
     writes
 }
 
-/// What a request does, without the ids that differ from one fence to the next.
-fn describe(request: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (path, body) = (text(&request["path"]), &request["body"]);
-    let known = ["lease.json", "default.tflock", "default.tfstate", ".tfplan", "resize"];
-    match known.into_iter().find(|name| path.contains(name)) {
-        Some(name) => format!("{} {name}", text(&request["method"])),
-        None => format!("move {} {}", text(&body["move"]), text(&body["resize"]["stage"])).trim_end().to_owned(),
-    }
-}
-
-fn cases(writes: &[String], per_effect: usize) -> Vec<Case> {
+fn cases(writes: &[&'static str], per_effect: usize) -> Vec<Case> {
     let seed = env::var("CELLFENCE_CRASH_SEED").map_or(DEFAULT_SEED, |seed| seed.parse().expect("a whole number"));
     if per_effect < writes.len() {
         println!("crash matrix: sampling with CELLFENCE_CRASH_SEED={seed}");
     }
     let mut random = fastrand::Rng::with_seed(seed);
     let of_effect = |effect| {
-        let every = (1..).zip(writes).map(|(number, write)| Case { number, write: write.clone(), effect });
+        let numbered = writes.chunk_by(PartialEq::eq).flat_map(|same| (1..).zip(same));
+        let every = numbered.map(|(number, write)| Case { number, write, effect });
         random.choose_multiple(every, per_effect.min(writes.len()))
     };
     EFFECTS.into_iter().flat_map(of_effect).collect()
@@ -109,11 +119,8 @@ fn work(mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>
         // A failure takes its sandbox with it, so that no later case inherits the damage.
         let mut used = scene.take();
         let passed = catch_unwind(AssertUnwindSafe(move || {
-            let runs = (0..MAX_AIMS).find_map(|_| {
-                used = used.take().filter(Scene::has_cell);
-                suffer(used.get_or_insert_with(|| Scene::up(SOURCES, &[])), &case)
-            });
-            (runs.unwrap_or_else(|| panic!("the trap never hit {case}")), used)
+            used = used.take().filter(Scene::has_cell);
+            (suffer(used.get_or_insert_with(|| Scene::up(SOURCES, &[])), &case), used)
         }));
         passed.ok().map(|(runs, used)| {
             scene = used;
@@ -123,21 +130,20 @@ fn work(mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>
     std::iter::from_fn(take).map(outcome).collect()
 }
 
-/// `None` if the trap hit another write: on a starved machine a lease can lapse, which shifts the numbers.
-fn suffer(scene: &Scene, case: &Case) -> Option<usize> {
+fn suffer(scene: &Scene, case: &Case) -> usize {
     let cell = scene.cell();
     println!("{cell}: {case}");
     let brokers = scene.json("urls")["broker_pids"].take();
+    let sprung_before = scene.sprung_traps().len();
     scene.reset_requests();
-    scene.call("trap", &["--request", &case.number.to_string(), case.effect]);
+    scene.call("trap", &["--request", &case.number.to_string(), "--matching", case.write, case.effect]);
 
     let runs = scene.follow("prepare", &cell, MAX_RUNS);
 
     runs.last().unwrap().fenced();
     scene.assert_fenced_by_one_request(&cell);
-    let trapped = &scene.requests()[case.number - 1];
-    assert_eq!(trapped["trap"], case.effect, "the trap did not fire: {case}");
+    assert_eq!(scene.sprung_traps().len(), sprung_before + 1, "the trap did not fire: {case}");
     let replaced = scene.json("urls")["broker_pids"] != brokers;
     assert_eq!(replaced, case.effect.starts_with("kill"), "whether the broker died: {case}");
-    (describe(trapped) == case.write).then_some(runs.len())
+    runs.len()
 }

@@ -77,8 +77,8 @@ fn slow_flooding_and_oversized_clients_stop_neither_heartbeats_nor_a_fence() {
 /// The address of the service's only instance.
 fn instance(sandbox: &Sandbox, service: &str) -> String {
     let log = fs::read_to_string(sandbox.dir.join(format!("logs/{service}-1.log"))).unwrap();
-    let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    entries.filter(|entry| entry["message"] == "listening").next_back().unwrap()["address"].as_str().unwrap().to_owned()
+    let mut entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    entries.rfind(|entry| entry["message"] == "listening").unwrap()["address"].as_str().unwrap().to_owned()
 }
 
 /// Clients that send `start` and then nothing.

@@ -11,6 +11,7 @@ use crate::sandbox::Sandbox;
 
 /// A run this short needs more than a few to give a steady median.
 const QUICK_ROUNDS: usize = 51;
+const TAG: &str = "localhost/cellfence-bench";
 
 pub fn measure(options: &Options) -> Result<Vec<Figure>> {
     eprintln!("Baking and starting brokers");
@@ -22,7 +23,8 @@ pub fn measure(options: &Options) -> Result<Vec<Figure>> {
         sandbox.call("commit", &["--no-deploy"])?;
         let mut bake = bake_command(&sandbox, options.base.as_deref(), round)?;
         bakes.push(seconds(|| succeed(&mut bake))?);
-        starts.push(seconds(|| sandbox.call("deploy", &[]))?);
+        let image = options.base.as_ref().map_or(&[][..], |_| &["--broker-image", TAG]);
+        starts.push(seconds(|| sandbox.call("deploy", image))?);
     }
     let (bake, start) = (median(bakes), median(starts));
     let baked = if options.base.is_some() { "bake" } else { "bake, up to the build context" };
@@ -46,7 +48,7 @@ fn bake_command(sandbox: &Sandbox, base: Option<&str>, round: u8) -> Result<Comm
         .arg("--path")
         .arg(sandbox.dir.join("repo"));
     match base {
-        Some(base) => bake.args(["--base", base, "--builder", "podman", "--tag", "localhost/cellfence-bench"]),
+        Some(base) => bake.args(["--base", base, "--builder", "podman", "--tag", TAG]),
         None => {
             bake.args(["--base", "localhost/base", "--context-only"]).arg(sandbox.scratch(&format!("context-{round}")))
         }

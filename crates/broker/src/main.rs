@@ -4,6 +4,7 @@ mod broker;
 mod checkup;
 mod fence;
 mod gate;
+mod outage;
 mod resize;
 mod routes;
 mod scope;
@@ -11,10 +12,10 @@ mod settings;
 mod site;
 mod status;
 
-use std::{process::ExitCode, sync::Arc};
+use std::sync::Arc;
 
 use cellfence_service::{runs::Runs, serve};
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 use crate::broker::Broker;
 
@@ -23,21 +24,12 @@ use crate::broker::Broker;
 #[command(version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Print the OpenAPI description of the routes.
-    Openapi,
+    command: Option<serve::Command>,
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
-    serve::exit_code(match Arguments::parse().command {
-        Some(Command::Openapi) => serve::print_openapi(&routes::openapi()),
-        None => run().await,
-    })
+async fn main() -> std::process::ExitCode {
+    serve::main(Arguments::parse().command, routes::openapi, run()).await
 }
 
 async fn run() -> anyhow::Result<()> {

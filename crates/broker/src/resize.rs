@@ -2,32 +2,18 @@
 
 use std::time::Duration;
 
-use cellfence_core::{Attempt, Reason, RequestId, Resize, Stage, facts::Unknown, ledger::Move, next::Obstacle};
+use cellfence_core::{Attempt, Reason, RequestId, Resize, Stage, ledger::Move, next::Obstacle};
 use cellfence_google::Error;
-use cellfence_service::director;
 use tokio::time::{Instant, sleep};
 
-use crate::broker::Broker;
+use crate::{
+    broker::Broker,
+    outage::{compute_unknown, director_obstacle},
+};
 
 const FIRST_POLL: Duration = Duration::from_millis(50);
 /// The pause grows with the wait, so that polling adds at most this share to it.
 const POLLS_PER_WAIT: u32 = 40;
-
-pub(crate) fn compute_unknown(error: impl std::fmt::Display) -> Unknown {
-    Unknown::new(Reason::ComputeUnavailable, format!("Compute gave {error}"))
-}
-
-pub(crate) fn director_obstacle(error: director::Error) -> Obstacle {
-    match error {
-        director::Error::Refused(refusal) if refusal.reason == Reason::Conflict => {
-            Obstacle::new(Reason::KeepsChanging, refusal.message)
-        }
-        director::Error::Refused(refusal) if ![Reason::Forbidden, Reason::TokenRejected].contains(&refusal.reason) => {
-            Obstacle::new(refusal.reason, refusal.message)
-        }
-        error => Obstacle::new(Reason::DirectorUnavailable, error),
-    }
-}
 
 /// Sends request `id` unless its operation is known. The director lets it only while the attempt is started.
 pub(crate) async fn send(broker: &Broker, attempt: &Attempt, id: &RequestId) -> Result<Stage, Obstacle> {

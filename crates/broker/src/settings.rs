@@ -11,6 +11,10 @@ use cellfence_service::{
 
 use crate::checkup;
 
+/// By default Terraform and the provider spend half of a fence collecting garbage, and the provider writes a trace that
+/// nobody reads. The limit is soft, holds for each process, and gives way to the broker's own.
+const TUNING: [(&str, &str); 3] = [("GOGC", "1000"), ("GOMEMLIMIT", "512MiB"), ("TF_LOG_SDK", "off")];
+
 pub(crate) struct BrokerSettings {
     pub image_dir: PathBuf,
     pub work_dir: PathBuf,
@@ -70,7 +74,7 @@ impl BrokerSettings {
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
-            engine: Engine { program: program?, deadline: waits?.terraform },
+            engine: Engine { program: program?, deadline: waits?.terraform, tuning: &TUNING },
             bucket: bucket?,
             evidence_key: variable("CELLFENCE_EVIDENCE_KEY"),
             trust: trust?,

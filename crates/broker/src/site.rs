@@ -24,23 +24,20 @@ use tokio::sync::{Mutex, OnceCell};
 use crate::{
     broker::Broker,
     gate::{Apply, Gate, Permit},
+    outage::storage_unknown,
 };
 
 const PLAN_FILE: &str = "fence.tfplan";
 
 pub(crate) struct Site {
-    pub root: Root,
-    pub location: StateLocation,
+    root: Root,
+    location: StateLocation,
     bucket: Bucket,
     terraform: Terraform,
     has_ephemerals: bool,
     initialised: OnceCell<()>,
     /// The last state that was read, with its generation.
     cached: Mutex<Option<(i64, Arc<State>)>>,
-}
-
-pub(crate) fn storage_unknown(error: impl std::fmt::Display) -> Unknown {
-    Unknown::new(Reason::StorageUnavailable, format!("Cloud Storage gave {error}"))
 }
 
 impl Site {

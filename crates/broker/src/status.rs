@@ -6,13 +6,13 @@ use std::{
 };
 
 use cellfence_core::{
-    CellId, Link, Reason, Status,
+    CellId, Link, Status,
     api::{
         broker::Report,
         director::Standing,
         fleet::{CellView, StatusRequest},
     },
-    facts::{Fact, Facts, Lock, StateGroup, Unknown},
+    facts::{Fact, Facts, Lock, Unknown},
     ledger::Ledger,
     route::{Routing, UrlMap},
     status,
@@ -29,8 +29,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::{
     broker::{Broker, GLANCE},
     fence,
-    resize::compute_unknown,
-    site::{Site, storage_unknown},
+    outage::{compute_unknown, director_unknown, storage_unknown},
+    site::Site,
 };
 
 /// For the director, and for each zone.
@@ -55,7 +55,7 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
     let director = broker.director.within(GLANCE);
     let aggregates = tokio::try_join!(director.get("/v1/status/cells"), director.get::<Vec<_>>("/v1/status/runtime"));
     let known = aggregates.map(|(statuses, runtimes)| status::from_aggregates(statuses, &runtimes));
-    let known = known.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error));
+    let known = known.map_err(director_unknown);
     let outage = known.as_ref().err().cloned();
     let mut cells = place(broker, known.unwrap_or_default()).await;
     // If time runs out, the cells that matter have been read.
@@ -86,8 +86,7 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
 async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
     let config = &broker.image.config;
     let mut views: BTreeMap<CellId, CellView> = known.into_iter().map(|view| (view.cell.clone(), view)).collect();
-    let named = config.named_cells().into_iter().chain(config.incident.replacement_target.clone());
-    let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(named).collect();
+    let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(config.mentioned_cells()).collect();
     let mut sites: BTreeMap<Root, Arc<Site>> = BTreeMap::new();
     for cell in ids.iter().chain(CellId::EXAMPLE.parse().iter()) {
         sites.extend(broker.locate(cell).await.map(|(target, site)| (target.root, site)));
@@ -104,22 +103,16 @@ async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
     let placed = |cell: CellId| {
         let target = config.target(&cell).ok();
         let view = views.remove(&cell).unwrap_or_else(|| CellView::unknown(cell));
-        let mut facts =
-            Facts { state: Ok(None), ..Facts::of_ledger(Err(Unknown::new(Reason::DirectorUnavailable, "not read"))) };
+        let mut facts = Facts { state: Ok(None), ..Facts::of_ledger(Err(director_unknown("not read"))) };
         let (mut backends, mut url_maps) = (Vec::new(), BTreeSet::new());
         if let Some((target, shared)) = target.and_then(|it| roots.get(&it.root).map(|shared| (it, shared))) {
             facts.lock = shared.lock.clone();
             facts.state = shared.state.clone().map(|found| {
                 let (generation, state) = found?;
-                let group = state.groups.get(&target.address)?;
+                let (found, group) = state.group_at(&target.address, generation)?;
                 backends = group.backends.clone();
                 url_maps = group.url_maps.iter().chain(&target.url_map).cloned().collect();
-                Some(StateGroup {
-                    version: state.version.clone(),
-                    generation,
-                    link: group.link.clone(),
-                    size: group.size,
-                })
+                Some(found)
             });
         }
         Placed { view, facts, backends, url_maps }
@@ -133,12 +126,9 @@ async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, e
     }
     let (director, replacement) =
         (&broker.director.within(GLANCE), broker.image.config.incident.replacement_target.as_ref());
-    let unknown = |why: String| Unknown::new(Reason::DirectorUnavailable, why);
     let read = |cell: CellId| async move {
         let ledger = timeout_at(end, director.ledger(&cell, replacement)).await;
-        ledger
-            .map_err(|_| unknown("the director gave no answer in time".into()))?
-            .map_err(|error| unknown(error.to_string()))
+        ledger.map_err(|_| director_unknown("the director gave no answer in time"))?.map_err(director_unknown)
     };
     stream::iter(cells).map(read).buffered(READS_AT_ONCE).collect().await
 }

@@ -52,6 +52,14 @@ pub enum Role {
 }
 
 impl Role {
+    /// Its key in `[incident]`.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::FailedTarget { .. } => "failed_target",
+        }
+    }
+
     pub fn replacement(&self) -> Option<&CellId> {
         match self {
             Self::Source => None,

@@ -8,6 +8,7 @@ use crate::{
     facts::{Fact, Facts, LiveGroup},
     guards,
     next::{Obstacle, Scope},
+    plan::ONLY_THE_SIZE,
     sight::Sight,
 };
 
@@ -15,7 +16,6 @@ pub const RESIZE_PERMISSION: &str = "compute.instanceGroupManagers.update";
 /// How every client and the gate quote Google's refusal.
 const FORBIDDEN: &str = "HTTP 403";
 const PLAN: &str = "plan of a fence";
-const ONLY_THE_SIZE: &str = "target_size from 1 to 0, and no other change";
 
 pub fn commit(asked: &Commit, baked: &Commit) -> Check {
     Check::equal("broker's commit", Reason::BrokerElsewhere, asked, baked)

@@ -92,6 +92,10 @@ impl<'a> Sight<'a> {
         ]
     }
 
+    pub fn same_place(&self, bound: &Binding) -> Vec<Check> {
+        self.same_group(bound).into_iter().chain([self.same_route(bound)]).collect()
+    }
+
     /// Fails only for somebody else's lock: our own is released or waited for under the lease.
     pub fn no_foreign_lock(&self) -> Check {
         const NAME: &str = "state lock";

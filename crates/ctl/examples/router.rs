@@ -3,7 +3,7 @@
 //! It asks the director for every request and caches nothing, so a drain takes effect at once. It runs as a service
 //! account with the director's operator role, and leaves authenticating its own clients to you.
 
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Json, Router,
@@ -53,7 +53,8 @@ fn come_back(why: &'static str) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "1")], why).into_response()
 }
 
-async fn run() -> anyhow::Result<()> {
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
     serve::log_as_json();
     let url = Settings::read(|read| read.required("CELLFENCE_DIRECTOR_URL", "https://director-123.us-east1.run.app"))?;
     let http = Http::new(CALL_DEADLINE)?;
@@ -62,9 +63,4 @@ async fn run() -> anyhow::Result<()> {
     let director = Director::new(http, url, Identity::Metadata(metadata));
     let routes = Router::new().route("/work/{key}", any(route)).with_state(director);
     serve::serve(routes, &serve::stop_signal()?, async {}).await
-}
-
-#[tokio::main]
-async fn main() -> ExitCode {
-    serve::exit_code(run().await)
 }

@@ -5,13 +5,6 @@ use cellfence_service::metrics::Gauges;
 
 use crate::store::Store;
 
-const STANDINGS: [(&str, Standing); 4] = [
-    ("open", Standing::Open),
-    ("fencing", Standing::Fencing),
-    ("fenced", Standing::Fenced),
-    ("unproven", Standing::Unproven),
-];
-
 pub async fn read(store: Store) -> anyhow::Result<Gauges> {
     let census = store.census().await?;
     let with = |standing| census.iter().filter(move |group| group.standing == standing);
@@ -20,7 +13,7 @@ pub async fn read(store: Store) -> anyhow::Result<Gauges> {
         "cells",
         "Cells by standing",
         "standing",
-        STANDINGS.map(|(name, it)| (name, with(it).map(|group| group.cells).sum())),
+        Standing::ALL.map(|it| (it.as_str(), with(it).map(|group| group.cells).sum())),
     );
     let silent = with(Standing::Open).map(|group| group.silent).sum();
     gauges.set("silent_cells", "Open cells whose heartbeat is stale", silent);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use cellfence_director::{gauges, routes, settings::DirectorSettings, store::Store};
 use cellfence_service::{metrics, serve};
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -14,22 +14,12 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 #[command(version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Print the OpenAPI description of the routes.
-    Openapi,
+    command: Option<serve::Command>,
 }
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    let ended = match Arguments::parse().command {
-        Some(Command::Openapi) => serve::print_openapi(&routes::openapi()),
-        None => run().await,
-    };
-    serve::exit_code(ended)
+    serve::main(Arguments::parse().command, routes::openapi, run()).await
 }
 
 async fn run() -> anyhow::Result<()> {

@@ -111,10 +111,6 @@ impl Lease {
         }
     }
 
-    pub fn term(&self) -> Duration {
-        self.term
-    }
-
     /// Whether anybody, alive or dead, has taken it and not given it back.
     pub async fn is_taken(&self) -> Result<bool, Error> {
         Ok(self.read().await?.1.holder.is_some())

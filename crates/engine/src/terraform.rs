@@ -18,9 +18,6 @@ use crate::{diagnostics, process::Process, workdir::Workdir};
 
 /// The only variables that Terraform gets from our own environment.
 const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMIT"];
-/// Terraform and the provider spend half of their time collecting garbage, and the provider writes a trace that nobody
-/// reads. With these they collect only near the limit, which is soft and holds for each process.
-const THRIFT: [(&str, &str); 3] = [("GOGC", "off"), ("GOMEMLIMIT", "512MiB"), ("TF_LOG_SDK", "off")];
 /// Where `bake` leaves the list of modules that it downloaded.
 const MODULE_MANIFEST: &str = "modules/modules.json";
 
@@ -30,6 +27,8 @@ pub struct Engine {
     pub program: String,
     /// For one command.
     pub deadline: Duration,
+    /// Variables for the Go runtime and the providers' SDK.
+    pub tuning: &'static [(&'static str, &'static str)],
 }
 
 /// Environment variables that carry endpoints, a token or secret values.
@@ -155,7 +154,7 @@ impl Terraform {
     fn command(&self, name: &str, variables: &Variables) -> Command {
         let mut command = Command::new(&self.engine.program);
         command.args([name, "-no-color"]).current_dir(&self.dir).stdin(Stdio::null()).stdout(Stdio::null());
-        command.env_clear().envs(THRIFT);
+        command.env_clear().envs(self.engine.tuning.iter().copied());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("HOME", self.data.path()).env("TF_DATA_DIR", self.data.path());
         command.env("TF_WORKSPACE", &self.root.workspace).env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");

@@ -13,7 +13,7 @@ use crate::{bulk, text, tfvars, workspaces::Workspaces};
 pub const FILE_NAME: &str = "cellfence.toml";
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_MARKS: usize = 100_000;
-const PLACEHOLDER: &str = "{cell}";
+pub const PLACEHOLDER: &str = "{cell}";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{FILE_NAME}: {0}")]
@@ -120,6 +120,11 @@ impl Config {
     /// The cells that the file itself names.
     pub fn named_cells(&self) -> BTreeSet<CellId> {
         self.incident.to_fence().chain(self.cells.keys()).cloned().collect()
+    }
+
+    /// Those, and the replacement.
+    pub fn mentioned_cells(&self) -> impl Iterator<Item = CellId> {
+        self.named_cells().into_iter().chain(self.incident.replacement_target.clone())
     }
 
     /// The settings of the root in `dir`, if it is one that declares cells.

@@ -10,9 +10,12 @@ pub fn open(path: &Path) -> io::Result<File> {
     if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
-/// Up to one byte more than `max_bytes`, so that the caller can tell that there were too many.
 pub fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    read_from(open(path)?, max_bytes)
+}
+
+/// Up to one byte more than `max_bytes`, so that the caller can tell that there were too many.
+pub fn read_from(source: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    source.take(max_bytes as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }

@@ -34,7 +34,7 @@ pub struct FenceSet {
 pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
     let names = file_names(checkout, root)?;
     let mut found = FenceSet { cells: BTreeSet::new(), file: None };
-    for name in variables_files(&names, root) {
+    for name in variables_files(&names, &root.var_files) {
         let (path, bytes) = read(checkout, root, name)?;
         match tfvars::fence_set(name, &bytes, &root.fence_set_variable) {
             Ok(Some(cells)) => found = FenceSet { cells, file: Some(path) },
@@ -46,10 +46,10 @@ pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
 }
 
 /// The files that Terraform takes variables from, in its order. `names` are those in the root's directory, sorted.
-pub fn variables_files<'a>(names: &'a [String], root: &'a Root) -> impl Iterator<Item = &'a String> {
+pub fn variables_files<'a>(names: &'a [String], var_files: &'a [String]) -> impl Iterator<Item = &'a String> {
     let standard = names.iter().filter(|name| ["terraform.tfvars", "terraform.tfvars.json"].contains(&name.as_str()));
     let automatic = names.iter().filter(|name| name.ends_with(".auto.tfvars") || name.ends_with(".auto.tfvars.json"));
-    standard.chain(automatic).chain(&root.var_files)
+    standard.chain(automatic).chain(var_files)
 }
 
 /// The root's backend block, overridden by the configuration.
@@ -57,7 +57,7 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     let mut settings = BTreeMap::new();
     let mut names = file_names(checkout, root)?;
     names.retain(|name| name.ends_with(".tf") || name.ends_with(".tf.json"));
-    names.sort_by_key(|name| name.trim_end_matches(".json").ends_with("override.tf"));
+    names.sort_by_key(|name| is_override(name.trim_end_matches(".json")));
     for name in names {
         let (_, bytes) = read(checkout, root, &name)?;
         settings = text::decode(&bytes).ok().and_then(|text| backend_block(&name, &text)).unwrap_or(settings);
@@ -65,6 +65,10 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     settings.extend(root.backend.clone());
     let bucket = settings.get("bucket").ok_or_else(|| Error::NoBackend(root.dir.clone()))?;
     Ok(StateLocation::new(bucket, settings.get("prefix").map_or("", String::as_str), &root.workspace))
+}
+
+pub(crate) fn is_override(name: &str) -> bool {
+    name == "override.tf" || name.ends_with("_override.tf")
 }
 
 /// Whether any of the root's own sources has this text.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::{Link, StateVersion};
+use cellfence_core::{Link, StateVersion, facts::StateGroup};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -36,6 +36,17 @@ pub struct Group {
     pub url_maps: Vec<Link>,
     /// The addresses of its own template and health check, where it depends on them.
     pub uses: Vec<String>,
+}
+
+impl State {
+    /// `generation` is that of the object that this state was read from.
+    pub fn group_at(&self, address: &str, generation: i64) -> Option<(StateGroup, &Group)> {
+        let group = self.groups.get(address)?;
+        Some((
+            StateGroup { version: self.version.clone(), generation, link: group.link.clone(), size: group.size },
+            group,
+        ))
+    }
 }
 
 #[derive(Deserialize)]
@@ -100,8 +111,6 @@ struct Found<'a> {
     link: Link,
     attributes: Attributes,
     text: &'a str,
-    /// Its type and name, as a dependency on it ends.
-    block: String,
     dependencies: Vec<String>,
 }
 
@@ -138,7 +147,7 @@ pub fn read(bytes: &[u8]) -> Result<State, Error> {
         let backends = Vec::from_iter(backends.get(&instance_group).into_iter().flatten().cloned());
         let url_maps = url_maps.iter().filter(|(_, named)| backends.iter().any(|backend| named.contains(backend)));
         let url_maps = url_maps.map(|(link, _)| link.clone()).collect();
-        let is_dependency = |part: &&Found| found.dependencies.iter().any(|it| it.ends_with(&part.block));
+        let is_dependency = |part: &&Found| found.dependencies.contains(&without_keys(&part.address));
         let named = links_in(found.text);
         let uses =
             named.iter().filter_map(|link| parts.get(link)).filter(is_dependency).map(|part| part.address.clone());
@@ -156,6 +165,11 @@ fn links_in(json: &str) -> BTreeSet<Link> {
     json.split('"').filter_map(|text| Link::from_url(text.split('?').next()?).ok()).collect()
 }
 
+/// As `dependencies` spells an address. A key with a bracket in it gives no match, which only makes a plan slower.
+fn without_keys(address: &str) -> String {
+    address.split(['[', ']']).step_by(2).collect()
+}
+
 fn is_data(address: &str) -> bool {
     address.contains("data.google_compute_")
 }
@@ -168,8 +182,8 @@ fn find<'a>(file: &File<'a>, kind: &str) -> Vec<Found<'a>> {
         let text = instance.attributes.filter(|_| instance.deposed.is_none())?.get();
         let attributes: Attributes = serde_json::from_str(text).ok()?;
         let link = Link::from_url(&attributes.self_link).ok()?;
-        let (block, dependencies) = (format!("{}.{}", resource.r#type, resource.name), instance.dependencies.clone());
-        Some(Found { address: address(resource, instance), link, attributes, text, block, dependencies })
+        let dependencies = instance.dependencies.clone();
+        Some(Found { address: address(resource, instance), link, attributes, text, dependencies })
     };
     resources.flat_map(|resource| resource.instances.iter().filter_map(move |it| found(resource, it))).collect()
 }

@@ -61,7 +61,7 @@ pub enum Cli {
     Down { dir: PathBuf },
     /// Print, as JSON numbered from 1, the brokers' requests that change the director, a bucket or Compute
     ///
-    /// Lease renewals and throttled writes are left out, so that the numbers are the same in every run.
+    /// Lease renewals and throttled writes are left out, so that every run has the same ones.
     Requests {
         dir: PathBuf,
         /// Then start the numbering again
@@ -71,11 +71,11 @@ pub enum Cli {
     /// Make something go wrong at one request by a broker
     Trap {
         dir: PathBuf,
-        /// The request's number, as `requests` gives it
+        /// The request's number, as `requests` gives it. With --matching, only those that match are counted
         #[arg(long, value_name = "N", required_unless_present = "matching", value_parser = value_parser!(u32).range(1..))]
         request: Option<u32>,
         /// Text in "METHOD path?query body" of any request, read or write, as sent or percent-decoded
-        #[arg(long, value_name = "TEXT", conflicts_with = "request")]
+        #[arg(long, value_name = "TEXT")]
         matching: Option<String>,
         effect: Effect,
     },

@@ -71,7 +71,10 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::Inspect { dir } => (dir, Command::Inspect),
         Cli::Requests { dir, reset } => (dir, Command::Requests { reset }),
         Cli::Trap { dir, request, matching, effect } => {
-            let trigger = request.map(Trigger::Number).or(matching.map(Trigger::Text));
+            let trigger = match (request, matching) {
+                (Some(number), Some(text)) => Some(Trigger::Step { text, after: number - 1 }),
+                (number, text) => number.map(Trigger::Number).or(text.map(Trigger::Text)),
+            };
             (dir, Command::Trap(Trap { trigger: trigger.context("give --request or --matching")?, effect }))
         }
         Cli::Pace { dir, tempo } => (dir, Command::Pace(tempo)),

@@ -47,6 +47,11 @@ pub enum Effect {
 pub enum Trigger {
     Number(u32),
     Text(String),
+    /// Of the numbered requests, the one with this text that follows this many others with it.
+    Step {
+        text: String,
+        after: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,19 +105,23 @@ impl Traffic {
 
     fn spring(&self, call: &Call, number: Option<usize>) -> Option<Effect> {
         let mut traps = self.traps.lock();
-        let position = traps.iter().position(|trap| match &trap.trigger {
+        let has = |wanted: &str| {
+            let body = String::from_utf8_lossy(&call.body);
+            let targets = [call.target.as_str().into(), percent_decode_str(&call.target).decode_utf8_lossy()];
+            targets.iter().any(|target| format!("{} {target} {body}", call.method).contains(wanted))
+        };
+        let position = traps.iter_mut().position(|trap| match &mut trap.trigger {
             Trigger::Number(wanted) => number == usize::try_from(*wanted).ok(),
-            Trigger::Text(wanted) => {
-                let body = String::from_utf8_lossy(&call.body);
-                let targets = [call.target.as_str().into(), percent_decode_str(&call.target).decode_utf8_lossy()];
-                targets.iter().any(|target| format!("{} {target} {body}", call.method).contains(wanted))
+            Trigger::Text(wanted) => has(wanted),
+            Trigger::Step { text, after } => {
+                number.is_some() && has(text) && std::mem::replace(after, after.saturating_sub(1)) == 0
             }
         })?;
         let Trap { trigger, effect } = traps.remove(position);
         if effect == Effect::FailAlways {
             let trigger = match trigger {
                 Trigger::Number(_) => Trigger::Text(format!("{} {} ", call.method, call.target)),
-                text @ Trigger::Text(_) => text,
+                Trigger::Text(text) | Trigger::Step { text, .. } => Trigger::Text(text),
             };
             traps.push(Trap { trigger, effect });
         }

@@ -11,6 +11,7 @@ use axum::{
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::util::SubscriberInitExt;
+use utoipa::openapi::OpenApi;
 
 use crate::{connections, log, metrics, settings::variable};
 
@@ -70,17 +71,23 @@ pub fn bearer(headers: &HeaderMap) -> &str {
     parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim())
 }
 
-pub fn print_openapi(description: &impl serde::Serialize) -> anyhow::Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(description)?)?)
+/// What a service can do in place of serving.
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the OpenAPI description of the routes.
+    Openapi,
 }
 
-/// Prints a fatal error with its causes, and without a backtrace.
-pub fn exit_code(ended: anyhow::Result<()>) -> ExitCode {
-    ended.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+/// A fatal error is printed with its causes, and without a backtrace.
+pub async fn main(
+    command: Option<Command>,
+    openapi: fn() -> OpenApi,
+    serve: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    let print = || Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&openapi())?)?);
+    let ended = match command {
+        Some(Command::Openapi) => print(),
+        None => serve.await,
+    };
+    ended.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -11,11 +11,11 @@ mod settings;
 mod state;
 mod visit;
 
-use std::{process::ExitCode, sync::Arc};
+use std::sync::Arc;
 
 use cellfence_core::Time;
 use cellfence_service::{runs::Runs, serve};
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 use crate::service::Service;
 
@@ -24,21 +24,12 @@ use crate::service::Service;
 #[command(version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Print the OpenAPI description of the routes.
-    Openapi,
+    command: Option<serve::Command>,
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
-    serve::exit_code(match Arguments::parse().command {
-        Some(Command::Openapi) => serve::print_openapi(&routes::openapi()),
-        None => start().await,
-    })
+async fn main() -> std::process::ExitCode {
+    serve::main(Arguments::parse().command, routes::openapi, start()).await
 }
 
 async fn start() -> anyhow::Result<()> {

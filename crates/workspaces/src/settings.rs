@@ -50,7 +50,7 @@ impl ServiceSettings {
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
-            engine: Engine { program: program?, deadline: deadline? },
+            engine: Engine { program: program?, deadline: deadline?, tuning: &[] },
             bucket: bucket?,
             repository: repository?,
             workflow: Workflow {

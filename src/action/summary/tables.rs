@@ -53,10 +53,8 @@ pub(super) fn timeline(moments: &[Moment]) -> String {
         let took = if std::ptr::eq(earlier, moment) {
             String::new()
         } else {
-            {
-                // A narrow column would break the line before the unit.
-                format!("+{}", precisely(moment.at.since(earlier.at))).replace(' ', "\u{a0}")
-            }
+            // A narrow column would break the line before the unit.
+            format!("+{}", precisely(moment.at.since(earlier.at))).replace(' ', "\u{a0}")
         };
         [
             moment.at.clock(),

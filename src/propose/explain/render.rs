@@ -46,8 +46,7 @@ impl Explanation {
         let roles: Vec<(&CellId, Role)> = cells.filter_map(|cell| Some((cell, after.incident.role(cell)?))).collect();
         let to = after.incident.replacement_target.as_ref().map(|to| format!(" Its work moves to `{to}`."));
         let line = |(cell, role): &(&CellId, Role)| {
-            let role = if *role == Role::Source { "source" } else { "failed_target" };
-            format!("`{cell}`, as a `{role}`.{}", to.as_deref().unwrap_or_default())
+            format!("`{cell}`, as a `{}`.{}", role.key(), to.as_deref().unwrap_or_default())
         };
         section(f, "Can be drained and fenced", roles.iter().map(line).collect())?;
         let sources = roles.iter().filter(|(_, role)| *role == Role::Source).count();

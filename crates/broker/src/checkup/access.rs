@@ -7,7 +7,10 @@ use cellfence_core::{Check, Operation, Reason, checkup, facts::LiveGroup, facts:
 use cellfence_google::{Error, http::DEFAULT_LIMIT};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{broker::Broker, resize::compute_unknown, site::storage_unknown};
+use crate::{
+    broker::Broker,
+    outage::{compute_unknown, storage_unknown},
+};
 
 pub(crate) const RESOURCE_MANAGER_URL: &str = "https://cloudresourcemanager.googleapis.com";
 

@@ -6,7 +6,7 @@ mod rehearsal;
 use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
-    CellId, Check, Reason,
+    CellId, Check,
     api::{broker::CheckupRequest, director::CellStatus},
     checkup,
     facts::{Facts, Unknown},
@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 pub(crate) use self::access::RESOURCE_MANAGER_URL;
 use self::{access::Access, rehearsal::Rehearsal};
-use crate::{broker::Broker, fence};
+use crate::{broker::Broker, fence, outage::director_unknown};
 
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
 pub(crate) async fn run(broker: Arc<Broker>, request: CheckupRequest, actor: String, journal: Journal) {
@@ -55,7 +55,7 @@ async fn examine(
         journal.say(format!("Checking {cell} ({} of {})", index + 1, cells.len()));
         let facts = match broker.director.ledger(cell, None).await {
             Ok(ledger) => fence::cloud(broker, cell, ledger).await,
-            Err(error) => Facts::of_ledger(Err(Unknown::new(Reason::DirectorUnavailable, error))),
+            Err(error) => Facts::of_ledger(Err(director_unknown(error))),
         };
         let (mut own, running) = checkup::cell(&broker.scope(cell), &facts);
         if let Some(group) = running {
@@ -69,8 +69,6 @@ async fn examine(
 
 async fn cells(broker: &Broker) -> Result<BTreeSet<CellId>, Unknown> {
     let known = broker.director.get::<Vec<CellStatus>>("/v1/status/cells").await;
-    let known = known.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error))?;
-    let config = &broker.image.config;
-    let named = config.named_cells().into_iter().chain(config.incident.replacement_target.clone());
-    Ok(known.into_iter().map(|status| status.cell).chain(named).collect())
+    let known = known.map_err(director_unknown)?;
+    Ok(known.into_iter().map(|status| status.cell).chain(broker.image.config.mentioned_cells()).collect())
 }

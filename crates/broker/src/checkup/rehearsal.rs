@@ -10,7 +10,7 @@ use cellfence_engine::{
 use cellfence_formats::root;
 use tokio::time::{Instant, sleep};
 
-use crate::{broker::Broker, fence, site::storage_unknown};
+use crate::{broker::Broker, fence, outage::storage_unknown};
 
 const PAUSES_PER_TERM: u32 = 4;
 /// A waiting fence asks less often the longer it has waited, and always more often than this share of its wait.

@@ -11,7 +11,7 @@ mod tidy;
 use std::sync::Arc;
 
 use cellfence_core::{
-    Attempt, AttemptId, Reason, RequestId, Status,
+    Attempt, AttemptId, Reason, RequestId,
     api::broker::{Mode, Request},
     facts::{Facts, Unknown},
     ledger::Ledger,
@@ -107,9 +107,7 @@ impl Fence {
             self.journal.saw(ledger.attempt.as_ref().map(|attempt| attempt.summary()));
             self.patience.saw(ledger.attempt.as_ref().map(|attempt| attempt.reference()));
         }
-        let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
-        let acts = matches!(self.request.mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
-        self.memory.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
+        self.memory.note(self.request.mode, &facts, &step);
         (facts, step)
     }
 

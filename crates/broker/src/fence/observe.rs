@@ -1,6 +1,6 @@
 //! Reading the facts. Nothing here changes or judges anything.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
     Attempt, CellId, Link, Reason, Resize, Stage, attest,
@@ -14,12 +14,12 @@ use futures_util::future::try_join_all;
 
 use crate::{
     broker::Broker,
-    resize::compute_unknown,
-    site::{Site, storage_unknown},
+    outage::{compute_unknown, director_unknown, storage_unknown},
+    site::Site,
 };
 
 pub(super) async fn ledger(broker: &Broker, cell: &CellId, replacement: Option<&CellId>) -> Fact<Ledger> {
-    broker.director.ledger(cell, replacement).await.map_err(|error| Unknown::new(Reason::DirectorUnavailable, error))
+    broker.director.ledger(cell, replacement).await.map_err(director_unknown)
 }
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
@@ -28,12 +28,16 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
         Err(unknown) => return Facts { state: Err(unknown), ..Facts::of_ledger(Ok(ledger)) },
     };
     let attempt = ledger.attempt.as_ref();
+    let state_is_zero =
+        |state: Arc<state::State>| state.groups.get(&target.address).is_some_and(|group| group.size == 0);
+    let is_applied = attempt.is_some_and(|it| matches!(it.resize.stage, Stage::Done { .. }))
+        && site.last_state().await.is_some_and(state_is_zero);
     let ((state, group, routing), machines_gone, finished_resize, lock, saved_plan) = tokio::join!(
         topology(broker, &site, &target),
         machines_gone(&broker.compute, &ledger),
         finished_resize(broker, attempt),
         site.lock(broker),
-        saved_plan(broker, attempt),
+        saved_plan(broker, attempt, is_applied),
     );
     Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
 }
@@ -65,11 +69,7 @@ async fn topology(
 
 async fn state_group(site: &Site, target: &Target) -> Fact<Option<(StateGroup, state::Group)>> {
     let Some((generation, state)) = site.state().await? else { return Ok(None) };
-    Ok(state.groups.get(&target.address).map(|group| {
-        let found =
-            StateGroup { version: state.version.clone(), generation, link: group.link.clone(), size: group.size };
-        (found, group.clone())
-    }))
+    Ok(state.group_at(&target.address, generation).map(|(found, declared)| (found, declared.clone())))
 }
 
 async fn routing(broker: &Broker, group: &state::Group, target: &Target) -> Fact<Routing> {
@@ -104,7 +104,11 @@ async fn finished_resize(broker: &Broker, attempt: Option<&Attempt>) -> Fact<Opt
     Ok(None)
 }
 
-async fn saved_plan(broker: &Broker, attempt: Option<&Attempt>) -> Fact<SavedPlan> {
+async fn saved_plan(broker: &Broker, attempt: Option<&Attempt>, is_applied: bool) -> Fact<SavedPlan> {
+    // The plan holds the whole state. If it is needed after all, the next look reads it.
+    if is_applied {
+        return Err(Unknown::new(Reason::StorageUnavailable, "not read, since it has been applied"));
+    }
     let Some(open) = attempt.filter(|attempt| attempt.status.is_open()) else { return Ok(SavedPlan::Missing) };
     let loaded = broker.plans.load(&open.binding.cell, &open.binding.plan_digest).await.map_err(storage_unknown)?;
     Ok(loaded.err().unwrap_or(SavedPlan::Intact))

@@ -12,9 +12,10 @@ const MAX_STEPS: u32 = 60;
 const MAX_SETBACKS: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A machine goes and a heartbeat stales within this. Until then every pause is a pause in the outage.
+/// A machine goes and a heartbeat stales within this. Until then the pause stays short enough to record the fence within
+/// a second, and long enough to spare Compute's quota.
 const USUAL_WAIT: Duration = Duration::from_secs(180);
-const EAGER_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_EAGER_PAUSE: Duration = Duration::from_millis(400);
 const REPEAT_NEWS_AFTER: Duration = Duration::from_secs(15);
 
 pub(super) struct Patience {
@@ -74,7 +75,9 @@ impl Patience {
             return Err(obstacle);
         }
         let is_due = obstacle.settles() && obstacle.reason != Reason::LeaseBusy && self.waited() < USUAL_WAIT;
-        Ok(if is_due { EAGER_PAUSE } else { jittered((self.waited() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) })
+        Ok(jittered(
+            (self.waited() / 50).clamp(SHORTEST_PAUSE, if is_due { LONGEST_EAGER_PAUSE } else { LONGEST_PAUSE }),
+        ))
     }
 
     /// Whether the log should mention this wait.

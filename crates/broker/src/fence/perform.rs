@@ -17,8 +17,8 @@ use tracing::Instrument;
 use super::{Fence, narrate};
 use crate::{
     gate::{Apply, lease_lost},
-    resize::{self, director_obstacle},
-    site::storage_unknown,
+    outage::{director_obstacle, storage_unknown},
+    resize,
 };
 
 pub(super) enum Outcome {
@@ -53,6 +53,8 @@ impl Fence {
     }
 
     async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
+        // A sweep from before this move would not find the plan that it unbinds.
+        self.finish_giving_back().await;
         let attempt = self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
         if matches!(change, Move::Attest { .. }) {
             self.signing = Some(tokio::spawn(self.signer().record(Some(attempt)).in_current_span()));
@@ -66,7 +68,7 @@ impl Fence {
     }
 
     async fn take_lease(&mut self) -> Outcome {
-        self.give_lease_back().await;
+        self.finish_giving_back().await;
         match self.broker.lease.try_take().await {
             Ok(Taking::Taken(held)) => {
                 self.lease = Some(*held);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cellfence_core::{
     api::broker::Mode,
-    facts::{Fact, Facts, Lock, Unknown},
+    facts::{Fact, Facts, Lock},
 };
 use cellfence_engine::{lease::Held, plans::Stored};
 
@@ -15,7 +15,8 @@ use tracing::Instrument;
 use super::Fence;
 use crate::{
     broker::Broker,
-    site::{Site, storage_unknown},
+    outage::{director_unknown, storage_unknown},
+    site::Site,
 };
 
 impl Fence {
@@ -43,6 +44,10 @@ impl Fence {
 
     pub(super) async fn give_lease_back(&mut self) {
         self.start_giving_back();
+        self.finish_giving_back().await;
+    }
+
+    pub(super) async fn finish_giving_back(&mut self) {
         if let Some(returning) = &mut self.returning {
             let _ = returning.await;
         }
@@ -114,8 +119,7 @@ async fn own_locks(broker: &Broker) -> Fact<Vec<(Arc<Site>, i64)>> {
 async fn unbound_plans(broker: &Broker) -> Fact<Vec<Stored>> {
     let mut plans = broker.plans.list().await.map_err(storage_unknown)?;
     if !plans.is_empty() {
-        let unavailable = |error| Unknown::new(cellfence_core::Reason::DirectorUnavailable, error);
-        let open = broker.director.open_attempts().await.map_err(unavailable)?;
+        let open = broker.director.open_attempts().await.map_err(director_unknown)?;
         plans.retain(|plan| !open.iter().any(|attempt| plan.is(&attempt.cell, &attempt.plan_digest)));
     }
     Ok(plans)

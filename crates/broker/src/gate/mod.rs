@@ -37,7 +37,10 @@ use self::{
     ahead::Ahead,
     rules::{Passage, Rules, SERVICES_PATH},
 };
-use crate::{broker::Broker, resize::compute_unknown, site::storage_unknown};
+use crate::{
+    broker::Broker,
+    outage::{compute_unknown, storage_unknown},
+};
 
 /// Object metadata on a state lock: the lease under which it was made.
 const COUNTER_STAMP: &str = "cellfence-lease";

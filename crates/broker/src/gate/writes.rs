@@ -17,8 +17,8 @@ use super::{
     upload::{self, Incoming, Received},
 };
 use crate::{
-    resize::{self, compute_unknown},
-    site::storage_unknown,
+    outage::{compute_unknown, storage_unknown},
+    resize,
 };
 
 /// What this run has written so far.

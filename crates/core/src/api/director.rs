@@ -152,6 +152,19 @@ pub enum Standing {
     Unproven,
 }
 
+impl Standing {
+    pub const ALL: [Self; 4] = [Self::Open, Self::Fencing, Self::Fenced, Self::Unproven];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Fencing => "fencing",
+            Self::Fenced => "fenced",
+            Self::Unproven => "unproven",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct CellStatus {
     pub cell: CellId,

@@ -36,8 +36,7 @@ pub(super) fn forward(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
 pub(super) fn must_rebind(attempt: &Attempt, sight: &Sight) -> Option<Vec<Check>> {
     let bound = &attempt.binding;
     let spent = bound.confirmed.live == 0 || matches!(attempt.resize.stage, Stage::Done { .. });
-    let mut checks = Vec::from(sight.same_group(bound));
-    checks.push(sight.same_route(bound));
+    let mut checks = sight.same_place(bound);
     if spent {
         checks.push(Check::equal("live target size", Reason::GroupRestored, 0, sight.group.size));
     }

@@ -33,6 +33,15 @@ pub struct Memory {
     pub went_forward: bool,
 }
 
+impl Memory {
+    /// Call this with each step, before it is taken.
+    pub fn note(&mut self, mode: Mode, facts: &Facts, step: &Step) {
+        let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
+        let acts = matches!(mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
+        self.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
+    }
+}
+
 /// Unused random ids, for a step that needs them.
 #[derive(Clone, Debug)]
 pub struct Fresh {

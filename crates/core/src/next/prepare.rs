@@ -6,6 +6,7 @@ use crate::{
     api::broker::{Mode, Outcome},
     blocking,
     ledger::Move,
+    plan,
     policy::Policy,
     sight::Sight,
 };
@@ -51,11 +52,8 @@ fn unstarted(run: Run, earlier: Option<&Attempt>, sight: &Sight) -> Step {
 
 /// No dead end: an attempt that `abort` would refuse for good must not outlive a `prepare` that cannot replace it.
 fn retire_or(earlier: Option<&Attempt>, sight: &Sight, step: Step) -> Step {
-    let stuck = earlier.filter(|attempt| {
-        let mut checks = Vec::from(sight.same_group(&attempt.binding));
-        checks.push(sight.same_route(&attempt.binding));
-        pending::outdated(&checks) || sight.sizes() != Sizes::ONE
-    });
+    let stuck =
+        earlier.filter(|attempt| pending::outdated(&sight.same_place(&attempt.binding)) || sight.sizes() != Sizes::ONE);
     match (stuck, &step) {
         (Some(attempt), Step::Finish(_)) => Step::Move(Move::Retire { attempt: attempt.reference() }),
         _ => step,
@@ -68,9 +66,7 @@ fn rebind_started(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
         // A successor that nobody has acted on yet is this `prepare`'s own, or a repeat of it.
         let untouched = attempt.revision == 0 && attempt.continues.is_empty() && attempt.failure.is_none();
         if untouched {
-            let mut checks = Vec::from(sight.same_group(bound));
-            checks.push(sight.same_route(bound));
-            return prepared(run, sight, checks);
+            return prepared(run, sight, sight.same_place(bound));
         }
         return Step::Finish(Verdict::plain(Outcome::Unfinished, Reason::AlreadyStarted, Some(Mode::Resume)));
     }
@@ -123,6 +119,6 @@ fn prepared(run: Run, sight: &Sight, mut checks: Vec<Check>) -> Step {
 
 /// Restates for the summary what the plan check found. A plan that fails it never gets a digest.
 fn plan_check(sizes: Sizes) -> Check {
-    let changes = if sizes == Sizes::ZERO { "none" } else { "target_size from 1 to 0, and no other" };
+    let changes = if sizes == Sizes::ZERO { "none" } else { plan::ONLY_THE_SIZE };
     Check::equal("planned changes", Reason::PlanRejected, changes, changes)
 }

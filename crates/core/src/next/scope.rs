@@ -17,11 +17,7 @@ pub struct Scope {
 
 impl Scope {
     pub(crate) fn has_role(&self) -> Check {
-        let role = match &self.role {
-            Some(Role::Source) => "source",
-            Some(Role::FailedTarget { .. }) => "failed_target",
-            None => "neither",
-        };
+        let role = self.role.as_ref().map_or("neither", Role::key);
         Check::new(
             "role in [incident]",
             Reason::CellNotInIncident,

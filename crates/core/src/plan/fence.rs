@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Plan, Rule, Violation, check};
+use super::{ONLY_THE_SIZE, Plan, Rule, Violation, check};
 use crate::{Check, Reason};
 
 const MAX_VIOLATIONS_SHOWN: usize = 20;
@@ -12,7 +12,7 @@ pub fn fence_checks(plan: &Plan, address: &str, fence_set: &BTreeSet<String>) ->
     let failed = |violation: &Violation| {
         let empty = matches!(violation.rule, Rule::NoChange | Rule::GroupUnchanged);
         let reason = if empty { Reason::PlanEmpty } else { Reason::PlanRejected };
-        Check::new("planned changes", reason, "target_size from 1 to 0, and no other", violation, false)
+        Check::new("planned changes", reason, ONLY_THE_SIZE, violation, false)
     };
     let mut checks: Vec<Check> = check(plan, address).iter().take(MAX_VIOLATIONS_SHOWN).map(failed).collect();
     if plan.fence_set.as_ref() != Some(fence_set) {

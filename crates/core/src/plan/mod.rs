@@ -16,8 +16,9 @@ pub use fence::fence_checks;
 pub use guard::guard;
 pub use violation::{Rule, Violation};
 
-const ZONAL_GROUP: &str = "google_compute_instance_group_manager";
-const REGIONAL_GROUP: &str = "google_compute_region_instance_group_manager";
+pub(crate) const ONLY_THE_SIZE: &str = "target_size from 1 to 0, and no other";
+pub const ZONAL_GROUP: &str = "google_compute_instance_group_manager";
+pub const REGIONAL_GROUP: &str = "google_compute_region_instance_group_manager";
 
 /// The narrow part of `terraform show -json PLAN` that the rules need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -322,3 +322,19 @@ fn an_alarm_lasts_while_the_fence_is_being_mended() {
     assert_eq!(result(|facts| group(facts).size = 1), Outcome::Observed);
     assert_eq!(result(|facts| (group(facts).size, ledger(facts).fenced) = (1, true)), Outcome::Alarm);
 }
+
+#[test]
+fn a_run_that_has_worked_on_a_started_attempt_never_says_that_it_changed_nothing() {
+    let mut world = ready_to_attest();
+    let mut memory = Memory::default();
+    memory.note(Mode::Resume, &world.facts(false), &decide(&world, &world.scope(), Mode::Resume, |_| {}));
+    run_until(&mut world, Mode::Resume, |world| world.fenced);
+    let (request, fresh, scope, mut facts) =
+        (broker::request(Mode::Resume, &world), broker::fresh(&world), world.scope(), world.facts(false));
+    group(&mut facts).size = 1;
+    for (memory, result) in [(&memory, Outcome::Unfinished), (&Memory::default(), Outcome::Refused)] {
+        let step =
+            next::next(Run { request: &request, actor: "engineer", scope: &scope, memory, fresh: &fresh }, &facts);
+        assert!(matches!(&step, Step::Finish(it) if it.result == result), "{step:?}");
+    }
+}

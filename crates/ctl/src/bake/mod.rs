@@ -12,12 +12,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cellfence::checkout::Checkout;
-use cellfence::github::GitHub;
+use cellfence::github::{GitHub, PUBLIC_API};
 use cellfence::{http, log, review};
 use cellfence_core::{CellId, Check, Commit};
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::{file, root};
+use cellfence_service::settings::variable;
 use clap::value_parser;
 
 use self::context::{BuildContext, Builder, ImageName};
@@ -116,10 +117,9 @@ async fn reviewed(commit: &Commit, required_approvals: u8) -> Result<Bake> {
 }
 
 fn github() -> Result<GitHub> {
-    let variable = |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
     let repository = variable("GITHUB_REPOSITORY").context("set GITHUB_REPOSITORY to the repository's owner/name")?;
     let repository = repository.parse().map_err(|why| anyhow!("GITHUB_REPOSITORY is {why}"))?;
-    let api = variable("GITHUB_API_URL").unwrap_or("https://api.github.com".to_owned());
+    let api = variable("GITHUB_API_URL").unwrap_or(PUBLIC_API.to_owned());
     let api = http::private_url(&api).map_err(|why| anyhow!("GITHUB_API_URL cannot be used: {why}"))?;
     Ok(GitHub::new(http::client()?, &api, repository, variable("GITHUB_TOKEN").as_deref())?)
 }

@@ -6,7 +6,7 @@ mod table;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result, anyhow};
-use cellfence::id_token::Credentials;
+use cellfence::{id_token::Credentials, log::inert};
 use cellfence_core::{
     AttemptId, CellId, Reason,
     api::director::{CellStatus, Refusal, Standing, Vote, Votes},
@@ -208,7 +208,7 @@ async fn reopen(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
 async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Outcome, Error> {
     let path = format!("/v1/cells/{cell}/unproven-release");
     let votes: Votes = director.call(Method::POST, &path, Some(&Vote { reason })).await?;
-    let voters = printable(&votes.operators.join(", "));
+    let voters = inert(&votes.operators.join(", "));
     Ok(if votes.released {
         Outcome::Yes(format!(
             "The work of {cell} is released without proof. Votes: {voters}. The cell is not fenced and may still run.\n\
@@ -242,7 +242,7 @@ fn explain_refusal(refusal: &Refusal) -> String {
         Reason::CellUnknown => "\n`cellfence-ctl cells` lists the cells that the director knows.",
         _ => "",
     };
-    let [reason, message, advice] = [refusal.reason.code(), &refusal.message, &refusal.advice].map(printable);
+    let [reason, message, advice] = [refusal.reason.code(), &refusal.message, &refusal.advice].map(inert);
     format!("refused ({reason}): {message}\nNext: {advice}{hint}")
 }
 
@@ -254,10 +254,5 @@ fn explain_silence(error: &http::Error) -> anyhow::Error {
         }
         _ => "check the director's URL and its logs, then run this command again. It is safe to repeat",
     };
-    anyhow!("the outcome is unknown: the director gave {}\nNext: {next}.", printable(&error.to_string()))
-}
-
-/// Text from the network must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    anyhow!("the outcome is unknown: the director gave {}\nNext: {next}.", inert(&error.to_string()))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cellfence_core::{
     Incarnation, Time,
-    api::director::{CellStatus, Evacuation, Runtime, Standing},
+    api::director::{CellStatus, Evacuation, Runtime},
 };
 use cellfence_service::director::{Director, Error};
 use serde::Serialize;
@@ -67,15 +67,9 @@ pub(super) fn render(rows: &[Row]) -> String {
 impl Row {
     fn columns(&self) -> [String; HEADINGS.len()] {
         let status = &self.status;
-        let standing = match status.standing {
-            Standing::Open => "open",
-            Standing::Fencing => "fencing",
-            Standing::Fenced => "fenced",
-            Standing::Unproven => "unproven",
-        };
         [
             status.cell.to_string(),
-            standing.to_owned(),
+            status.standing.as_str().to_owned(),
             if status.healthy { "yes" } else { "no" }.to_owned(),
             if status.admitting { "on" } else { "off" }.to_owned(),
             status.assignments.to_string(),

@@ -97,7 +97,7 @@ impl Store {
 
 pub(super) async fn close(locked: &mut Locked, standing: Standing, record: &serde_json::Value) -> Result<(), Error> {
     let row = locked.known()?;
-    let kind = if standing == Standing::Fenced { "fenced" } else { "unproven" };
+    let kind = standing.as_str();
     sqlx::query(
         "INSERT INTO fences (cell, kind, incarnation, created_at, format, record) VALUES ($1, $2, $3, $4, $5, $6)",
     )

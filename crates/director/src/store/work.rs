@@ -85,7 +85,7 @@ impl Store {
         Ok(Moved { released })
     }
 
-    /// The payoff, for a cell that has just been closed. What finds no room stays for `migrate` or `assign`.
+    /// For a cell that has just been closed. What finds no room stays for `migrate` or `assign`.
     pub(super) async fn hand_over(
         &self,
         locked: &mut Locked,

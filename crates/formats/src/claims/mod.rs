@@ -97,8 +97,7 @@ impl Claims {
 
     /// Adds every claim of one file. With `mixed`, documents of Firestartr's other kinds are passed over.
     pub fn read(&mut self, file: &str, source: impl Read, mixed: bool) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        let bytes = crate::file::read_from(source, MAX_BYTES)?;
         let documents = match text::decode(&bytes) {
             _ if bytes.len() > MAX_BYTES => Err((1, format!("the file is larger than {} MiB", MAX_BYTES >> 20))),
             Ok(text) => yaml::documents(&text),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, ops::Range};
 
 use cellfence_core::CellId;
-use hcl_edit::{Span, expr::Expression};
+use hcl::edit::{Span, expr::Expression};
 use serde::{
     Deserializer as _,
     de::{MapAccess, Visitor},
@@ -45,7 +45,7 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str, cell: &CellId, l
 }
 
 fn list_in_hcl(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
-    let body = hcl_edit::parser::parse_body(text).ok()?;
+    let body = hcl::edit::parser::parse_body(text).ok()?;
     let value = without_parentheses(&body.get_attribute(variable)?.value);
     let id = |item| match without_parentheses(item) {
         Expression::String(id) => Some(id.to_string()),

@@ -17,13 +17,13 @@ use std::{
 use hcl::Value;
 
 pub use self::syntax::{file_names, read_text, tidy};
+pub use cellfence_core::plan::{REGIONAL_GROUP, ZONAL_GROUP};
+
 use self::{
     expand::Values,
     syntax::{Module, Reader},
 };
 
-pub const ZONAL_GROUP: &str = "google_compute_instance_group_manager";
-pub const REGIONAL_GROUP: &str = "google_compute_region_instance_group_manager";
 /// In an address, the key of a `count` or `for_each` that could not be worked out.
 pub const UNKNOWN_KEY: &str = "[?]";
 
@@ -96,11 +96,9 @@ impl Sources {
     /// `dir` is relative to `checkout`, and `var_files` to `dir`.
     pub fn read(checkout: &Path, dir: &Path, var_files: &[String]) -> Result<Self, Error> {
         let dir = tidy(dir);
-        let mut files = file_names(checkout, &dir)?;
-        files.retain(|name| is_read_unasked(name));
-        files.sort_by_key(|name| !name.starts_with("terraform.tfvars"));
+        let names = file_names(checkout, &dir)?;
         let (mut reader, mut values) = (Reader::new(checkout), Values::new());
-        for name in files.iter().chain(var_files) {
+        for name in crate::root::variables_files(&names, var_files) {
             values.extend(reader.variable_values(&dir.join(name))?);
         }
         let (mut modules, mut waiting) = (BTreeMap::new(), vec![dir.clone()]);

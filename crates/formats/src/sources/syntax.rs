@@ -73,13 +73,13 @@ impl Visit for References {
 impl Module {
     pub fn read(reader: &mut Reader, dir: &Path) -> Result<Self, Error> {
         let mut names = file_names(reader.checkout, dir)?;
-        names.sort_by_key(|name| is_override(name));
+        names.sort_by_key(|name| crate::root::is_override(name));
         let has_json = names.iter().any(|name| name.ends_with(".tf.json"));
         let mut module = Self { dir: dir.to_owned(), blocks: Vec::new(), has_json };
         for name in names.iter().filter(|name| name.ends_with(".tf") && !name.starts_with('.')) {
             for block in reader.parse(&dir.join(name))?.blocks {
                 let is_same = |other: &&mut Block| other.kind == block.kind && other.labels == block.labels;
-                match module.blocks.iter_mut().filter(|_| is_override(name)).find(is_same) {
+                match module.blocks.iter_mut().filter(|_| crate::root::is_override(name)).find(is_same) {
                     Some(original) => {
                         original.attributes.extend(block.attributes);
                         original.blocks.extend(block.blocks);
@@ -115,10 +115,6 @@ impl Module {
     pub fn is_complete(&self) -> bool {
         !self.has_json && self.named("module").all(|(_, call)| self.source(call).is_some())
     }
-}
-
-fn is_override(name: &str) -> bool {
-    name == "override.tf" || name.ends_with("_override.tf")
 }
 
 /// Reads the files of one root, and counts what it keeps of them.

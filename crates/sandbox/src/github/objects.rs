@@ -1,15 +1,11 @@
-//! GitHub's git database: blobs, trees, commits, references and contents. Nothing here touches the work tree.
+//! GitHub's git database: trees, commits and references. Nothing here touches the work tree.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::git::line;
 use super::rest::{Answer, Refusal, Site, required};
-use crate::http::{Call, items, text};
+use crate::http::{items, text};
 
-/// GitHub breaks base64 into lines of 60 characters.
-const LINE_BYTES: usize = 45;
 const MODES: [&str; 3] = ["100644", "100755", "120000"];
 
 struct Entry {
@@ -17,10 +13,6 @@ struct Entry {
     kind: String,
     sha: String,
     path: String,
-}
-
-fn wrapped(content: &[u8]) -> String {
-    content.chunks(LINE_BYTES).map(|bytes| STANDARD.encode(bytes) + "\n").collect()
 }
 
 fn is_sha(text: &str) -> bool {
@@ -44,25 +36,6 @@ impl Site<'_> {
 
     async fn store(&self, content: &[u8]) -> Answer<String> {
         Ok(line(&mut self.repo.git.command(&["hash-object", "-w", "--stdin"]), content).await?)
-    }
-
-    pub async fn blob(&self, sha: &str) -> Answer {
-        let sha = self.exactly(sha, "blob").await.ok_or_else(Refusal::not_found)?;
-        let (content, mut blob) = (self.repo.git.bytes(&["cat-file", "blob", &sha]).await?, self.link("blob", &sha));
-        (blob["size"], blob["encoding"]) = (content.len().into(), "base64".into());
-        blob["content"] = wrapped(&content).into();
-        Ok(blob)
-    }
-
-    pub async fn create_blob(&self, body: &Value) -> Answer {
-        let content = required(body, "content")?;
-        let content = match body["encoding"].as_str() {
-            None | Some("utf-8") => Some(content.into()),
-            Some("base64") => STANDARD.decode(content.replace('\n', "")).ok(),
-            Some(_) => None,
-        };
-        let content = content.ok_or_else(|| Refusal::invalid("content must be encoded as 'utf-8' or 'base64'"))?;
-        Ok(self.link("blob", &self.store(&content).await?))
     }
 
     async fn entries(&self, args: &[&str]) -> Answer<Vec<Entry>> {
@@ -165,33 +138,6 @@ impl Site<'_> {
             Ok(_) => self.reference(name).await,
             Err(_) if self.tip(name).await.is_some() => Err(Refusal::invalid("Reference already exists")),
             Err(_) => Err(malformed()),
-        }
-    }
-
-    /// A file with its content, or the list of what a directory holds.
-    pub async fn contents(&self, path: &str, call: &Call) -> Answer {
-        let name = call.query("ref").unwrap_or_else(|| "main".into());
-        let commit = self.repo.resolve(&name).await;
-        let commit = commit.ok_or_else(|| Refusal::new(404, format!("No commit found for the ref {name}")))?;
-        let describe = |entry: &Entry| {
-            let kind = match entry.mode.as_str() {
-                "040000" => "dir",
-                "120000" => "symlink",
-                _ => "file",
-            };
-            json!({"type": kind, "name": entry.path.rsplit('/').next(), "path": entry.path, "sha": entry.sha})
-        };
-        let found = self.entries(&[&commit, "--", path]).await.unwrap_or_default();
-        match found.iter().find(|entry| entry.path == path) {
-            Some(entry) if entry.kind == "blob" => {
-                let (mut file, mut blob) = (describe(entry), self.blob(&entry.sha).await?);
-                for field in ["size", "encoding", "content"] {
-                    file[field] = blob[field].take();
-                }
-                Ok(file)
-            }
-            None if !path.is_empty() => Err(Refusal::not_found()),
-            _ => Ok(self.entries(&[&commit, "--", &format!("./{path}/")]).await?.iter().map(describe).collect()),
         }
     }
 }

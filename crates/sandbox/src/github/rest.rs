@@ -94,8 +94,6 @@ impl Site<'_> {
             }
             ["commits", name, "pulls"] => self.pulls_of_commit(name, call).await,
             ["compare", range @ ..] => self.comparison(&range.join("/")).await.ok_or_else(Refusal::not_found),
-            ["contents", path @ ..] => self.contents(path.join("/").trim_end_matches('/'), call).await,
-            ["git", "blobs", sha] => self.blob(sha).await,
             ["git", "commits", sha] => self.commit(sha).await,
             ["git", "ref", name @ ..] => self.reference(&name.join("/")).await,
             ["git", "trees", name @ ..] => self.tree(&name.join("/"), call.query("recursive").is_some()).await,
@@ -116,7 +114,6 @@ impl Site<'_> {
         let body = call.json();
         match (call.method.as_str(), resource) {
             ("POST" | "PATCH", _) if !body.is_object() => Err(Refusal::new(400, "Problems parsing JSON")),
-            ("POST", ["git", "blobs"]) => self.create_blob(&body).await,
             ("POST", ["git", "commits"]) => self.create_commit(&body, login).await,
             ("POST", ["git", "refs"]) => self.create_reference(&body).await,
             ("POST", ["git", "trees"]) => self.create_tree(&body).await,

@@ -1,7 +1,5 @@
 use std::fs;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -79,10 +77,7 @@ async fn a_proposal_leaves_the_work_tree_alone_until_it_is_merged_over_a_newer_m
     assert_eq!((&pull["user"]["login"], &pull["state"]), (&json!("github-actions[bot]"), &json!("open")));
     assert_eq!(scene.repo.git.run(&["status", "--porcelain"]).await.unwrap(), "");
     assert_eq!(scene.read("infra/a"), "old\n");
-    let file = scene.get("/contents/infra/a?ref=fence/a").await;
-    assert_eq!(STANDARD.decode(text(&file["content"]).trim()).unwrap(), b"new\n");
-    assert_eq!(scene.get("/contents/infra").await[0]["path"], "infra/a");
-    assert_eq!(scene.get("/contents/").await[0]["path"], "b");
+    assert_eq!(scene.repo.git.run(&["show", "fence/a:infra/a"]).await.unwrap(), "new");
     assert_eq!(scene.get(&format!("/pulls?head={OWNER}:fence/a")).await, json!([pull]));
     assert_eq!(scene.get(&format!("/pulls?head={OWNER}:other")).await, json!([]));
     assert_eq!(scene.get("/pulls/2/reviews").await, json!([]));
@@ -121,9 +116,7 @@ async fn comments_are_edited_in_place_and_each_token_gets_only_as_far_as_it_may(
     let comments = scene.get("/issues/1/comments").await;
     assert_eq!((&comments[0]["body"], &comments[1]), (&json!("second"), &Value::Null));
 
-    let blob = scene.expect(201, "POST /git/blobs", json!({"content": "/w==", "encoding": "base64"})).await;
-    assert_eq!(scene.get(&format!("/git/blobs/{}", text(&blob["sha"]))).await["content"], "/w==\n");
-    let tree = |path| json!({"tree": [{"path": path, "mode": "100644", "type": "blob", "sha": blob["sha"]}]});
+    let tree = |path| json!({"tree": [{"path": path, "mode": "100644", "type": "blob", "content": "new"}]});
     scene.expect(422, "POST /git/trees", tree("../outside")).await;
     assert_eq!(scene.expect(201, "POST /git/trees", tree("only")).await["tree"].as_array().unwrap().len(), 1);
 }

@@ -1,0 +1,31 @@
+//! What an outside service's failure is called in a run.
+
+use std::fmt::Display;
+
+use cellfence_core::{Reason, facts::Unknown, next::Obstacle};
+use cellfence_service::director;
+
+pub(crate) fn compute_unknown(error: impl Display) -> Unknown {
+    Unknown::new(Reason::ComputeUnavailable, format!("Compute gave {error}"))
+}
+
+pub(crate) fn storage_unknown(error: impl Display) -> Unknown {
+    Unknown::new(Reason::StorageUnavailable, format!("Cloud Storage gave {error}"))
+}
+
+/// The client's errors name the director themselves.
+pub(crate) fn director_unknown(error: impl Display) -> Unknown {
+    Unknown::new(Reason::DirectorUnavailable, error)
+}
+
+pub(crate) fn director_obstacle(error: director::Error) -> Obstacle {
+    match error {
+        director::Error::Refused(refusal) if refusal.reason == Reason::Conflict => {
+            Obstacle::new(Reason::KeepsChanging, refusal.message)
+        }
+        director::Error::Refused(refusal) if ![Reason::Forbidden, Reason::TokenRejected].contains(&refusal.reason) => {
+            Obstacle::new(refusal.reason, refusal.message)
+        }
+        error => Obstacle::new(Reason::DirectorUnavailable, error),
+    }
+}
