@@ -6,15 +6,16 @@ branding:
 
 inputs:
   mode:
-    description: One of `status`, `propose`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
+    description: >-
+      One of `status`, `propose`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
     required: true
   cell:
     description: The id of the cell, such as `cell-1`. For `status` it is optional, and `propose` takes several.
     required: false
   fence_commit:
     description: >-
-      The full SHA of the reviewed commit that puts the cell in the fence set. For `doctor` it is the commit that the
-      broker should be at, by default the workflow's own.
+      The full SHA of the reviewed commit that puts the cell in the fence set. For `doctor`, `reconcile` and `sync` it
+      is the commit that the service should be at, by default the workflow's own.
     required: false
   confirm:
     description: The words `fence CELL`, or `drain CELL` to drain, or `abort CELL` to abort.
@@ -32,14 +33,16 @@ inputs:
     description: The email of the service account that may invoke the broker.
     required: true
   attempt_id:
-    description: If set, the run is refused unless this is the cell's current attempt.
+    description: If set, `drain`, `apply`, `resume` and `abort` act only on this attempt or its automatic successors.
     required: false
   github_token:
     description: Reads the commit's pull request and its reviews. For `propose` it opens the pull request.
     required: false
     default: ${{ github.token }}
   path:
-    description: Where `fence_commit` is checked out, relative to the workspace. `resume` and `abort` need no checkout.
+    description: >-
+      The checkout, relative to the workspace. It is of `fence_commit`, or for `propose` of the default branch. Only
+      `drain`, `prepare`, `apply`, `propose` and `doctor` read it.
     required: false
     default: "."
   required_approvals:
@@ -51,7 +54,7 @@ inputs:
     required: false
     default: 15m
   workspace:
-    description: For `reconcile` and `sync`, the name of the one claim to work on, at once. Empty means all that are due.
+    description: For `reconcile` and `sync`, the one claim to work on, at once. Empty means all that are due.
     required: false
   fail_on_drift:
     description: For `reconcile` and `sync`, whether `drifted` fails the step.
@@ -81,7 +84,7 @@ outputs:
   next:
     description: The mode to run next, or empty.
   attempt_id:
-    description: The id of the cell's attempt.
+    description: The id of the cell's latest attempt.
   attempt_status:
     description: One of `pending`, `started`, `completed`, `aborted` and `superseded`.
   incarnation:
