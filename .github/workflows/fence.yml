@@ -23,7 +23,7 @@ on:
         type: string
         required: true
       attempt_id:
-        description: Optional. Refuse unless this is the cell's current attempt.
+        description: Optional. Act only on this attempt or its successors. Prepare ignores it.
         type: string
         required: false
 

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use cellfence_engine::terraform::Engine;
+use cellfence_engine::terraform::{Engine, FOR_SPEED};
 use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, kms, secrets, storage, token::GOOGLE_KEYS_URL};
 use cellfence_service::{
     door::{Repository, Workflow},
@@ -10,10 +10,6 @@ use cellfence_service::{
 };
 
 use crate::checkup;
-
-/// By default Terraform and the provider spend half of a fence collecting garbage, and the provider writes a trace that
-/// nobody reads. The limit is soft, holds for each process, and gives way to the broker's own.
-const TUNING: [(&str, &str); 3] = [("GOGC", "1000"), ("GOMEMLIMIT", "512MiB"), ("TF_LOG_SDK", "off")];
 
 pub(crate) struct BrokerSettings {
     pub image_dir: PathBuf,
@@ -74,7 +70,7 @@ impl BrokerSettings {
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
-            engine: Engine { program: program?, deadline: waits?.terraform, tuning: &TUNING },
+            engine: Engine { program: program?, deadline: waits?.terraform, tuning: &FOR_SPEED },
             bucket: bucket?,
             evidence_key: variable("CELLFENCE_EVIDENCE_KEY"),
             trust: trust?,

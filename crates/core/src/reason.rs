@@ -81,7 +81,7 @@ reasons! {
     IdentityUnavailable = "identity-unavailable", "GitHub's token service, Google STS or Google IAM gave no usable answer.",
         "Run this mode again. It is safe to repeat.";
     BrokerDenied = "broker-denied", "Cloud Run does not let the service account call the broker.",
-        "Check `broker_url`, and that `service_account` has `roles/run.invoker` on the broker. Then run this mode again.";
+        "Check `broker_url`, and that `service_account` may invoke the broker (`run.routes.invoke`). Then run this mode again.";
     BrokerUnavailable = "broker-unavailable", "The broker gave no usable answer, so it may or may not have acted.",
         "Check `broker_url` and the broker's logs, then run this mode again. It is safe to repeat.";
     TimedOut = "timed-out", "The action's `timeout` passed before the run ended.",
@@ -195,7 +195,7 @@ reasons! {
     HeartbeatFresh = "heartbeat-fresh", "Something still calls the director as this cell.",
         "If it does not go quiet, find the caller by the machine that the checks name and stop it. Then run `resume`.";
     FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
-        "Run `prepare` to fence it again.";
+        "Run `prepare` to fence it again. If only its route is gone, restore that instead.";
 
     // Status.
     FleetSeen = "fleet-seen", "Every part answered, and no fence is broken. This run changed nothing.",

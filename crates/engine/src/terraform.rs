@@ -21,6 +21,10 @@ const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMI
 /// Where `bake` leaves the list of modules that it downloaded.
 const MODULE_MANIFEST: &str = "modules/modules.json";
 
+/// By default Terraform and the provider spend half of a fence collecting garbage, and the provider writes a trace that
+/// nobody reads. The limit is soft, holds for each process, and gives way to the service's own.
+pub const FOR_SPEED: [(&str, &str); 3] = [("GOGC", "1000"), ("GOMEMLIMIT", "512MiB"), ("TF_LOG_SDK", "off")];
+
 /// Terraform or OpenTofu.
 #[derive(Clone, Debug)]
 pub struct Engine {

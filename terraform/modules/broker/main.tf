@@ -30,7 +30,7 @@ module "service" {
   name                = local.service
   account             = google_service_account.this["broker"].email
   base_image          = var.base_image
-  settings            = merge(local.settings, local.operator_role)
+  settings            = merge(var.extra_settings, local.settings, local.operator_role)
   grants              = local.grants.broker_service
   memory              = var.memory
   deletion_protection = var.deletion_protection

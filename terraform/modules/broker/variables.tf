@@ -123,6 +123,12 @@ variable "evidence_key_version" {
   }
 }
 
+variable "extra_settings" {
+  description = "Further environment variables of the broker, such as GOMEMLIMIT or a wait. None replaces one that this module sets."
+  type        = map(string)
+  default     = {}
+}
+
 variable "memory" {
   description = "Memory of one instance. It holds Terraform, the provider and the scratch disk."
   type        = string

@@ -118,11 +118,8 @@ fn turn_away(run: Run, ledger: &Ledger) -> Option<Verdict> {
     }
     // An open attempt meets the scope later, so that it can still be aborted or attested without it.
     let owed = status.is_some_and(Status::is_open) || (own_commit && status == Some(Status::Completed));
-    match request.mode {
-        Mode::Drain => checks.push(scope.has_role()),
-        Mode::Abort => {}
-        _ if owed => {}
-        mode => checks.extend(scope.checks(mode)),
+    if request.mode == Mode::Drain || (request.mode != Mode::Abort && !owed) {
+        checks.extend(scope.checks(request.mode));
     }
     let next = match blocking(&checks)?.reason {
         Reason::WrongCommit if own_commit && request.mode == Mode::Apply && status != Some(Status::Pending) => {

@@ -11,6 +11,7 @@ use cellfence_core::{
     facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
     ledger::{CellRecord, Ledger, Move, Work},
     next::{self, Memory, Run, Scope, Step},
+    policy::Policy,
     status,
 };
 
@@ -269,6 +270,8 @@ fn a_drain_switches_nothing_off_until_the_work_has_somewhere_to_go() {
             "{step:?}"
         );
     }
+    let observing = decide(&world, &Scope { policy: Policy::Observe, ..world.scope() }, Mode::Drain, busy);
+    assert!(matches!(observing, Step::Finish(it) if it.result == Outcome::Refused), "no fence could follow");
     let failed = World::new(failed_target(), None, 0);
     let holding = decide(&failed, &failed.scope(), Mode::Drain, |facts| (busy(facts), cell(facts).admitting = false).0);
     assert!(matches!(holding, Step::Finish(it) if it.result == Outcome::Drained), "its work moves with the fence");

@@ -219,6 +219,21 @@ run "operators_are_optional" {
   }
 }
 
+run "extra_settings_replace_no_trust" {
+  command = plan
+
+  variables {
+    extra_settings = { GOMEMLIMIT = "1GiB", CELLFENCE_GITHUB_REPOSITORY_ID = "1" }
+  }
+
+  assert {
+    condition = toset([
+      for it in module.service.service.template[0].containers[0].env : it.value if contains(keys(var.extra_settings), it.name)
+    ]) == toset(["1GiB", "42"])
+    error_message = "An extra setting is missing, or replaced the module's own."
+  }
+}
+
 run "an_operator_is_a_service_account" {
   command = plan
 
