@@ -46,11 +46,12 @@ fn at_size(cells: u16, rounds: u8) -> Result<Vec<Figure>> {
         eprintln!("{cells} cells, round {round} of {rounds}");
         hand.push(by_hand(&sandbox)?);
         floor.push(bare_resize(&sandbox)?);
-        ours.push(fence(&sandbox)?);
+        ours.push(fence(&sandbox, REST)?);
     }
+    let hurried = fence(&sandbox, Duration::ZERO)?;
     // Here the last condition comes true while the broker is waiting, and not by its own doing.
     sandbox.pace("4s")?;
-    let waited = fence(&sandbox)?;
+    let waited = fence(&sandbox, REST)?;
 
     let name = |what: &str| format!("{cells} cells: {what}");
     let of_ours = |what, part: fn(&Ours) -> f64| Figure::new(name(what), median(ours.iter().map(part)), "s");
@@ -67,6 +68,7 @@ fn at_size(cells: u16, rounds: u8) -> Result<Vec<Figure>> {
         Figure::new(name("ours"), ours_whole, "s"),
         of_ours("ours, prepare", |it| it.prepare),
         of_ours("ours, apply", |it| it.apply),
+        Figure::new(name("ours, with no pause between (one run)"), hurried.prepare + hurried.apply, "s"),
         Figure::new(name("by hand"), hand_whole, "s"),
     ];
     figures.extend(steps.chain([
@@ -132,7 +134,8 @@ async fn bare_resize(sandbox: &Sandbox) -> Result<f64> {
     rewind(sandbox).map(|()| took)
 }
 
-fn fence(sandbox: &Sandbox) -> Result<Ours> {
+/// `reading` is the time between the two runs, in which an engineer reads the summary. It is not counted.
+fn fence(sandbox: &Sandbox, reading: Duration) -> Result<Ours> {
     wait_for_silence(sandbox)?;
     let outputs = sandbox.scratch("outputs");
     let action = |mode: &str| {
@@ -144,6 +147,7 @@ fn fence(sandbox: &Sandbox) -> Result<Ours> {
     let (prepare, apply, processes) = (action("prepare")?, action("apply")?, sandbox.terraform_processes()?);
     let prepare = cost(&prepare)?;
     fs::write(&outputs, "")?;
+    sleep(reading);
     let (began, apply) = (Timestamp::now(), cost(&apply)?);
     let text = fs::read_to_string(&outputs)?;
     let evidence: Value =

@@ -1,6 +1,6 @@
 //! Sending the one resize, so that sending it twice is sending it once.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use cellfence_core::{Attempt, Reason, RequestId, Resize, Stage, ledger::Move, next::Obstacle};
 use cellfence_google::Error;
@@ -33,7 +33,7 @@ pub(crate) async fn send(broker: &Broker, attempt: &Attempt, id: &RequestId) -> 
 }
 
 /// Sends the attempt's own request and waits for its operation, up to the resize deadline.
-pub(crate) async fn complete(broker: &Broker, attempt: &Attempt) -> Result<(), Obstacle> {
+pub(crate) async fn complete(broker: &Arc<Broker>, attempt: &Attempt) -> Result<(), Obstacle> {
     let (id, began) = (&attempt.resize.id, Instant::now());
     let mut stage = send(broker, attempt, id).await?;
     while let Stage::Running { operation } = &stage {
@@ -43,11 +43,14 @@ pub(crate) async fn complete(broker: &Broker, attempt: &Attempt) -> Result<(), O
         sleep(FIRST_POLL.max(began.elapsed() / POLLS_PER_WAIT)).await;
         stage = broker.compute.operation(&attempt.binding.group.link, operation).await.map_err(compute_unknown)?;
     }
-    record(broker, attempt, id, &stage).await?;
-    match stage {
-        Stage::Failed { operation, error } => Err(Obstacle::new(Reason::ResizeFailed, format!("{operation}: {error}"))),
-        _ => Ok(()),
+    if let Stage::Failed { operation, error } = &stage {
+        record(broker, attempt, id, &stage).await?;
+        return Err(Obstacle::new(Reason::ResizeFailed, format!("{operation}: {error}")));
     }
+    // Terraform need not wait for this. If it is lost, the next look finds the operation done and records that.
+    let (broker, attempt) = (broker.clone(), attempt.clone());
+    tokio::spawn(async move { record(&broker, &attempt, &attempt.resize.id, &stage).await });
+    Ok(())
 }
 
 async fn record(broker: &Broker, attempt: &Attempt, id: &RequestId, stage: &Stage) -> Result<Attempt, Obstacle> {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use cellfence_core::{
     Attempt, AttemptId, Reason, RequestId,
     api::broker::{Mode, Request},
-    facts::{Facts, Unknown},
+    facts::{Fact, Facts, Unknown},
     ledger::Ledger,
     next::{self, Fresh, Memory, Obstacle, Run, Scope, Step, Verdict},
 };
@@ -30,7 +30,7 @@ pub(crate) use self::{
     observe::{cloud, machines_gone},
     tidy::give_back,
 };
-use crate::broker::Broker;
+use crate::{broker::Broker, outage::director_unknown};
 
 /// How often to start over when another run moves the attempt while this one is looking.
 const MAX_LOOKS: usize = 5;
@@ -49,6 +49,8 @@ struct Fence {
     returning: Option<JoinHandle<()>>,
     /// The evidence of the fence that this run has recorded.
     signing: Option<JoinHandle<Option<Record>>>,
+    /// A reading that the last step brought along. The next look begins with it.
+    ledger_ahead: Option<Ledger>,
     patience: Patience,
 }
 
@@ -68,6 +70,7 @@ pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, jo
         lease: None,
         returning: None,
         signing: None,
+        ledger_ahead: None,
         patience,
     };
     let whole = async move {
@@ -113,23 +116,23 @@ impl Fence {
 
     /// A step that rests on one attempt and the cloud as it was under that attempt.
     async fn consistent_look(&mut self, fresh: &Fresh) -> (Facts, Step) {
-        let (broker, cell, replacement) =
-            (self.broker.clone(), self.request.cell.clone(), self.scope.replacement.clone());
-        let read_ledger = async || observe::ledger(&broker, &cell, replacement.as_ref()).await;
         let reference = |ledger: &Ledger| ledger.attempt.as_ref().map(Attempt::reference);
-        let mut ledger = read_ledger().await;
+        let mut ledger = match self.ledger_ahead.take() {
+            Some(ledger) => Ok(ledger),
+            None => self.read_ledger().await,
+        };
         for _ in 0..MAX_LOOKS {
             let early = Facts::of_ledger(ledger.clone());
             let step = self.decide(fresh, &early).await;
             // The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
             let needs_cloud = !matches!(step, Step::Finish(_)) && self.request.mode != Mode::Drain;
             let Some(before) = ledger.ok().filter(|_| needs_cloud) else { return (early, step) };
-            let (attempt, facts) = (reference(&before), observe::cloud(&broker, &cell, before).await);
+            let (attempt, facts) = (reference(&before), observe::cloud(&self.broker, &self.request.cell, before).await);
             let step = self.decide(fresh, &facts).await;
             if step.is_safe_on_an_old_ledger() {
                 return (facts, step);
             }
-            ledger = read_ledger().await;
+            ledger = self.read_ledger().await;
             if ledger.as_ref().is_ok_and(|after| reference(after) == attempt) {
                 return (facts, step);
             }
@@ -137,6 +140,10 @@ impl Fence {
         let facts = Facts::of_ledger(Err(Unknown::new(Reason::KeepsChanging, "another run keeps moving the attempt")));
         let step = self.decide(fresh, &facts).await;
         (facts, step)
+    }
+
+    async fn read_ledger(&self) -> Fact<Ledger> {
+        self.director.ledger(&self.request.cell, self.scope.replacement.as_ref()).await.map_err(director_unknown)
     }
 
     async fn decide(&mut self, fresh: &Fresh, facts: &Facts) -> Step {

@@ -14,13 +14,9 @@ use futures_util::future::try_join_all;
 
 use crate::{
     broker::Broker,
-    outage::{compute_unknown, director_unknown, storage_unknown},
+    outage::{compute_unknown, storage_unknown},
     site::Site,
 };
-
-pub(super) async fn ledger(broker: &Broker, cell: &CellId, replacement: Option<&CellId>) -> Fact<Ledger> {
-    broker.director.ledger(cell, replacement).await.map_err(director_unknown)
-}
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
     let (target, site) = match broker.locate(cell).await {

@@ -1,9 +1,11 @@
 //! Carrying out one step. Nothing here decides what comes next.
 
+use std::time::Duration;
+
 use cellfence_core::{
     Attempt, Reason, blocking,
     facts::Facts,
-    ledger::Move,
+    ledger::{Ledger, Move},
     next::{Basis, Draft, Obstacle, Step},
     plan,
 };
@@ -12,6 +14,7 @@ use cellfence_engine::{
     terraform::PlanOptions,
 };
 use cellfence_formats::root;
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::{Fence, narrate};
@@ -20,6 +23,8 @@ use crate::{
     outage::{director_obstacle, storage_unknown},
     resize,
 };
+
+const LEDGER_AHEAD_DEADLINE: Duration = Duration::from_millis(250);
 
 pub(super) enum Outcome {
     Done,
@@ -39,7 +44,7 @@ impl Fence {
             Step::TakeLease => return self.take_lease().await,
             Step::ReleaseLock { generation } => self.release_lock(generation).await,
             Step::Plan(basis) => self.plan(basis).await,
-            Step::Move(change) => self.make_move(&change).await,
+            Step::Move(change) => self.make_move(&change, facts).await,
             Step::Apply { resize } => self.apply(facts, resize).await,
             Step::Settle(id) => async { resize::send(&self.broker, attempt(facts)?, &id).await.map(drop) }.await,
             Step::StopAdmitting => {
@@ -52,12 +57,20 @@ impl Fence {
         done.map_or_else(Outcome::Setback, |()| Outcome::Done)
     }
 
-    async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
+    async fn make_move(&mut self, change: &Move, facts: &Facts) -> Result<(), Obstacle> {
         // A sweep from before this move would not find the plan that it unbinds.
         self.finish_giving_back().await;
         let attempt = self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
-        if matches!(change, Move::Attest { .. }) {
-            self.signing = Some(tokio::spawn(self.signer().record(Some(attempt)).in_current_span()));
+        match change {
+            // The look that says `fenced` reads everything anew.
+            Move::Attest { .. } => {
+                self.signing = Some(tokio::spawn(self.signer().record(Some(attempt)).in_current_span()))
+            }
+            // These change the attempt and nothing else that a ledger holds.
+            Move::Open { .. } | Move::Start { .. } => {
+                self.ledger_ahead = facts.ledger.clone().ok().map(|before| Ledger { attempt: Some(attempt), ..before });
+            }
+            _ => {}
         }
         self.memory.draft = None;
         // No Terraform follows these.
@@ -69,9 +82,10 @@ impl Fence {
 
     async fn take_lease(&mut self) -> Outcome {
         self.finish_giving_back().await;
-        match self.broker.lease.try_take().await {
+        let (taking, ledger) = self.with_ledger(self.broker.lease.try_take()).await;
+        match taking {
             Ok(Taking::Taken(held)) => {
-                self.lease = Some(*held);
+                (self.lease, self.ledger_ahead) = (Some(*held), ledger);
                 Outcome::Done
             }
             Ok(Taking::BusyHere | Taking::BusyElsewhere { .. }) => {
@@ -100,7 +114,12 @@ impl Fence {
         let checks = plan::fence_checks(&plan, &target.address, &committed.cells);
         let checked = match blocking(&checks) {
             Some(_) => Err(checks),
-            None => Ok(broker.plans.save(cell, &bytes).await.map_err(storage_unknown)?),
+            None => {
+                let (saved, ledger) = self.with_ledger(broker.plans.save(cell, &bytes)).await;
+                let digest = saved.map_err(storage_unknown)?;
+                self.ledger_ahead = ledger;
+                Ok(digest)
+            }
         };
         (self.memory.draft, self.memory.unusable_plan) = (Some(Draft { basis, checked }), None);
         Ok(())
@@ -118,6 +137,12 @@ impl Fence {
             (self.memory.draft, self.memory.unusable_plan) = (None, Some(digest.clone()));
         }
         applied
+    }
+
+    /// `work`, and a reading of the ledger if one arrives about as soon.
+    async fn with_ledger<T>(&self, work: impl Future<Output = T>) -> (T, Option<Ledger>) {
+        let (done, ledger) = tokio::join!(work, timeout(LEDGER_AHEAD_DEADLINE, self.read_ledger()));
+        (done, ledger.ok().and_then(Result::ok))
     }
 
     fn held(&self) -> Result<&Held, Obstacle> {
