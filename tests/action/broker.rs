@@ -81,7 +81,7 @@ fn an_answer_that_makes_no_sense_is_neither_yes_nor_no() {
 fn a_closed_door_is_a_refusal_only_if_no_call_can_have_got_through() {
     let job = Job::new();
     job.mock.once(Route::Broker, [Reply::html(403)]);
-    job.run().is("1 refused broker-denied apply").says("roles/run.invoker");
+    job.run().is("1 refused broker-denied apply").says("run.routes.invoke");
     job.mock.once(Route::Broker, [Reply::html(503), Reply::html(403)]);
     job.run().is(FENCED);
 
