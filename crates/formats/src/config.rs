@@ -32,6 +32,10 @@ pub struct Config {
     pub incident: Incident,
     #[serde(default)]
     pub gate: GateReads,
+    #[serde(default)]
+    pub providers: Providers,
+    #[serde(default)]
+    pub doctor: Doctor,
     pub workspaces: Option<Workspaces>,
 }
 
@@ -71,6 +75,32 @@ pub struct GateReads {
     pub services: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Providers {
+    /// Providers that `bake` allows besides its own list, as `NAMESPACE/NAME` or `HOST/NAMESPACE/NAME`.
+    #[serde(default)]
+    pub allow: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Doctor {
+    #[serde(default)]
+    pub accept: Vec<Accepted>,
+}
+
+/// A finding of `doctor` that the team has decided to live with.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Accepted {
+    /// The finding's code, such as `apply-unguarded`.
+    pub finding: String,
+    /// Relative to the top of the repository. Without it, the finding is accepted in every file.
+    pub file: Option<String>,
+    pub reason: String,
+}
+
 /// One Terraform root, as the broker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Root {
@@ -108,6 +138,9 @@ pub fn read(bytes: &[u8]) -> Result<Config, Error> {
     })?;
     config.incident.validate()?;
     config.gate.validate()?;
+    if let Some(bare) = config.doctor.accept.iter().find(|accepted| accepted.reason.trim().is_empty()) {
+        return Err(Error(format!("[[doctor.accept]] gives no reason for {:?}; say why it is safe", bare.finding)));
+    }
     config.workspaces.iter().try_for_each(Workspaces::validate).map_err(Error)?;
     if config.terraform.group_address.is_some() || (config.cells.is_empty() && config.workspaces.is_none()) {
         config.resolve(&config.terraform, CellId::EXAMPLE)?;
@@ -313,6 +346,7 @@ mod tests {
             ("[incident]\nsource = 'a'\nreplacement_target = 'a'", "gives a two roles"),
             ("[incident]\nfailed_target = 'a'", "name a replacement_target"),
             ("[incident]\nsource = 3", "a cell id or a list"),
+            ("[[doctor.accept]]\nfinding = 'apply-unguarded'\nreason = ' '", "gives no reason"),
         ] {
             let error = parse(rest).unwrap_err().to_string();
             assert!(error.contains(named), "{rest}: {error}");
