@@ -7,6 +7,7 @@ mod check;
 pub mod checkup;
 pub mod evidence;
 pub mod facts;
+pub mod gate;
 pub mod guards;
 mod ids;
 pub mod ledger;

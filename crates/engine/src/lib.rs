@@ -7,4 +7,5 @@ pub mod plans;
 mod process;
 pub mod state_lock;
 pub mod terraform;
+pub mod variables;
 pub mod workdir;
