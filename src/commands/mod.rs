@@ -33,7 +33,7 @@ pub enum Command {
     Evidence(EvidenceCommand),
     /// Write cellfence.toml and the workflows for a Terraform root, then run `doctor`
     Init(init::Args),
-    /// Find what in a checkout could stop a fence. Needs no Terraform, credentials or network
+    /// Find what in a checkout could stop a fence. Needs no credentials, state or cloud
     Doctor(doctor::Args),
     /// Judge the output of `terraform show -json PLANFILE`
     #[command(subcommand)]

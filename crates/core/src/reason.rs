@@ -262,6 +262,16 @@ reasons! {
         "Name another `replacement_target`, or take this one out of the fence set.";
     ApplyUnguarded = "apply-unguarded", "A workflow applies Terraform without `plan guard`, so it could fence or restore a cell.",
         "Save the plan, pipe `terraform show -json` of it into `cellfence plan guard -`, and then apply that plan.";
+    BackendUnsupported = "backend-unsupported", "The root does not keep its state in Cloud Storage.",
+        "Give the root a `backend \"gcs\"` block, and move its state with `terraform init -migrate-state`.";
+    ProviderNotAllowed = "provider-not-allowed", "The root needs a provider that `bake` does not allow.",
+        "If you trust it to run beside the broker, add it to `allow` under `[providers]` in cellfence.toml.";
+    GateBypassed = "gate-bypassed", "A provider or backend block sets an identity or an endpoint, which the broker's gate must choose.",
+        "Take the setting out of the block, and give it to your own pipeline as an environment variable.";
+    GateEntryMissing = "gate-entry-missing", "A group depends on a data source that the broker's gate would not let Terraform read.",
+        "Add the service or the remote state under `[gate]` in cellfence.toml, and let the broker's account read it.";
+    TerragruntUnsupported = "terragrunt-unsupported", "The root is run by Terragrunt, which is not supported.",
+        "Put the cells in a root that plain Terraform or OpenTofu can plan, with its own backend, provider and variables files.";
     BrokerElsewhere = "broker-elsewhere", "The broker was baked from another commit than the one being checked.",
         "Run the workflow that deploys the broker, and find out why the last merge did not.";
     PermissionMissing = "permission-missing", "The broker lacks a permission that a fence needs.",
