@@ -104,7 +104,8 @@ fn variables_files() {
         run("yes | cellfence fence-set -", 2, "larger than 2 MiB"),
         run("ln -s v v && cellfence fence-set v", 2, "symbolic links"),
         fence_set(format!("a = [\"c\"]\nb = [{}]\n", "a.b,".repeat(74_000)), 0, "c"),
-        fence_set(format!("b = [{}]\n", "{a=1},".repeat(300_000)), 2, "more than 150000 brackets"),
+        fence_set(format!("a = [\"c\"]\nb = [{}]\n", "{a=1},".repeat(300_000)), 0, "c"),
+        fence_set(format!("a = [{}]\n", "{a=1},".repeat(300_000)), 2, "more than 150000 brackets"),
         fence_set(format!(r#"{{"a":[{}1]}}"#, r#"{"":0},"#.repeat(290_000)), 2, "not a plain list"),
     ]);
 }

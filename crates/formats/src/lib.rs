@@ -10,6 +10,7 @@ pub mod config;
 pub mod edit;
 pub mod evidence;
 pub mod file;
+pub mod outline;
 pub mod plan;
 pub mod root;
 pub mod schedule;

@@ -1,13 +1,15 @@
-//! Finds the fence set in a `.tfvars` or `.tfvars.json` file.
+//! Finds the fence set in a `.tfvars` or `.tfvars.json` file. No other variable's value is parsed.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Range;
 
-use hcl::{Body, Expression};
+use hcl::edit::{Span, expr::Expression};
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::outline::{self, Invalid, Item};
 use crate::{bulk, text};
 
 pub const DEFAULT_VARIABLE: &str = "relay_gce_fenced_cells";
@@ -17,7 +19,7 @@ pub const MAX_BYTES: usize = 2 << 20;
 pub enum Error {
     #[error("the file is larger than {} MiB; keep the fence set in a variables file of its own", MAX_BYTES >> 20)]
     TooLarge,
-    #[error("the file {0}; keep the fence set in a variables file of its own")]
+    #[error("the fence set {0}; write it as a plain list of cell ids")]
     TooBulky(bulk::TooBulky),
     #[error(transparent)]
     Text(#[from] text::Error),
@@ -67,35 +69,59 @@ pub(crate) fn is_json(file_name: &str, text: &str) -> bool {
 type Setting = Option<BTreeSet<String>>;
 
 fn settings_in_hcl(text: &str, variable: &str) -> Result<Vec<Setting>, Error> {
-    bulk::at_most(bulk::MAX_MARKS, text).map_err(Error::TooBulky)?;
-    // An id holds no line break, so one kind of line ending changes no answer.
-    let text = text.replace("\r\n", "\n");
-    let body: Body = hcl::parse(&text).map_err(|error| match error {
-        _ if text.contains('\r') && !text.contains('\n') => Error::CarriageReturns,
-        hcl::Error::Parse(error) => Error::Hcl { line: error.location().line(), column: error.location().column() },
-        _ => Error::HclSomewhere,
-    })?;
-    if body.blocks().next().is_some() {
-        return Err(Error::Block);
-    }
-    Ok(body.attributes().filter(|it| it.key() == variable).map(|it| ids_from_hcl(it.expr())).collect())
+    let list = list_in_hcl(text, variable)?;
+    Ok(list.into_iter().map(|list| Some(list.items.into_iter().map(|(_, id)| id).collect())).collect())
 }
 
-fn ids_from_hcl(expression: &Expression) -> Setting {
-    let Expression::Array(items) = without_parentheses(expression) else {
-        return None;
-    };
-    let text = |item| match without_parentheses(item) {
-        Expression::String(id) => Some(id.clone()),
-        Expression::Number(number) => number.as_u64().map(|number| number.to_string()),
+/// Where the ids are in the file.
+pub(crate) struct HclList {
+    /// With its brackets.
+    pub span: Range<usize>,
+    pub items: Vec<(Range<usize>, String)>,
+}
+
+pub(crate) fn list_in_hcl(text: &str, variable: &str) -> Result<Option<HclList>, Error> {
+    let Some(Range { start, end }) = value_in_hcl(text, variable)? else { return Ok(None) };
+    bulk::at_most(bulk::MAX_MARKS, &text[start..end]).map_err(Error::TooBulky)?;
+    let value = hcl::edit::parser::parse_expr(&text[start..end]);
+    let value = value.map_err(|error| invalid_at(text, start + error.location().offset()))?;
+    let list = without_parentheses(&value);
+    let span = |of: &Expression| of.span().map(|span| start + span.start..start + span.end);
+    let id = |item| match without_parentheses(item) {
+        Expression::String(id) => Some(id.to_string()).filter(|id| is_one_line(id)),
+        Expression::Number(number) => Some(number.as_u64()?.to_string()),
         _ => None,
     };
-    items.iter().map(|item| text(item).filter(|id| is_one_line(id))).collect()
+    let items = list.as_array().and_then(|items| items.iter().map(|item| span(item).zip(id(item))).collect());
+    let (span, items) = span(list).zip(items).ok_or_else(|| Error::NotAList(variable.to_owned()))?;
+    Ok(Some(HclList { span, items }))
+}
+
+/// Reads to the end, since a file whose outline is broken sets nothing for Terraform.
+fn value_in_hcl(text: &str, variable: &str) -> Result<Option<Range<usize>>, Error> {
+    if text.contains('\r') && !text.contains('\n') {
+        return Err(Error::CarriageReturns);
+    }
+    let (mut names, mut found) = (BTreeSet::new(), None);
+    for item in outline::items(text) {
+        match item.map_err(|Invalid(offset)| invalid_at(text, offset))? {
+            Item::Block { .. } => return Err(Error::Block),
+            Item::Attribute { name, start, .. } if !names.insert(name) => return Err(invalid_at(text, start)),
+            Item::Attribute { name, value, .. } if name == variable => found = Some(value),
+            Item::Attribute { .. } => {}
+        }
+    }
+    Ok(found)
+}
+
+fn invalid_at(text: &str, offset: usize) -> Error {
+    let lines = text[..text.floor_char_boundary(offset)].split('\n');
+    Error::Hcl { line: lines.clone().count(), column: 1 + lines.last().map_or(0, |line| line.chars().count()) }
 }
 
 fn without_parentheses(mut expression: &Expression) -> &Expression {
-    while let Expression::Parenthesis(inner) = expression {
-        expression = inner;
+    while let Expression::Parenthesis(outer) = expression {
+        expression = outer.inner();
     }
     expression
 }

@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, fmt, ops::Range};
 
 use cellfence_core::CellId;
-use hcl::edit::{Span, expr::Expression};
 use serde::{
     Deserializer as _,
     de::{MapAccess, Visitor},
@@ -45,23 +44,9 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str, cell: &CellId, l
 }
 
 fn list_in_hcl(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
-    let body = hcl::edit::parser::parse_body(text).ok()?;
-    let value = without_parentheses(&body.get_attribute(variable)?.value);
-    let id = |item| match without_parentheses(item) {
-        Expression::String(id) => Some(id.to_string()),
-        Expression::Number(number) => Some(number.as_u64()?.to_string()),
-        _ => None,
-    };
-    let items = value.as_array()?.iter().map(|item| item.span().zip(id(item)));
-    let (items, ids) = items.collect::<Option<_>>()?;
-    Some((List { span: value.span()?, items }, ids))
-}
-
-fn without_parentheses(mut expression: &Expression) -> &Expression {
-    while let Expression::Parenthesis(outer) = expression {
-        expression = outer.inner();
-    }
-    expression
+    let list = tfvars::list_in_hcl(text, variable).ok()??;
+    let (items, ids) = list.items.into_iter().unzip();
+    Some((List { span: list.span, items }, ids))
 }
 
 fn list_in_json(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
