@@ -66,21 +66,27 @@ fn doctor_finds_nothing_in_the_example_and_then_each_problem() {
     sandbox.call("commit", &["--no-deploy"]);
     let run = sandbox.run("doctor", "");
     let permission = "projects/cellfence-sandbox permission-missing";
-    let live = ["cell-2 autoscaler-attached", "cell-2 route-missing", "cell-3 console-edit", permission];
+    let live = ["cell-2 autoscaler-attached", "cell-2 route-missing", permission];
     assert_findings(&run, &[&live[..], &["broker's commit broker-elsewhere"]].concat());
-    assert!(run.log.contains("version[0].name") && run.log.contains("instanceGroupManagers.update"), "{}", run.log);
+    assert!(run.log.contains("instanceGroupManagers.update"), "{}", run.log);
 
     sandbox.clear();
     sandbox.fault("resized-by-hand", "cell-3");
     sandbox.call("deploy", &[]);
+    let held = sandbox.run("doctor", "");
+    assert!(held.expect("observed", "no-findings", "").summary.contains("Held back"), "{}", held.summary);
+
+    // A creation cannot be held back.
+    let group = "resource \"google_compute_instance_group_manager\" \"cell\" {";
+    let depending = format!("resource \"terraform_data\" \"new\" {{}}\n{group}\n  depends_on = [terraform_data.new]");
+    edit(&sandbox, "infra/modules/cells/main.tf", group, &depending);
+    sandbox.call("commit", &[]);
     assert_findings(&sandbox.run("doctor", ""), &["cell-2 unapplied-change"]);
 
     // The fence workflow may ask too.
     sandbox.fault("reads-forbidden", "cell-1");
     let out = sandbox.command("run", &["doctor", "--workflow", "fence"]).output().unwrap();
     let log = String::from_utf8_lossy(&out.stdout);
-    for finding in ["compute.instances.get (permission-missing)", "cell-2: plan of a fence (permission-missing)"] {
-        assert!(log.contains(finding), "{log}");
-    }
+    assert!(log.contains("compute.instances.get (permission-missing)"), "{log}");
     assert!(writes_to(&sandbox, "compute").is_empty());
 }

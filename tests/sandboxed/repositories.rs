@@ -24,6 +24,10 @@ data "google_secret_manager_secret_version_access" "join" {
   secret = "join-token"
 }
 
+# No fence reads these two kinds by itself. The access table has them for data sources.
+data "google_compute_health_check" "old" { name = "HEALTH_CHECK" }
+data "google_compute_instance_template" "old" { name = "TEMPLATE" }
+
 # A saved plan leaves these out, so the apply needs them again.
 variable "from_secret_manager" { ephemeral = true }
 variable "from_a_file" { ephemeral = true }
@@ -31,6 +35,8 @@ variable "from_a_file" { ephemeral = true }
 locals {
   startup_script = join(" ", [
     data.terraform_remote_state.shared.outputs.command,
+    data.google_compute_health_check.old.name,
+    data.google_compute_instance_template.old.name,
     nonsensitive(data.google_secret_manager_secret_version_access.join.secret_data),
   ])
 }
@@ -60,7 +66,16 @@ fn split_the_root(sandbox: &Sandbox) {
     let shared = json!({"version": 4, "terraform_version": "1.5.0", "serial": 1, "lineage": "l", "outputs": outputs});
     object(sandbox, "shared/default.tfstate", Some(&shared.to_string()));
 
-    fs::write(repo.join("infra/reads.tf"), FURTHER_READS.replace("BUCKET", &address(sandbox, "state_bucket"))).unwrap();
+    let state = object(sandbox, MOVED_STATE, None);
+    let name_of = |kind: &str| {
+        let resource = state["resources"].as_array().unwrap().iter().find(|it| it["type"] == kind).unwrap();
+        resource["instances"][0]["attributes"]["name"].as_str().unwrap()
+    };
+    let reads = FURTHER_READS
+        .replace("BUCKET", &address(sandbox, "state_bucket"))
+        .replace("TEMPLATE", name_of("google_compute_instance_template"))
+        .replace("HEALTH_CHECK", name_of("google_compute_health_check"));
+    fs::write(repo.join("infra/reads.tf"), reads).unwrap();
     edit(sandbox, "infra/main.tf", "= var.startup_script", "= local.startup_script");
     edit(sandbox, "infra/production.tfvars", "join_token ", "from_a_file = \"x\"\n# join_token ");
     let settings = format!(
@@ -94,7 +109,11 @@ fn roots_per_cell_are_fenced_with_exactly_the_permissions_of_the_access_table() 
     split_the_root(&sandbox);
     let refused = sandbox.run("prepare", "cell-1");
     refused.expect("refused", "terraform-failed", "prepare");
-    assert!(refused.log.contains("see [gate] in cellfence.toml"), "{}", refused.log);
+    assert!(
+        refused.log.contains("`remote_state` under [gate]") && refused.log.contains("`secret_manager = "),
+        "{}",
+        refused.log
+    );
 
     allow_further_reads(&sandbox);
     let prepared = sandbox.run("prepare", "cell-1");

@@ -1,23 +1,17 @@
 //! Everything that runs share: the image, the clients and the roots.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use cellfence_core::{CellId, Reason, facts::Unknown, next::Scope};
-use cellfence_engine::{image::Image, lease::Lease, plans::Plans, terraform::Engine, workdir::Workdir};
+use cellfence_core::{CellId, Reason, facts::Fact};
+use cellfence_engine::{image::Image, lease::Lease, plans::Plans, workdir::Workdir};
 use cellfence_formats::config::{Root, Target};
 use cellfence_google::{
-    Api,
-    compute::Compute,
-    credentials::Metadata,
-    http::Http,
-    kms::Kms,
-    secrets::Secrets,
-    storage::{Bucket, Storage},
+    Api, compute::Compute, credentials::Metadata, http::Http, kms::Kms, secrets::Secrets, storage::Storage,
     token::Verifier,
 };
 use cellfence_service::{
@@ -26,126 +20,161 @@ use cellfence_service::{
     settings::{Endpoint, Settings},
 };
 use tokio::{
-    sync::{Mutex, OnceCell},
+    sync::{Mutex, OnceCell, Semaphore},
     time::timeout,
 };
 
 use crate::{
-    scope::{self, Scopes},
+    gate::{Service, Upstream},
+    outage::misconfigured,
+    resize::Resizer,
+    root::{TerraformRoot, Toolchain},
     settings::{BrokerSettings, Trust, Waits},
-    site::Site,
 };
 
 const LEASE_OBJECT: &str = "lease.json";
+const START_UPS_AT_ONCE: usize = 4;
 /// The deadline of a call that a run can do without.
 pub(crate) const GLANCE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Broker {
     pub image: Image,
-    pub scopes: Scopes,
     pub door: Door,
     pub google_tokens: Verifier,
     pub trust: Trust,
     pub waits: Waits,
-    pub engine: Engine,
     pub director: Director,
     pub compute: Compute,
-    pub storage: Storage,
-    pub secrets: Secrets,
+    pub resizer: Resizer,
     pub resource_manager: Api,
     pub kms: Kms,
     pub evidence_key: Option<String>,
-    /// The other Google services that Terraform may read, by the provider's name for them.
-    pub services: BTreeMap<String, Api>,
-    /// The broker's private bucket. Its name is also the identity that marks our state locks.
-    pub bucket: Bucket,
     pub lease: Lease,
     pub plans: Plans,
-    /// Set once the incident's roots have been initialised, or tried.
-    pub warm: OnceCell<()>,
-    sites: Mutex<BTreeMap<Root, Arc<Site>>>,
-    pub workdir: Workdir,
+    /// Set once the roots have been initialised, or tried. An `Err` is a fault that no retry would mend.
+    pub warm: OnceCell<Result<(), String>>,
+    roots: Mutex<BTreeMap<Root, Arc<TerraformRoot>>>,
+    tools: Arc<Toolchain>,
 }
 
 impl Broker {
-    pub(crate) fn from_environment() -> anyhow::Result<Self> {
+    pub(crate) async fn from_environment() -> anyhow::Result<Self> {
         let settings = Settings::read(BrokerSettings::read)?;
         let workdir = Workdir::claim(&settings.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
         let image = Image::load(&settings.image_dir, &workdir)?;
-        scope::validate(&image)?;
+
         let (http, endpoints) = (Http::new(settings.waits.call)?, settings.endpoints);
         let metadata = Metadata::new(http.clone(), &endpoints.metadata_host);
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
-        let service = |(name, url): (&String, &String)| Ok((name.clone(), api(&google_endpoint(name, url)?)));
-        let storage = Storage(api(&endpoints.storage));
+        let service = |(name, url): (&String, &String)| {
+            let (origin, base) = service_address(name, url, endpoints.gate_services.as_ref())?;
+            Ok((name.clone(), Service { api: api(&origin), base }))
+        };
+        let (compute, storage) = (Compute(api(&endpoints.compute)), Storage(api(&endpoints.storage)));
+        let director = Director::new(http.clone(), endpoints.director.clone(), Identity::Metadata(metadata.clone()));
+        let resizer = Resizer { director: director.clone(), compute: compute.clone(), deadline: settings.waits.resize };
         let bucket = storage.bucket(&settings.bucket);
-        Ok(Self {
+        let upstream = Upstream {
+            compute: compute.clone(),
+            storage,
+            resizer: resizer.clone(),
+            services: image.config.gate.services.iter().map(service).collect::<anyhow::Result<_>>()?,
+            remote_state: image.config.gate.remote_state.clone(),
+            owner: settings.bucket,
+        };
+        let tools = Toolchain {
+            engine: settings.engine,
+            upstream: Arc::new(upstream),
+            secrets: Secrets(api(&endpoints.secrets)),
+            bucket: bucket.clone(),
+            checkout: image.checkout.clone(),
+            start_ups: Semaphore::new(START_UPS_AT_ONCE),
+            workdir,
+        };
+        let broker = Self {
             door: Door::new(http.clone(), &settings.trust.repository),
             google_tokens: Verifier::of_google(http.clone(), endpoints.google_keys.0.to_string()),
-            scopes: Scopes::default(),
             kms: Kms(api(&endpoints.kms).within(GLANCE)),
             evidence_key: settings.evidence_key,
             trust: settings.trust,
             waits: settings.waits,
-            engine: settings.engine,
-            director: Director::new(http.clone(), endpoints.director, Identity::Metadata(metadata.clone())),
-            compute: Compute(api(&endpoints.compute)),
-            secrets: Secrets(api(&endpoints.secrets)),
             resource_manager: api(&endpoints.resource_manager),
-            services: image.config.gate.services.iter().map(service).collect::<anyhow::Result<_>>()?,
             lease: Lease::new(bucket.clone(), LEASE_OBJECT, settings.waits.lease_term),
-            plans: Plans(bucket.clone()),
+            plans: Plans(bucket),
             warm: OnceCell::new(),
-            sites: Mutex::default(),
-            storage,
-            bucket,
+            roots: Mutex::default(),
+            tools: Arc::new(tools),
+            director,
+            compute,
+            resizer,
             image,
-            workdir,
-        })
-    }
-
-    pub(crate) fn scope(&self, cell: &CellId) -> Scope {
-        self.scopes.of(&self.image, cell)
+        };
+        for cell in broker.image.config.named_cells() {
+            broker.locate(&cell).await?.1.fence_set().await?;
+        }
+        Ok(broker)
     }
 
     /// Where the cell's group is declared, and that root.
-    pub(crate) async fn locate(&self, cell: &CellId) -> Result<(Target, Arc<Site>), Unknown> {
-        let misconfigured = |error: anyhow::Error| Unknown::new(Reason::BrokerMisconfigured, format!("{error:#}"));
-        let target = self.image.config.target(cell).map_err(|error| misconfigured(error.into()))?;
-        let site = match self.sites.lock().await.entry(target.root.clone()) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new.insert(Arc::new(Site::new(self, &target.root).map_err(misconfigured)?)).clone(),
-        };
-        Ok((target, site))
+    pub(crate) async fn locate(&self, cell: &CellId) -> Fact<(Target, Arc<TerraformRoot>)> {
+        let target = self.image.config.target(cell).map_err(misconfigured)?;
+        let root = self.root(&target.root).await?;
+        Ok((target, root))
     }
 
-    /// The roots that this process has looked at.
-    pub(crate) async fn sites(&self) -> Vec<Arc<Site>> {
-        self.sites.lock().await.values().cloned().collect()
+    async fn root(&self, config: &Root) -> Fact<Arc<TerraformRoot>> {
+        Ok(match self.roots.lock().await.entry(config.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert(Arc::new(TerraformRoot::new(self.tools.clone(), config).map_err(misconfigured)?)).clone()
+            }
+        })
+    }
+
+    /// The roots of these cells, and the one that all unnamed cells share if there is one.
+    pub(crate) async fn roots_of(&self, cells: impl IntoIterator<Item = CellId>) -> BTreeMap<Root, Arc<TerraformRoot>> {
+        let config = &self.image.config;
+        let own = cells.into_iter().filter_map(|cell| config.target(&cell).ok()).map(|target| target.root);
+        let mut roots = BTreeMap::new();
+        for config in own.chain(config.shared_root()).collect::<BTreeSet<_>>() {
+            roots.extend(self.root(&config).await.map(|root| (config, root)));
+        }
+        roots
+    }
+
+    /// The roots whose state this process has found.
+    pub(crate) async fn located_roots(&self) -> Vec<Arc<TerraformRoot>> {
+        self.roots.lock().await.values().filter(|root| root.is_located()).cloned().collect()
     }
 
     /// Does what a first fence would wait for: `terraform init`, tokens, connections and the state. A failure is met
     /// again by the run that needs the thing.
     pub(crate) async fn warm_up(self: Arc<Self>) {
         let roots = async {
-            for cell in self.image.config.incident.to_fence() {
-                let Ok((_, site)) = self.locate(cell).await else { continue };
-                if let (Err(obstacle), _) = tokio::join!(site.ready(&self), timeout(GLANCE, site.state())) {
-                    tracing::warn!(%cell, problem = obstacle.message, "cannot initialise the root yet");
-                    break;
+            for root in self.roots_of(self.image.config.incident.to_fence().cloned()).await.into_values() {
+                match root.ready().await {
+                    Ok(()) => drop(timeout(GLANCE, root.state()).await),
+                    Err(obstacle) if obstacle.reason == Reason::BrokerMisconfigured => return Err(obstacle.message),
+                    Err(obstacle) => {
+                        tracing::warn!(problem = obstacle.message, "cannot initialise a root yet");
+                        break;
+                    }
                 }
             }
+            Ok(())
         };
-        let _ =
+        let (roots, ..) =
             tokio::join!(roots, timeout(GLANCE, self.director.open_attempts()), timeout(GLANCE, self.lease.is_taken()));
-        let _ = self.warm.set(());
+        let _ = self.warm.set(roots);
     }
 }
 
-/// The broker's own token goes to this address, so it must be Google's.
-fn google_endpoint(name: &str, url: &str) -> anyhow::Result<Endpoint> {
-    let endpoint: Endpoint = url.parse().map_err(|error| anyhow::anyhow!("gate.services.{name}: {error}"))?;
+/// The origin and the path of one of `[gate] services`. The broker's own token goes there, so it must be Google's.
+fn service_address(name: &str, url: &str, instead: Option<&Endpoint>) -> anyhow::Result<(Endpoint, String)> {
+    let mut endpoint: Endpoint = url.parse().map_err(|error| anyhow::anyhow!("gate.services.{name}: {error}"))?;
     let google = endpoint.0.host_str().is_some_and(|host| host.ends_with(".googleapis.com"));
     ensure!(google || endpoint.is_loopback(), "gate.services.{name} must be a URL under googleapis.com");
-    Ok(endpoint)
+    let base = endpoint.0.path().to_owned();
+    endpoint.0.set_path("");
+    Ok((instead.filter(|_| google).cloned().unwrap_or(endpoint), base))
 }

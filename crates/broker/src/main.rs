@@ -6,10 +6,10 @@ mod fence;
 mod gate;
 mod outage;
 mod resize;
+mod root;
 mod routes;
 mod scope;
 mod settings;
-mod site;
 mod status;
 
 use std::sync::Arc;
@@ -36,7 +36,7 @@ async fn run() -> anyhow::Result<()> {
     serve::log_as_json();
     let stop = serve::stop_signal()?;
     // A misconfigured broker stays up, so that the engineer reads the cause in the job and not in Cloud Run's log.
-    let broker = Broker::from_environment().map(Arc::new).map_err(|error| format!("{error:#}"));
+    let broker = Broker::from_environment().await.map(Arc::new).map_err(|error| format!("{error:#}"));
     let runs = Runs::new(stop.clone());
     match &broker {
         Ok(broker) => runs.background(broker.clone().warm_up()),

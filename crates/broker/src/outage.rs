@@ -13,6 +13,10 @@ pub(crate) fn storage_unknown(error: impl Display) -> Unknown {
     Unknown::new(Reason::StorageUnavailable, format!("Cloud Storage gave {error}"))
 }
 
+pub(crate) fn misconfigured(error: impl Into<anyhow::Error>) -> Unknown {
+    Unknown::new(Reason::BrokerMisconfigured, format!("{:#}", error.into()))
+}
+
 /// The client's errors name the director themselves.
 pub(crate) fn director_unknown(error: impl Display) -> Unknown {
     Unknown::new(Reason::DirectorUnavailable, error)

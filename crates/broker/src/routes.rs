@@ -78,9 +78,12 @@ async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Respo
 }
 
 async fn ready(State(app): State<App>) -> (StatusCode, String) {
-    match app.broker {
-        Ok(broker) if broker.warm.initialized() => (StatusCode::OK, format!("ready at {}", broker.image.bake.commit)),
-        Ok(_) => (StatusCode::SERVICE_UNAVAILABLE, "initialising Terraform".to_owned()),
+    let ready = app.broker.and_then(|broker| {
+        broker.warm.get().cloned().unwrap_or_else(|| Err("initialising Terraform".to_owned()))?;
+        Ok(format!("ready at {}", broker.image.bake.commit))
+    });
+    match ready {
+        Ok(text) => (StatusCode::OK, text),
         Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem),
     }
 }

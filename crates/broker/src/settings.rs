@@ -43,6 +43,8 @@ pub(crate) struct Endpoints {
     pub resource_manager: Endpoint,
     pub kms: Endpoint,
     pub google_keys: Endpoint,
+    /// Takes the reads of `[gate] services` in place of their own hosts.
+    pub gate_services: Option<Endpoint>,
     pub metadata_host: String,
 }
 
@@ -104,6 +106,10 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
     let resource_manager = read.or("CELLFENCE_RESOURCE_MANAGER_URL", checkup::RESOURCE_MANAGER_URL);
     let kms = read.or("CELLFENCE_KMS_URL", kms::DEFAULT_URL);
     let google_keys = read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL);
+    let gate_services = match variable("CELLFENCE_GATE_SERVICES_URL") {
+        Some(_) => read.required("CELLFENCE_GATE_SERVICES_URL", "https://google-proxy.example.com").map(Some),
+        None => Some(None),
+    };
     let metadata_host = read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST)?;
     Some(Endpoints {
         director: director?,
@@ -113,6 +119,7 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
         resource_manager: resource_manager?,
         kms: kms?,
         google_keys: google_keys?,
+        gate_services: gate_services?,
         metadata_host,
     })
 }

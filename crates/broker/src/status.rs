@@ -30,7 +30,7 @@ use crate::{
     broker::{Broker, GLANCE},
     fence,
     outage::{compute_unknown, director_unknown, storage_unknown},
-    site::Site,
+    root::TerraformRoot,
 };
 
 /// For the director, and for each zone.
@@ -72,7 +72,7 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
         let unread = [facts.ledger.as_ref().err(), facts.state.as_ref().err()].into_iter().flatten();
         let cloud = facts.group.as_ref().err().or(facts.routing.as_ref().err()).filter(|_| facts.state.is_ok());
         gaps.extend(unread.chain(cloud).map(Unknown::to_string));
-        let scope = broker.scope(&view.cell);
+        let scope = broker.scope(&view.cell).await;
         views.push(status::with_facts(view, &scope, &facts));
     }
     views.sort_by(|one, other| (one.cell.as_str().len(), &one.cell).cmp(&(other.cell.as_str().len(), &other.cell)));
@@ -87,12 +87,9 @@ async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
     let config = &broker.image.config;
     let mut views: BTreeMap<CellId, CellView> = known.into_iter().map(|view| (view.cell.clone(), view)).collect();
     let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(config.mentioned_cells()).collect();
-    let mut sites: BTreeMap<Root, Arc<Site>> = BTreeMap::new();
-    for cell in ids.iter().chain(CellId::EXAMPLE.parse().iter()) {
-        sites.extend(broker.locate(cell).await.map(|(target, site)| (target.root, site)));
-    }
-    let read = async |(root, site): (Root, Arc<Site>)| {
-        let both = timeout(GLANCE * 2, async { tokio::join!(site.state(), site.lock(broker)) }).await;
+    let sites = broker.roots_of(ids.iter().cloned()).await;
+    let read = async |(root, site): (Root, Arc<TerraformRoot>)| {
+        let both = timeout(GLANCE * 2, async { tokio::join!(site.state(), site.lock()) }).await;
         let silence = || storage_unknown("no answer in time");
         let (state, lock) = both.unwrap_or_else(|_| (Err(silence()), Err(silence())));
         (root, Shared { state, lock })

@@ -139,6 +139,9 @@ pub struct Binding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
     pub plan_digest: Digest,
+    /// Merged but unapplied changes that the plan leaves for the ordinary pipeline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_back: Vec<String>,
     pub state: StateVersion,
     /// The sizes that the engineer was shown. Only a live size of 1 permits a resize.
     pub confirmed: Sizes,

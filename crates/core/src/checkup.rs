@@ -8,9 +8,12 @@ use crate::{
     facts::{Fact, Facts, LiveGroup},
     guards,
     next::{Obstacle, Scope},
-    plan::ONLY_THE_SIZE,
+    plan::{ONLY_THE_SIZE, hold_back},
     sight::Sight,
 };
+
+#[expect(deprecated, reason = "this is their released path")]
+pub use crate::compat::{needs_second_plan, plans};
 
 pub const RESIZE_PERMISSION: &str = "compute.instanceGroupManagers.update";
 /// How every client and the gate quote Google's refusal.
@@ -31,6 +34,9 @@ pub fn cell<'a>(scope: &Scope, facts: &'a Facts) -> (Vec<Check>, Option<&'a Live
     let sight = match Sight::of(facts, ledger) {
         Ok(sight) if sight.group.size == 0 => return off("at zero already"),
         Ok(sight) => sight,
+        Err(_) if ledger.cell.is_none() && matches!(&facts.group, Ok(Some(group)) if group.size == 0) => {
+            return off("at zero already");
+        }
         Err(check) if ledger.closed && check.failed() && check.reason == Reason::GroupMissing => return off("removed"),
         Err(check) => return (vec![check], None),
     };
@@ -45,26 +51,18 @@ pub fn cell<'a>(scope: &Scope, facts: &'a Facts) -> (Vec<Check>, Option<&'a Live
     (checks, Some(sight.group))
 }
 
-/// Whether to plan again without a refresh, to tell a change in the sources from one in the cloud.
-pub fn needs_second_plan(refreshed: &[Check]) -> bool {
-    refreshed.iter().any(|check| check.reason == Reason::PlanRejected)
-}
-
-/// Each argument is what [`crate::plan::fence_checks`] said. Without a refresh a plan sees only sources and state.
-pub fn plans(refreshed: Vec<Check>, unrefreshed: Option<&[Check]>) -> Vec<Check> {
-    if refreshed.is_empty() {
-        return vec![Check::equal(PLAN, Reason::PlanRejected, ONLY_THE_SIZE, ONLY_THE_SIZE)];
+/// `violations` is what [`crate::plan::fence_checks`] said of the last plan, which held `held_back` back.
+pub fn plan(violations: Vec<Check>, held_back: &[String]) -> Vec<Check> {
+    if violations.is_empty() {
+        let observed = format!("{ONLY_THE_SIZE}.{}", hold_back::sentence(held_back));
+        return vec![Check::new(PLAN, Reason::PlanRejected, ONLY_THE_SIZE, observed.trim_end_matches('.'), true)];
     }
-    let cause = match unrefreshed {
-        None => Reason::PlanRejected,
-        Some([]) => Reason::ConsoleEdit,
-        Some(_) => Reason::UnappliedChange,
-    };
+    // Without a refresh a plan sees only sources and state.
     let explain = |check: Check| match check.reason {
-        Reason::PlanRejected => Check { reason: cause.clone(), ..check },
+        Reason::PlanRejected => Check { reason: Reason::UnappliedChange, ..check },
         _ => check,
     };
-    refreshed.into_iter().map(explain).collect()
+    violations.into_iter().map(explain).collect()
 }
 
 pub fn no_plan(obstacle: &Obstacle) -> Check {

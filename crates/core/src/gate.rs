@@ -86,6 +86,11 @@ impl Service {
     }
 }
 
+/// The entry with this name, if it is one that is listed here.
+pub fn service_named(name: &str) -> Option<Service> {
+    SERVICES.into_iter().find(|service| service.name == name)
+}
+
 /// The main service that a data source of this type reads. `None` for Compute, and for a type that is not listed.
 pub fn service_of_data_source(kind: &str) -> Option<Service> {
     let kind = kind.strip_prefix("google_").filter(|kind| !LOCAL.contains(kind))?;

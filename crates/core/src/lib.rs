@@ -5,6 +5,7 @@ mod attempt;
 pub mod attest;
 mod check;
 pub mod checkup;
+mod compat;
 pub mod evidence;
 pub mod facts;
 pub mod gate;

@@ -1,8 +1,11 @@
 //! What may be said about a Terraform error. Its text can quote any value, so only our own words leave here.
 
-pub(crate) const LOCKED: &str = "Error acquiring the state lock";
+use cellfence_core::plan::hold_back::without_keys;
 
-const KNOWN: [&str; 20] = [
+pub(crate) const LOCKED: &str = "Error acquiring the state lock";
+pub(crate) const PENDING_MOVE: &str = "Moved resource instances excluded by targeting";
+
+const KNOWN: [&str; 21] = [
     LOCKED,
     "Saved plan is stale",
     "No value for required variable",
@@ -18,7 +21,8 @@ const KNOWN: [&str; 20] = [
     "Unreadable module directory",
     "Unsupported Terraform Core version",
     "Unsupported argument",
-    "Moved resource instances excluded by targeting",
+    PENDING_MOVE,
+    "Instance cannot be destroyed",
     "Resource precondition failed",
     "Invalid target",
     "Failed to get existing workspaces",
@@ -29,10 +33,15 @@ const KNOWN: [&str; 20] = [
 pub(crate) fn summarise(stderr: &str) -> String {
     let known: Vec<&str> = KNOWN.into_iter().filter(|title| stderr.contains(&format!("Error: {title}"))).collect();
     let what = if known.is_empty() { "an error that may quote values".to_owned() } else { known.join("; ") };
-    match stderr.lines().find_map(place) {
-        Some(place) => format!("{what} ({place})"),
-        None => what,
-    }
+    let at: Vec<String> = [block, place].into_iter().filter_map(|read| stderr.lines().find_map(read)).collect();
+    if at.is_empty() { what } else { format!("{what} ({})", at.join(", ")) }
+}
+
+/// Reads `  with data.google_project.this["key"],`. A key may come from a variable, so it is left out.
+fn block(line: &str) -> Option<String> {
+    let address = without_keys(line.strip_prefix("  with ")?.strip_suffix(',')?);
+    let plain = address.len() < 200 && address.chars().all(|each| each.is_ascii_alphanumeric() || "._-".contains(each));
+    (plain && address.contains('.')).then_some(address)
 }
 
 /// Reads `  on main.tf line 12, in resource ...`.
@@ -52,6 +61,8 @@ mod tests {
         let stderr = "\nError: Invalid value for variable\n\n  on ../m/main.tf line 3, in module \"x\":\n   3: hunter2\n\
                       \nError: hunter2 is not allowed\n";
         assert_eq!(summarise(stderr), "Invalid value for variable (../m/main.tf line 3)");
+        let keyed = "Error: no\n  with data.t.n[\"hunter2\"],\n  on a.tf line 1, in data";
+        assert_eq!(summarise(keyed), "an error that may quote values (data.t.n, a.tf line 1)");
         assert_eq!(summarise("Error: hunter2\n  on hunter2 line 1:"), "an error that may quote values");
     }
 }

@@ -3,6 +3,7 @@
 mod diagnostics;
 pub mod image;
 pub mod lease;
+mod overrides;
 pub mod plans;
 mod process;
 pub mod state_lock;

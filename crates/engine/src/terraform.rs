@@ -1,25 +1,40 @@
 //! The Terraform commands, each from an empty environment.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Arc,
     time::Duration,
 };
 
-use cellfence_core::plan::Plan;
-use cellfence_formats::{config::Root, plan, root::StateLocation};
+use cellfence_core::plan::{
+    Plan,
+    hold_back::{Block, Ignore},
+};
+use cellfence_formats::{
+    config::Root,
+    plan,
+    root::{self, StateLocation},
+};
 use cellfence_google::storage::{Bucket, Upload};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{diagnostics, process::Process, workdir::Workdir};
+use crate::{
+    diagnostics, overrides,
+    process::Process,
+    workdir::{Workdir, copy_tree},
+};
 
 /// The only variables that Terraform gets from our own environment.
 const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMIT"];
 /// Where `bake` leaves the list of modules that it downloaded.
 const MODULE_MANIFEST: &str = "modules/modules.json";
+/// Where `init` leaves the backend's settings.
+const BACKEND_FILE: &str = "terraform.tfstate";
 
 /// By default Terraform and the provider spend half of a fence collecting garbage, and the provider writes a trace that
 /// nobody reads. The limit is soft, holds for each process, and gives way to the service's own.
@@ -63,6 +78,11 @@ impl Error {
     pub fn is_lock_conflict(&self) -> bool {
         matches!(self, Self::Failed { summary, .. } if summary.starts_with(diagnostics::LOCKED))
     }
+
+    /// Whether a `moved` block that is not applied yet stopped a targeted plan.
+    pub fn is_pending_move(&self) -> bool {
+        matches!(self, Self::Failed { summary, .. } if summary.contains(diagnostics::PENDING_MOVE))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,8 +101,11 @@ pub struct PlanOptions<'a> {
 pub struct Terraform {
     engine: Engine,
     root: Root,
+    checkout: PathBuf,
     dir: PathBuf,
-    data: TempDir,
+    data: Arc<TempDir>,
+    /// The copy that `checkout` names, if this is for one plan only.
+    _copy: Option<TempDir>,
     lock_flag: &'static str,
 }
 
@@ -93,7 +116,20 @@ impl Terraform {
             fs::create_dir(data.path().join("modules"))?;
             fs::write(data.path().join(MODULE_MANIFEST), manifest)?;
         }
-        Ok(Self { engine, root, dir, data, lock_flag: "-lock=true" })
+        let (checkout, data) = (checkout.to_owned(), Arc::new(data));
+        Ok(Self { engine, root, checkout, dir, data, _copy: None, lock_flag: "-lock=true" })
+    }
+
+    /// The same initialised root, in a copy whose override files ignore these changes. A saved plan carries the
+    /// overrides with it, so the copy can go as soon as the plan is made.
+    pub fn ignoring(&self, workdir: &Workdir, blocks: &BTreeMap<Block, Ignore>) -> io::Result<Self> {
+        let copy = workdir.private_dir()?;
+        let checkout = copy.path().join("checkout");
+        copy_tree(&self.checkout, &checkout)?;
+        let dir = checkout.join(&self.root.dir);
+        overrides::write(&checkout, &dir, &self.data.path().join(MODULE_MANIFEST), blocks)?;
+        let (engine, root, data) = (self.engine.clone(), self.root.clone(), self.data.clone());
+        Ok(Self { engine, root, checkout, dir, data, _copy: Some(copy), lock_flag: self.lock_flag })
     }
 
     /// For a caller that holds the state lock itself.
@@ -111,8 +147,22 @@ impl Terraform {
     pub async fn init(&self, location: &StateLocation, variables: &Variables) -> Result<(), Error> {
         let mut settings = self.root.backend.clone();
         settings.extend([("bucket".into(), location.bucket.clone()), ("prefix".into(), location.prefix.clone())]);
+        self.init_with(&settings, variables).await
+    }
+
+    /// Initialises the backend that the root and its configuration name. [`Self::state_location`] then tells which.
+    pub async fn init_own_backend(&self, variables: &Variables) -> Result<(), Error> {
+        self.init_with(&self.root.backend, variables).await
+    }
+
+    /// Where `init` found the state to be. It records this before it installs providers or reads the state.
+    pub fn state_location(&self) -> Result<StateLocation, root::Error> {
+        root::initialised_location(&fs::read(self.data.path().join(BACKEND_FILE)).unwrap_or_default(), &self.root)
+    }
+
+    async fn init_with(&self, settings: &BTreeMap<String, String>, variables: &Variables) -> Result<(), Error> {
         let mut command = self.command("init", variables);
-        command.args(["-input=false", "-reconfigure"]);
+        command.args(["-input=false", "-reconfigure"]).args(self.var_files());
         command.args(settings.iter().map(|(key, value)| format!("-backend-config={key}={value}")));
         self.run("init", command).await
     }
@@ -122,7 +172,7 @@ impl Terraform {
         command.args(["-input=false", self.lock_flag, &format!("-refresh={}", options.refresh)]);
         command.arg(format!("-target={}", options.target)).arg("-out").arg(out);
         command.args(options.uses.iter().map(|address| format!("-target={address}")));
-        command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
+        command.args(self.var_files());
         command.args(options.fence_set.iter().map(|set| format!("-var={}={set}", self.root.fence_set_variable)));
         self.run("plan", command).await
     }
@@ -130,15 +180,25 @@ impl Terraform {
     pub async fn plan_whole(&self, destroy: bool, out: &Path, variables: &Variables) -> Result<(), Error> {
         let mut command = self.command("plan", variables);
         command.args(["-input=false", self.lock_flag]).args(destroy.then_some("-destroy")).arg("-out").arg(out);
-        command.args(self.root.var_files.iter().map(|file| format!("-var-file={file}")));
+        command.args(self.var_files());
         self.run("plan", command).await
     }
 
-    /// The JSON goes through a pipe and is never held whole.
+    /// A root with a `const` variable needs its variables files here, and Terraform before 1.15 rejects the flag.
     pub async fn show(&self, plan_file: &Path, variables: &Variables) -> Result<Plan, Error> {
+        match self.read_plan(plan_file, false, variables).await {
+            Err(Error::Failed { .. }) if !self.root.var_files.is_empty() => {
+                self.read_plan(plan_file, true, variables).await
+            }
+            shown => shown,
+        }
+    }
+
+    /// The JSON goes through a pipe and is never held whole.
+    async fn read_plan(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<Plan, Error> {
         let (reader, writer) = io::pipe().map_err(|cause| self.io_error(cause))?;
         let mut command = self.command("show", variables);
-        command.arg("-json").arg(plan_file).stdout(writer);
+        command.arg("-json").args(self.var_files().filter(|_| with_var_files)).arg(plan_file).stdout(writer);
         let variable = self.root.fence_set_variable.clone();
         let reading = tokio::task::spawn_blocking(move || plan::read(reader, Some(&variable)));
         self.run("show", command).await?;
@@ -150,9 +210,13 @@ impl Terraform {
     pub async fn apply(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<(), Error> {
         let _leftover = RemoveOnDrop(self.dir.join("errored.tfstate"));
         let mut command = self.command("apply", variables);
-        command.args(self.root.var_files.iter().filter(|_| with_var_files).map(|file| format!("-var-file={file}")));
+        command.args(self.var_files().filter(|_| with_var_files));
         command.args(["-input=false", self.lock_flag]).arg(plan_file);
         self.run("apply", command).await
+    }
+
+    fn var_files(&self) -> impl Iterator<Item = String> {
+        self.root.var_files.iter().map(|file| format!("-var-file={file}"))
     }
 
     fn command(&self, name: &str, variables: &Variables) -> Command {

@@ -169,6 +169,13 @@ impl Config {
         roots.map(|target| target.root).find(|root| parts(&root.dir) == parts(dir))
     }
 
+    /// The root of every cell that has no table of its own, unless `[terraform]` gives each cell another.
+    pub fn shared_root(&self) -> Option<Root> {
+        // If the placeholder is used, filling it with itself gives another result than leaving it out.
+        let [one, other] = ["", PLACEHOLDER].map(|id| self.resolve(&self.terraform, id).ok().map(|it| it.root));
+        if one == other { one } else { None }
+    }
+
     /// The cell whose group has this address, if `[terraform]` spells addresses with the cell's id.
     pub fn cell_at(&self, address: &str) -> Option<CellId> {
         let (before, after) = self.terraform.group_address.as_ref()?.split_once(PLACEHOLDER)?;

@@ -21,6 +21,8 @@ pub enum Error {
          [terraform] in cellfence.toml"
     )]
     NoBackend(String),
+    #[error("{dir} keeps its state in the backend {kind:?}, and only gcs is supported; move the state to a bucket")]
+    OtherBackend { dir: String, kind: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,11 +54,25 @@ pub fn variables_files<'a>(names: &'a [String], var_files: &'a [String]) -> impl
     standard.chain(automatic).chain(var_files)
 }
 
-/// The root's backend block, overridden by the configuration.
+/// Where the state is, from the `terraform.tfstate` that `terraform init` leaves in its data directory.
+pub fn initialised_location(bytes: &[u8], root: &Root) -> Result<StateLocation, Error> {
+    let file: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let (kind, settings) = (file["backend"]["type"].as_str(), &file["backend"]["config"]);
+    match (kind, settings["bucket"].as_str()) {
+        (Some("gcs"), Some(bucket)) => {
+            Ok(StateLocation::new(bucket, settings["prefix"].as_str().unwrap_or_default(), &root.workspace))
+        }
+        (Some("gcs") | None, _) => Err(Error::NoBackend(root.dir.clone())),
+        (Some(kind), _) => Err(Error::OtherBackend { dir: root.dir.clone(), kind: kind.to_owned() }),
+    }
+}
+
+/// The root's backend block, overridden by the configuration. It reads only literals in files that our parser
+/// accepts. With an engine at hand, use [`initialised_location`].
 pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Error> {
     let mut settings = BTreeMap::new();
     let mut names = file_names(checkout, root)?;
-    names.retain(|name| name.ends_with(".tf") || name.ends_with(".tf.json"));
+    names.retain(|name| is_source(name));
     names.sort_by_key(|name| is_override(name.trim_end_matches(".json")));
     for name in names {
         let (_, bytes) = read(checkout, root, &name)?;
@@ -73,12 +89,17 @@ pub(crate) fn is_override(name: &str) -> bool {
 
 /// Whether any of the root's own sources has this text.
 pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error> {
-    for name in file_names(checkout, root)?.iter().filter(|name| name.ends_with(".tf") || name.ends_with(".tf.json")) {
-        if String::from_utf8_lossy(&read(checkout, root, name)?.1).contains(text) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    // A file that cannot be read here, such as a very large one, may have it.
+    let has_it = |name: &String| {
+        read(checkout, root, name).ok().is_none_or(|(_, bytes)| String::from_utf8_lossy(&bytes).contains(text))
+    };
+    Ok(file_names(checkout, root)?.iter().filter(|name| is_source(name)).any(has_it))
+}
+
+/// Terraform passes over names that start with a dot, such as an editor's lock files.
+fn is_source(name: &str) -> bool {
+    let bare = name.strip_suffix(".json").unwrap_or(name);
+    !name.starts_with('.') && (bare.ends_with(".tf") || bare.ends_with(".tofu"))
 }
 
 fn backend_block(name: &str, text: &str) -> Option<BTreeMap<String, String>> {

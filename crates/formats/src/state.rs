@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::{Link, StateVersion, facts::StateGroup};
+use cellfence_core::{Link, StateVersion, facts::StateGroup, plan::hold_back::without_keys};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -36,6 +36,10 @@ pub struct Group {
     pub url_maps: Vec<Link>,
     /// The addresses of its own template and health check, where it depends on them.
     pub uses: Vec<String>,
+    /// Whether the provider waits for the group to be stable after a change.
+    pub waits_for_instances: bool,
+    /// Whether `google-beta` manages it.
+    pub is_beta: bool,
 }
 
 impl State {
@@ -79,6 +83,8 @@ struct Resource<'a> {
     mode: String,
     r#type: String,
     name: String,
+    #[serde(default)]
+    provider: String,
     #[serde(default, borrow)]
     instances: Vec<Instance<'a>>,
 }
@@ -97,6 +103,7 @@ struct Instance<'a> {
 struct Attributes {
     self_link: String,
     target_size: Option<u32>,
+    wait_for_instances: Option<bool>,
     instance_group: Option<String>,
     backend: Option<Vec<Backend>>,
 }
@@ -112,6 +119,7 @@ struct Found<'a> {
     attributes: Attributes,
     text: &'a str,
     dependencies: Vec<String>,
+    is_beta: bool,
 }
 
 fn parse(bytes: &[u8]) -> Result<File<'_>, Error> {
@@ -147,12 +155,21 @@ pub fn read(bytes: &[u8]) -> Result<State, Error> {
         let backends = Vec::from_iter(backends.get(&instance_group).into_iter().flatten().cloned());
         let url_maps = url_maps.iter().filter(|(_, named)| backends.iter().any(|backend| named.contains(backend)));
         let url_maps = url_maps.map(|(link, _)| link.clone()).collect();
-        let is_dependency = |part: &&Found| found.dependencies.contains(&without_keys(&part.address));
+        // An imported group has no dependencies on record.
+        let is_dependency =
+            |part: &&Found| found.dependencies.is_empty() || found.dependencies.contains(&without_keys(&part.address));
         let named = links_in(found.text);
         let uses =
             named.iter().filter_map(|link| parts.get(link)).filter(is_dependency).map(|part| part.address.clone());
-        let group =
-            Group { uses: uses.collect(), link: found.link, size: found.attributes.target_size?, backends, url_maps };
+        let group = Group {
+            uses: uses.collect(),
+            link: found.link,
+            size: found.attributes.target_size?,
+            waits_for_instances: found.attributes.wait_for_instances == Some(true),
+            is_beta: found.is_beta,
+            backends,
+            url_maps,
+        };
         Some((found.address, group))
     };
     let managed = find(&file, "instance_group_manager").into_iter().filter(|it| !is_data(&it.address));
@@ -160,14 +177,22 @@ pub fn read(bytes: &[u8]) -> Result<State, Error> {
     Ok(State { version: StateVersion { lineage: file.lineage, serial: file.serial }, groups })
 }
 
+/// The same bytes, but for the size of the group at `address`. `None` if the state has no such group.
+pub fn with_size(bytes: &[u8], address: &str, size: u32) -> Option<Vec<u8>> {
+    #[derive(Deserialize)]
+    struct Size<'a> {
+        #[serde(borrow)]
+        target_size: &'a RawValue,
+    }
+    let group = find(&parse(bytes).ok()?, "instance_group_manager").into_iter().find(|it| it.address == address)?;
+    let old = serde_json::from_str::<Size>(group.text).ok()?.target_size.get();
+    let start = old.as_ptr().addr().checked_sub(bytes.as_ptr().addr())?;
+    Some([bytes.get(..start)?, size.to_string().as_bytes(), bytes.get(start + old.len()..)?].concat())
+}
+
 /// Every string in this JSON that is a Compute link.
 fn links_in(json: &str) -> BTreeSet<Link> {
     json.split('"').filter_map(|text| Link::from_url(text.split('?').next()?).ok()).collect()
-}
-
-/// As `dependencies` spells an address. A key with a bracket in it gives no match, which only makes a plan slower.
-fn without_keys(address: &str) -> String {
-    address.split(['[', ']']).step_by(2).collect()
 }
 
 fn is_data(address: &str) -> bool {
@@ -182,8 +207,8 @@ fn find<'a>(file: &File<'a>, kind: &str) -> Vec<Found<'a>> {
         let text = instance.attributes.filter(|_| instance.deposed.is_none())?.get();
         let attributes: Attributes = serde_json::from_str(text).ok()?;
         let link = Link::from_url(&attributes.self_link).ok()?;
-        let dependencies = instance.dependencies.clone();
-        Some(Found { address: address(resource, instance), link, attributes, text, dependencies })
+        let (dependencies, is_beta) = (instance.dependencies.clone(), resource.provider.contains("/google-beta\"]"));
+        Some(Found { address: address(resource, instance), link, attributes, text, dependencies, is_beta })
     };
     resources.flat_map(|resource| resource.instances.iter().filter_map(move |it| found(resource, it))).collect()
 }
@@ -203,6 +228,22 @@ mod tests {
 
     fn resource(kind: &str, instances: Value) -> Value {
         json!({"module": "module.m", "mode": "managed", "type": format!("google_compute_{kind}"), "name": "cell", "instances": instances})
+    }
+
+    #[test]
+    fn only_the_size_of_the_named_group_is_replaced() {
+        let state = |first: u32| {
+            let group = |key: &str, size: u32| {
+                let version = json!([{"target_size": [{"fixed": 0}]}]);
+                let link = format!("projects/p/zones/z/instanceGroupManagers/{key}");
+                json!({"index_key": key, "attributes": {"self_link": link, "a": version, "target_size": size}})
+            };
+            let resources = [resource("instance_group_manager", json!([group("a", first), group("b", 0)]))];
+            format!("{:#}", json!({"version": 4, "serial": 1, "lineage": "l", "resources": resources})).into_bytes()
+        };
+        let address = |key| format!("module.m.google_compute_instance_group_manager.cell[\"{key}\"]");
+        assert_eq!(with_size(&state(0), &address("a"), 1), Some(state(1)));
+        assert_eq!(with_size(&state(0), &address("c"), 1), None);
     }
 
     #[test]

@@ -109,9 +109,6 @@ fn field_prepare_explains_an_autoscaler_a_console_edit_and_an_ignored_size() {
     refused("cell-1", "autoscaler-attached", "Remove the autoscaler");
     scene.clear();
 
-    scene.fault("version-name-edited", "cell-2");
-    refused("cell-2", "plan-rejected", "version[0].name");
-
     let ignored = "  lifecycle {\n    ignore_changes = [target_size]\n  }\n\n  named_port {";
     scene.edit("infra/modules/cells/main.tf", "  named_port {", ignored);
     scene.call("commit", &[]);

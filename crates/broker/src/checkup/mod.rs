@@ -6,7 +6,7 @@ mod rehearsal;
 use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
-    CellId, Check,
+    CellId, Check, Sizes,
     api::{broker::CheckupRequest, director::CellStatus},
     checkup,
     facts::{Facts, Unknown},
@@ -57,18 +57,27 @@ async fn examine(
             Ok(ledger) => fence::cloud(broker, cell, ledger).await,
             Err(error) => Facts::of_ledger(Err(director_unknown(error))),
         };
-        let (mut own, running) = checkup::cell(&broker.scope(cell), &facts);
+        let (mut own, running) = checkup::cell(&broker.scope(cell).await, &facts);
         if let Some(group) = running {
             checks.extend(access.once_per_project(broker, group).await);
-            own.extend(rehearsal.checks(cell).await);
+            let state = facts.state.iter().flatten().map(|state| state.size).sum();
+            own.extend(rehearsal.checks(cell, Sizes { state, live: group.size }).await);
         }
         checks.extend(own.into_iter().map(|check| checkup::about(cell.as_str(), check)));
     }
     checks
 }
 
+/// Also those that only the state knows, since a cell that never sent a heartbeat cannot be fenced.
 async fn cells(broker: &Broker) -> Result<BTreeSet<CellId>, Unknown> {
     let known = broker.director.get::<Vec<CellStatus>>("/v1/status/cells").await;
     let known = known.map_err(director_unknown)?;
-    Ok(known.into_iter().map(|status| status.cell).chain(broker.image.config.mentioned_cells()).collect())
+    let config = &broker.image.config;
+    let mut cells: BTreeSet<CellId> = known.into_iter().map(|it| it.cell).chain(config.mentioned_cells()).collect();
+    for root in broker.roots_of(cells.clone()).await.into_values() {
+        if let Some((_, state)) = root.state().await.ok().flatten() {
+            cells.extend(state.groups.keys().filter_map(|address| config.cell_at(address)));
+        }
+    }
+    Ok(cells)
 }

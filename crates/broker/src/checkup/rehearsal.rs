@@ -2,15 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cellfence_core::{CellId, Check, Reason, checkup, next::Obstacle, plan};
-use cellfence_engine::{
-    lease::{Held, Taking},
-    terraform::PlanOptions,
-};
-use cellfence_formats::root;
+use cellfence_core::{CellId, Check, Reason, Sizes, checkup, next::Obstacle, plan};
+use cellfence_engine::lease::{Held, Taking};
 use tokio::time::{Instant, sleep};
 
-use crate::{broker::Broker, fence, outage::storage_unknown};
+use crate::{broker::Broker, fence, outage::storage_unknown, root::PlanRequest};
 
 const PAUSES_PER_TERM: u32 = 4;
 /// A waiting fence asks less often the longer it has waited, and always more often than this share of its wait.
@@ -28,19 +24,13 @@ impl Rehearsal {
         Self { broker, lease: None, last_plan_took: Duration::ZERO }
     }
 
-    pub(super) async fn checks(&mut self, cell: &CellId) -> Vec<Check> {
-        let mut refreshed = self.plan(cell, true).await;
+    pub(super) async fn checks(&mut self, cell: &CellId, sizes: Sizes) -> Vec<Check> {
+        let mut checks = self.plan(cell, sizes).await;
         // Giving the lease back has swept up any lock that a dead run of ours left.
-        if refreshed.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::StateLocked) {
-            refreshed = self.plan(cell, true).await;
+        if checks.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::StateLocked) {
+            checks = self.plan(cell, sizes).await;
         }
-        match refreshed {
-            Ok(refreshed) if checkup::needs_second_plan(&refreshed) => {
-                checkup::plans(refreshed, self.plan(cell, false).await.ok().as_deref())
-            }
-            Ok(refreshed) => checkup::plans(refreshed, None),
-            Err(obstacle) => vec![checkup::no_plan(&obstacle)],
-        }
+        checks.unwrap_or_else(|obstacle| vec![checkup::no_plan(&obstacle)])
     }
 
     pub(super) async fn give_lease_back(&mut self) {
@@ -50,23 +40,24 @@ impl Rehearsal {
         }
     }
 
-    async fn plan(&mut self, cell: &CellId, refresh: bool) -> Result<Vec<Check>, Obstacle> {
-        let broker = self.broker.clone();
-        let (target, site) = broker.locate(cell).await?;
-        let committed = root::fence_set(&broker.image.checkout, &target.root);
-        let mut fenced = committed.map_err(|error| Obstacle::new(Reason::BrokerMisconfigured, error))?.cells;
+    async fn plan(&mut self, cell: &CellId, sizes: Sizes) -> Result<Vec<Check>, Obstacle> {
+        let (target, root) = self.broker.locate(cell).await?;
+        let mut fenced = root.fence_set().await?.cells.clone();
         fenced.insert(cell.to_string());
-        let fence_set = Some(serde_json::json!(fenced).to_string());
-        site.ready(&broker).await?;
-        let uses = site.used_by(&target.address).await;
+        let request = PlanRequest {
+            address: &target.address,
+            true_size: (sizes.state == 0).then_some(sizes.live),
+            fence_set: Some(serde_json::json!(fenced).to_string()),
+        };
+        root.ready().await?;
 
         let held = self.take_lease_last().await?;
         let (tenure, began) = (self.lease.insert(held).tenure(), Instant::now());
-        let planned =
-            site.plan(&broker, tenure, &PlanOptions { target: &target.address, uses: &uses, refresh, fence_set }).await;
+        let planned = root.plan(tenure, request).await;
         self.give_lease_back().await;
         self.last_plan_took = began.elapsed();
-        Ok(plan::fence_checks(&planned?.1, &target.address, &fenced))
+        let planned = planned?;
+        Ok(checkup::plan(plan::fence_checks(&planned.plan, &target.address, &fenced), &planned.held_back))
     }
 
     /// Leaves a lease that has just become free alone for a whole pause, so that a waiting fence gets it first.

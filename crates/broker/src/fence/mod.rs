@@ -57,7 +57,8 @@ struct Fence {
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
 pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, journal: Journal) {
     let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor, attempt_id = field::Empty);
-    let (scope, patience, stop) = (broker.scope(&request.cell), Patience::new(broker.waits), journal.stop.clone());
+    let (scope, patience, stop) =
+        (broker.scope(&request.cell).await, Patience::new(broker.waits), journal.stop.clone());
     let (director, memory) = (broker.director.on_behalf_of(&actor), Memory::default());
     let mut fence = Fence {
         broker,

@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use crate::{
     broker::Broker,
     outage::{compute_unknown, storage_unknown},
-    site::Site,
+    root::TerraformRoot,
 };
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
@@ -32,7 +32,7 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
         topology(broker, &site, &target),
         machines_gone(&broker.compute, &ledger),
         finished_resize(broker, attempt),
-        site.lock(broker),
+        site.lock(),
         saved_plan(broker, attempt, is_applied),
     );
     Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
@@ -41,7 +41,7 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
 /// The group and route that the last state named are read beside the state, and count only if it still names them.
 async fn topology(
     broker: &Broker,
-    site: &Site,
+    site: &Arc<TerraformRoot>,
     target: &Target,
 ) -> (Fact<Option<StateGroup>>, Fact<Option<LiveGroup>>, Fact<Routing>) {
     let live = async |declared: Option<&state::Group>| match declared.filter(|group| group.link.zone().is_some()) {
@@ -63,7 +63,7 @@ async fn topology(
     (found.map(|found| found.map(|(group, _)| group)), seen.0, seen.1)
 }
 
-async fn state_group(site: &Site, target: &Target) -> Fact<Option<(StateGroup, state::Group)>> {
+async fn state_group(site: &Arc<TerraformRoot>, target: &Target) -> Fact<Option<(StateGroup, state::Group)>> {
     let Some((generation, state)) = site.state().await? else { return Ok(None) };
     Ok(state.group_at(&target.address, generation).map(|(found, declared)| (found, declared.clone())))
 }

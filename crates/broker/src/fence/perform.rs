@@ -9,11 +9,7 @@ use cellfence_core::{
     next::{Basis, Draft, Obstacle, Step},
     plan,
 };
-use cellfence_engine::{
-    lease::{Held, Taking},
-    terraform::PlanOptions,
-};
-use cellfence_formats::root;
+use cellfence_engine::lease::{Held, Taking};
 use tokio::time::timeout;
 use tracing::Instrument;
 
@@ -21,7 +17,7 @@ use super::{Fence, narrate};
 use crate::{
     gate::{Apply, lease_lost},
     outage::{director_obstacle, storage_unknown},
-    resize,
+    root::{PlanRequest, Planned},
 };
 
 const LEDGER_AHEAD_DEADLINE: Duration = Duration::from_millis(250);
@@ -46,7 +42,7 @@ impl Fence {
             Step::Plan(basis) => self.plan(basis).await,
             Step::Move(change) => self.make_move(&change, facts).await,
             Step::Apply { resize } => self.apply(facts, resize).await,
-            Step::Settle(id) => async { resize::send(&self.broker, attempt(facts)?, &id).await.map(drop) }.await,
+            Step::Settle(id) => async { self.broker.resizer.send(attempt(facts)?, &id).await.map(drop) }.await,
             Step::StopAdmitting => {
                 self.director.set_admission(&self.request.cell, false).await.map(drop).map_err(director_obstacle)
             }
@@ -105,12 +101,11 @@ impl Fence {
 
     async fn plan(&mut self, basis: Basis) -> Result<(), Obstacle> {
         let (broker, cell) = (&self.broker, &self.request.cell);
-        let (target, site) = broker.locate(cell).await?;
-        let committed = root::fence_set(&broker.image.checkout, &target.root)
-            .map_err(|error| Obstacle::new(Reason::BrokerMisconfigured, error))?;
-        let uses = site.used_by(&target.address).await;
-        let options = PlanOptions { target: &target.address, uses: &uses, refresh: basis.refresh, fence_set: None };
-        let (bytes, plan) = site.plan(broker, self.held()?.tenure(), &options).await?;
+        let (target, root) = broker.locate(cell).await?;
+        let committed = root.fence_set().await?;
+        let true_size = (basis.sizes.state == 0).then_some(basis.sizes.live);
+        let request = PlanRequest { address: &target.address, true_size, fence_set: None };
+        let Planned { bytes, plan, held_back } = root.plan(self.held()?.tenure(), request).await?;
         let checks = plan::fence_checks(&plan, &target.address, &committed.cells);
         let checked = match blocking(&checks) {
             Some(_) => Err(checks),
@@ -121,7 +116,7 @@ impl Fence {
                 Ok(digest)
             }
         };
-        (self.memory.draft, self.memory.unusable_plan) = (Some(Draft { basis, checked }), None);
+        (self.memory.draft, self.memory.unusable_plan) = (Some(Draft { basis, checked, held_back }), None);
         Ok(())
     }
 
@@ -132,7 +127,8 @@ impl Fence {
         // The digest is checked on the very bytes that Terraform gets.
         let plan = broker.plans.load(cell, digest).await.map_err(storage_unknown)?.map_err(|_| changed())?;
         let apply = Apply { attempt: attempt.clone(), resize, state_generation: state.generation };
-        let applied = broker.locate(cell).await?.1.apply(broker, self.held()?.tenure(), &plan, apply).await;
+        let (target, root) = broker.locate(cell).await?;
+        let applied = root.apply(self.held()?.tenure(), &target.address, &plan, apply).await;
         if applied.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::TerraformFailed) {
             (self.memory.draft, self.memory.unusable_plan) = (None, Some(digest.clone()));
         }

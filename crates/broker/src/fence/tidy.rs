@@ -16,7 +16,7 @@ use super::Fence;
 use crate::{
     broker::Broker,
     outage::{director_unknown, storage_unknown},
-    site::Site,
+    root::TerraformRoot,
 };
 
 impl Fence {
@@ -105,10 +105,10 @@ async fn lease_if_untidy(broker: &Broker, facts: &Facts) -> Fact<Option<Held>> {
     broker.lease.take_unless_alive().await.map_err(storage_unknown)
 }
 
-async fn own_locks(broker: &Broker) -> Fact<Vec<(Arc<Site>, i64)>> {
+async fn own_locks(broker: &Broker) -> Fact<Vec<(Arc<TerraformRoot>, i64)>> {
     let mut locks = Vec::new();
-    for site in broker.sites().await {
-        if let Lock::Ours { generation } = site.lock(broker).await? {
+    for site in broker.located_roots().await {
+        if let Lock::Ours { generation } = site.lock().await? {
             locks.push((site, generation));
         }
     }

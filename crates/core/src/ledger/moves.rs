@@ -184,6 +184,7 @@ fn carry_on(ledger: &Ledger, attempt: &Attempt, id: &AttemptId, binding: &Bindin
         fence_commit: binding.fence_commit.clone(),
         review: binding.review.clone(),
         plan_digest: binding.plan_digest.clone(),
+        held_back: binding.held_back.clone(),
         state: binding.state.clone(),
         ..bound.clone()
     };

@@ -61,9 +61,9 @@ fn apply(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     }
     if !usable || (scope.permits_fence() && bound.fence_commit != scope.commit) {
         return match run.plan(sight) {
-            Ok(plan_digest) => {
+            Ok((plan_digest, held_back)) => {
                 let (fence_commit, state) = (scope.commit.clone(), sight.state.version.clone());
-                succeed(run, attempt, Binding { fence_commit, plan_digest, state, ..bound.clone() })
+                succeed(run, attempt, Binding { fence_commit, plan_digest, held_back, state, ..bound.clone() })
             }
             Err(step) => *step,
         };

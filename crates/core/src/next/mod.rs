@@ -18,6 +18,7 @@ use crate::{
     attest, blocking,
     facts::{Facts, Lock, SavedPlan},
     ledger::Ledger,
+    plan::hold_back,
     sight::Sight,
 };
 
@@ -138,7 +139,8 @@ fn repeat(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
     match blocking(&checks) {
         None => {
             let adopted = if attempt.operation().is_none() { " The resize was not ours: it is adopted." } else { "" };
-            let message = format!("{} Its work may move.{adopted}", Reason::Attested.meaning());
+            let held_back = hold_back::sentence(&attempt.binding.held_back);
+            let message = format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning());
             Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
         }
         Some(check) if check.failed() => {
@@ -189,18 +191,22 @@ impl Run<'_> {
         }
     }
 
-    /// The digest of a checked plan for what is seen now, or the step towards one.
-    fn plan(&self, sight: &Sight) -> Result<Digest, Box<Step>> {
-        let Some(basis) = Basis::of(sight) else { return Ok(Digest::of_empty_plan()) };
+    /// The digest of a checked plan for what is seen now and what it holds back, or the step towards one.
+    fn plan(&self, sight: &Sight) -> Result<(Digest, Vec<String>), Box<Step>> {
+        let Some(basis) = Basis::of(sight) else { return Ok((Digest::of_empty_plan(), Vec::new())) };
         // Binding a draft again after the bucket has lost it would never end.
         let is_lost = |digest: &Digest| {
             let bound = sight.ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
             bound.is_some_and(|attempt| attempt.binding.plan_digest == *digest)
                 && matches!(sight.facts.saved_plan, Ok(SavedPlan::Missing | SavedPlan::Tampered))
         };
-        match self.memory.draft.as_ref().filter(|draft| draft.basis == basis).map(|draft| &draft.checked) {
-            Some(Ok(digest)) if !is_lost(digest) => Ok(digest.clone()),
-            Some(Err(violations)) => Err(Box::new(self.blocked(sight.ledger, violations.clone()))),
+        match self.memory.draft.as_ref().filter(|draft| draft.basis == basis) {
+            Some(Draft { checked: Ok(digest), held_back, .. }) if !is_lost(digest) => {
+                Ok((digest.clone(), held_back.clone()))
+            }
+            Some(Draft { checked: Err(violations), .. }) => {
+                Err(Box::new(self.blocked(sight.ledger, violations.clone())))
+            }
             _ => Err(Box::new(self.with_terraform(sight, Step::Plan(basis)))),
         }
     }

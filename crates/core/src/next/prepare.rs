@@ -6,7 +6,7 @@ use crate::{
     api::broker::{Mode, Outcome},
     blocking,
     ledger::Move,
-    plan,
+    plan::{self, hold_back},
     policy::Policy,
     sight::Sight,
 };
@@ -41,12 +41,13 @@ fn unstarted(run: Run, earlier: Option<&Attempt>, sight: &Sight) -> Step {
     }
     match run.plan(sight) {
         Err(step) => retire_or(earlier, sight, *step),
-        Ok(_) if run.scope.policy == Policy::Observe => {
+        Ok((_, held_back)) if run.scope.policy == Policy::Observe => {
             checks.push(plan_check(sight.sizes()));
-            let observed = Verdict { checks, ..Verdict::plain(Outcome::Observed, Reason::PolicyObserve, None) };
+            let mut observed = Verdict { checks, ..Verdict::plain(Outcome::Observed, Reason::PolicyObserve, None) };
+            observed.message += &hold_back::sentence(&held_back);
             retire_or(earlier, sight, Step::Finish(observed))
         }
-        Ok(digest) => open(run, sight, role.clone(), run.scope.commit.clone(), digest),
+        Ok(plan) => open(run, sight, role.clone(), run.scope.commit.clone(), plan),
     }
 }
 
@@ -76,12 +77,18 @@ fn rebind_started(run: Run, attempt: &Attempt, sight: &Sight) -> Step {
         false => return run.blocked(sight.ledger, run.scope.checks(Mode::Apply).into()),
     };
     match run.plan(sight) {
-        Ok(digest) => open(run, sight, bound.role.clone(), commit, digest),
+        Ok(plan) => open(run, sight, bound.role.clone(), commit, plan),
         Err(step) => *step,
     }
 }
 
-fn open(run: Run, sight: &Sight, role: Role, fence_commit: Commit, plan_digest: Digest) -> Step {
+fn open(
+    run: Run,
+    sight: &Sight,
+    role: Role,
+    fence_commit: Commit,
+    (plan_digest, held_back): (Digest, Vec<String>),
+) -> Step {
     let route = match sight.route(&sight.cell.heartbeat.origin) {
         Ok(route) => route,
         Err(check) => return run.blocked(sight.ledger, vec![check]),
@@ -98,6 +105,7 @@ fn open(run: Run, sight: &Sight, role: Role, fence_commit: Commit, plan_digest: 
         review: run.review_of(&fence_commit, sight.ledger),
         fence_commit,
         plan_digest,
+        held_back,
         state: sight.state.version.clone(),
         confirmed: sight.sizes(),
         requested_by: run.actor.to_owned(),
@@ -113,6 +121,8 @@ fn prepared(run: Run, sight: &Sight, mut checks: Vec<Check>) -> Step {
         Sizes { state: 1, .. } => format!("The group {group} is at 0 already. Applying will record that in state."),
         _ => format!("The group {group} is at 0 already. Applying will only prove that {cell} is off."),
     };
+    let held_back = sight.ledger.attempt.as_ref().map(|attempt| hold_back::sentence(&attempt.binding.held_back));
+    let message = message + &held_back.unwrap_or_default();
     checks.push(plan_check(sight.sizes()));
     Step::Finish(Verdict { message, checks, ..Verdict::plain(Outcome::Prepared, Reason::PlanReady, Some(Mode::Apply)) })
 }

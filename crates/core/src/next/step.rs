@@ -1,7 +1,7 @@
 //! What [`next`](super::next) can decide.
 
 use crate::{
-    CellId, Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion, Status,
+    CellId, Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion,
     api::broker::{Mode, Next, Outcome},
     blocking,
     facts::Unknown,
@@ -53,22 +53,18 @@ impl Step {
 pub struct Basis {
     pub state: StateVersion,
     pub group: GroupIdentity,
+    /// A plan has no refresh. If state is at 0 and the group at 1, Terraform is shown the true size.
     pub sizes: Sizes,
-    pub refresh: bool,
 }
 
 impl Basis {
     /// `None` if state and group are both at zero, which leaves nothing to plan.
     pub(super) fn of(sight: &Sight) -> Option<Self> {
         let sizes = sight.sizes();
-        let started = sight.ledger.status() == Some(Status::Started);
-        // A refresh would hide a group that is at zero already, and drift must not strand a started attempt.
-        let refresh = sizes.state == 0 || (sizes.live == 1 && !started);
         (sizes != Sizes::ZERO).then(|| Self {
             state: sight.state.version.clone(),
             group: sight.group.identity.clone(),
             sizes,
-            refresh,
         })
     }
 }
@@ -78,6 +74,8 @@ pub struct Draft {
     pub basis: Basis,
     /// The saved plan's digest, or the checks that the plan failed.
     pub checked: Result<Digest, Vec<Check>>,
+    /// The pending changes that it leaves out.
+    pub held_back: Vec<String>,
 }
 
 /// What stands between a run and its end.

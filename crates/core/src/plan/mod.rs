@@ -7,6 +7,7 @@ mod check;
 mod diff;
 mod fence;
 mod guard;
+pub mod hold_back;
 mod violation;
 
 use std::collections::BTreeSet;

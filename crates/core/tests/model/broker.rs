@@ -119,7 +119,7 @@ pub fn step(world: &mut World, index: usize) -> Option<Ending> {
             unlock(world, &mut broker);
             let digest: cellfence_core::Digest = format!("{:064x}", basis.state.serial).parse().unwrap();
             world.plans.insert(digest.clone());
-            broker.draft = Some(Box::new(Draft { basis: *basis, checked: Ok(digest) }));
+            broker.draft = Some(Box::new(Draft { basis: *basis, checked: Ok(digest), held_back: Vec::new() }));
             Doing::Look
         }
         Doing::Terraform(job, at) => terraform(world, &mut broker, job, at),

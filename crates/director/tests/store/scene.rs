@@ -74,6 +74,7 @@ fn binding(role: Role) -> Binding {
         },
         fence_commit: id(&"a".repeat(40)),
         review: None,
+        held_back: Vec::new(),
         plan_digest: id(&"b".repeat(64)),
         state: StateVersion { lineage: "lineage".into(), serial: 1 },
         confirmed: Sizes::ONE,

@@ -1,0 +1,103 @@
+//! Passing a read on under the broker's identity, and saying what is missing when one is refused.
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::Request,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use cellfence_core::{Reason, facts::Unknown, gate, next::Obstacle};
+use cellfence_formats::state;
+use cellfence_google::{Api, Error, http::Answer};
+use serde_json::Value;
+
+use super::{Purpose, Shared, refusal, rules::Read};
+use crate::outage::{compute_unknown, storage_unknown};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+/// The provider asks this host who it is, and carries on without an answer.
+const USER_INFO_HOST: &str = "openidconnect.googleapis.com";
+
+impl Shared {
+    pub(super) async fn read(&self, read: Read, request: Request) -> Result<Response, Obstacle> {
+        let upstream = &self.upstream;
+        let sent = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
+        let (service, answer) = match &read {
+            Read::Compute | Read::Group => {
+                ("Compute", forward(&upstream.compute.0, &sent, request).await.map_err(compute_unknown)?)
+            }
+            Read::Storage | Read::State => {
+                ("Cloud Storage", forward(&upstream.storage.0, &sent, request).await.map_err(storage_unknown)?)
+            }
+            Read::Service { name, path } => {
+                let Some(service) = upstream.services.get(name) else { return Ok(refusal(StatusCode::FORBIDDEN)) };
+                let silent = |error| Unknown::new(Reason::TerraformFailed, format!("the service {name} gave {error}"));
+                (name.as_str(), forward(&service.api, path, request).await.map_err(silent)?)
+            }
+        };
+        if answer.status == StatusCode::FORBIDDEN {
+            let grant = gate::service_named(service).map_or("the permission that Google names", |known| known.role);
+            self.complain(format!("{service} answered a read with {}. Grant the broker {grant}", answer.error()));
+        }
+        let rewritten = if answer.status == StatusCode::OK { self.rewrite(&read, &answer.body) } else { None };
+        Ok(respond(answer, rewritten))
+    }
+
+    /// The two answers that Terraform does not get as Google gave them. No proof rests on either.
+    fn rewrite(&self, read: &Read, body: &[u8]) -> Option<Vec<u8>> {
+        match (read, &self.purpose) {
+            // This stands in for a refresh of one attribute.
+            (Read::State, Purpose::Plan { session, true_size: Some(size) }) => {
+                state::with_size(body, &session.address, *size)
+            }
+            // The provider would hold lock and lease until the machine is gone. The broker waits for that with neither.
+            (Read::Group, Purpose::Apply { session, .. }) if session.group.as_ref()?.waits_for_instances => {
+                as_settled(body)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn refuse_host(&self, host: &str) -> Response {
+        if host == USER_INFO_HOST {
+            return refusal(StatusCode::FORBIDDEN);
+        }
+        let listed: Vec<&str> = self.upstream.services.keys().map(String::as_str).collect();
+        self.refuse(gate::advice_for_host(&cellfence_google::http::shorten(host), &listed))
+    }
+}
+
+async fn forward(api: &Api, path: &str, request: Request) -> Result<Answer, Error> {
+    let (head, body) = request.into_parts();
+    let unreadable = || Error::NotUnderstood("a read whose body is not JSON of at most 1 MiB".into());
+    let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| unreadable())?;
+    let request = match body.is_empty() || head.method.is_safe() {
+        true => api.request(head.method, path),
+        false => api.post_json(path, &serde_json::from_slice::<Value>(&body).map_err(|_| unreadable())?),
+    };
+    api.send(request, state::MAX_BYTES).await
+}
+
+fn as_settled(group: &[u8]) -> Option<Vec<u8>> {
+    let mut group: Value = serde_json::from_slice(group).ok()?;
+    for (object, flag) in [
+        ("/status", "isStable"),
+        ("/status/versionTarget", "isReached"),
+        ("/status/allInstancesConfig", "effective"),
+        ("/status/stateful/perInstanceConfigs", "allEffective"),
+    ] {
+        if let Some(Value::Object(fields)) = group.pointer_mut(object) {
+            fields.insert(flag.to_owned(), true.into());
+        }
+    }
+    Some(group.to_string().into_bytes())
+}
+
+fn respond(Answer { status, mut headers, body }: Answer, rewritten: Option<Vec<u8>>) -> Response {
+    let about_the_old_body = ["content-length", "x-goog-hash", "x-goog-stored-content-length"];
+    let hop_by_hop = ["connection", "transfer-encoding"];
+    for name in about_the_old_body.into_iter().filter(|_| rewritten.is_some()).chain(hop_by_hop) {
+        headers.remove(name);
+    }
+    (status, headers, Body::from(rewritten.unwrap_or(body))).into_response()
+}

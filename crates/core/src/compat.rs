@@ -1,0 +1,22 @@
+//! Public items of earlier releases that nothing here uses any more.
+
+use crate::{Check, Reason, checkup};
+
+#[deprecated = "the broker plans without a refresh, so there is no second plan to compare"]
+pub fn needs_second_plan(refreshed: &[Check]) -> bool {
+    refreshed.iter().any(|check| check.reason == Reason::PlanRejected)
+}
+
+#[deprecated = "use `checkup::plan`"]
+pub fn plans(refreshed: Vec<Check>, unrefreshed: Option<&[Check]>) -> Vec<Check> {
+    let cause = match unrefreshed {
+        None => Reason::PlanRejected,
+        Some([]) => Reason::ConsoleEdit,
+        Some(_) => Reason::UnappliedChange,
+    };
+    let explain = |check: Check| match check.reason {
+        Reason::UnappliedChange => Check { reason: cause.clone(), ..check },
+        _ => check,
+    };
+    checkup::plan(refreshed, &[]).into_iter().map(explain).collect()
+}

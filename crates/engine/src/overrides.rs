@@ -1,0 +1,63 @@
+//! Override files that make Terraform ignore pending changes.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cellfence_core::plan::hold_back::{Block, Ignore};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// Terraform applies override files in the order of their names, and ours must come after the root's own.
+const FILE_NAME: &str = "zzzz_cellfence_override.tf.json";
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Manifest {
+    modules: Vec<Module>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Module {
+    key: String,
+    dir: PathBuf,
+}
+
+/// Writes one file into each module that has such a block. `root` lies in `copy`, and nothing is written outside that.
+pub(crate) fn write(copy: &Path, root: &Path, manifest: &Path, blocks: &BTreeMap<Block, Ignore>) -> io::Result<()> {
+    // A root that calls no module has no manifest.
+    let manifest: Manifest = match fs::read(manifest) {
+        Ok(bytes) => serde_json::from_slice(&bytes)?,
+        Err(_) => Manifest::default(),
+    };
+    let mut modules: BTreeMap<PathBuf, BTreeMap<(&str, &str), &Ignore>> = BTreeMap::new();
+    for (block, ignore) in blocks {
+        let called = manifest.modules.iter().find(|module| module.key == block.module);
+        let dir = called.map_or(root.to_owned(), |module| root.join(&module.dir)).canonicalize()?;
+        if !dir.starts_with(copy.canonicalize()?) {
+            return Err(io::Error::other(format!("the module {} is outside the checkout", block.module)));
+        }
+        // Two calls may share one directory. The group's list then wins over `all`, which would hide its size.
+        let chosen = modules.entry(dir).or_default().entry((&block.kind, &block.name)).or_insert(ignore);
+        *chosen = ignore.max(chosen);
+    }
+    for (dir, resources) in modules {
+        let mut file = json!({});
+        for ((kind, name), ignore) in resources {
+            file["resource"][kind][name]["lifecycle"]["ignore_changes"] = ignore_changes(ignore);
+        }
+        fs::write(dir.join(FILE_NAME), file.to_string())?;
+    }
+    Ok(())
+}
+
+/// An empty list leaves the root's own in force.
+fn ignore_changes(ignore: &Ignore) -> Value {
+    match ignore {
+        Ignore::All => json!("all"),
+        Ignore::Attributes(names) => json!(names),
+    }
+}
