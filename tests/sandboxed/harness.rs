@@ -37,6 +37,8 @@ fn succeed(command: &mut Command) -> String {
 pub struct Sandbox {
     home: TempDir,
     pub dir: PathBuf,
+    /// What `up` printed.
+    pub said: String,
 }
 
 /// A run of the action that is under way.
@@ -62,8 +64,10 @@ impl Sandbox {
     /// `up --fast`, with further flags and environment variables.
     pub fn up_with(flags: &[&str], variables: &[(&str, &OsStr)]) -> Self {
         let home = tempfile::Builder::new().prefix("cellfence-test-").tempdir().unwrap();
-        let sandbox = Self { dir: home.path().join("sandbox"), home };
-        succeed(sandbox.command("up", &["--fast"]).args(flags).envs(variables.iter().copied()));
+        let mut sandbox = Self { dir: home.path().join("sandbox"), home, said: String::new() };
+        let up = sandbox.command("up", &["--fast"]).args(flags).envs(variables.iter().copied()).output().unwrap();
+        sandbox.said = String::from_utf8_lossy(&up.stderr).into_owned();
+        assert!(up.status.success(), "up failed: {}", sandbox.said);
         sandbox
     }
 

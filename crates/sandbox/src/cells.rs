@@ -79,7 +79,7 @@ pub async fn set_admission(world: &World, cell: Cell, admitting: bool) -> Result
 
 /// Whether the scene has the cell admitting work.
 pub fn admits(world: &World, cell: Cell) -> bool {
-    world.settings.busy || ![Cell::SOURCE, Cell::FAILED_TARGET].contains(&cell)
+    world.settings.busy || world.topology.incident.to_fence().all(|named| named != cell)
 }
 
 async fn process(world: &World, cell: Cell) -> Result<tokio::sync::MutexGuard<'_, Process>> {
@@ -88,29 +88,37 @@ async fn process(world: &World, cell: Cell) -> Result<tokio::sync::MutexGuard<'_
 
 /// Gives every cell work, stages the incident, and keeps the cells beating.
 pub async fn start(world: &Arc<World>) -> Result<()> {
-    for &cell in world.cells.keys() {
+    let incident = &world.topology.incident;
+    let mut running = Vec::new();
+    for (&cell, place) in &world.topology.places {
         beat(world, cell).await?;
         tokio::spawn(keep_beating(world.clone(), cell));
+        // An adopted state may have a cell at zero.
+        if world.compute.lock().running(place).is_none() {
+            continue;
+        }
+        running.push(cell);
         set_admission(world, cell, true).await?;
-        for number in 1..=WORK_PER_CELL {
+        let is_stuck_with_work = !admits(world, cell) && incident.replacement.is_none();
+        let work = if is_stuck_with_work { 0 } else { WORK_PER_CELL };
+        for number in 1..=work {
             let assignment = json!({"key": format!("{cell}-tenant-{number}"), "cell": cell.to_string()});
             operate(world, Method::POST, "assignments", assignment).await?;
         }
-        process(world, cell).await?.work = WORK_PER_CELL;
+        process(world, cell).await?.work = work;
         beat(world, cell).await?;
     }
-    if world.settings.busy {
-        return Ok(());
-    }
-    process(world, Cell::FAILED_TARGET).await?.dead = true;
-    for cell in [Cell::SOURCE, Cell::FAILED_TARGET] {
+    for cell in running.into_iter().filter(|cell| !admits(world, *cell)) {
+        process(world, cell).await?.dead = incident.failed_targets.contains(&cell);
         set_admission(world, cell, false).await?;
-        let migration = json!({"to": Cell::REPLACEMENT.to_string()});
-        operate(world, Method::POST, &format!("cells/{cell}/migrations"), migration).await?;
+        if let Some(to) = incident.replacement {
+            operate(world, Method::POST, &format!("cells/{cell}/migrations"), json!({"to": to})).await?;
+        }
+        // A source's first beat releases the work, and its second reports that none is left.
+        beat(world, cell).await?;
+        beat(world, cell).await?;
     }
-    // The first beat releases the work, and the second reports that none is left.
-    beat(world, Cell::SOURCE).await?;
-    beat(world, Cell::SOURCE).await
+    Ok(())
 }
 
 async fn keep_beating(world: Arc<World>, cell: Cell) {
@@ -133,11 +141,11 @@ pub async fn restart(world: &World, cell: Cell) -> Result<()> {
 }
 
 async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
-    let mut process = process(world, cell).await?;
+    let (place, mut process) = (world.topology.place(cell)?, process(world, cell).await?);
     let running = {
         let mut compute = world.compute.lock();
         compute.advance();
-        compute.running(cell)
+        compute.running(place)
     };
     let has = |fault| world.faults.lock().has(fault, cell);
     if running.is_some() && running != process.machine {
@@ -153,7 +161,7 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
     };
     let heartbeat = json!({
         "incarnation": process.incarnation, "instance_id": machine.to_string(), "capacity": CAPACITY,
-        "origin": format!("https://{}", cell.host()), "leases": process.work,
+        "origin": format!("https://{}", place.host), "leases": process.work,
         "connections": process.work + if has(Fault::ConnectionsOpen) { LINGERING_CONNECTIONS } else { 0 },
     });
     let (token, base) =

@@ -46,8 +46,8 @@ pub enum Cli {
         dir: Option<PathBuf>,
         #[arg(required_unless_present_any = ["list", "clear"])]
         name: Option<Fault>,
-        #[arg(default_value = "cell-1")]
-        cell: Cell,
+        /// [default: the first cell of the incident]
+        cell: Option<Cell>,
         /// Name the faults
         #[arg(long, conflicts_with_all = ["name", "clear"])]
         list: bool,
@@ -94,7 +94,7 @@ pub enum Cli {
     /// Print an access token, or with --audience an ID token
     Token {
         dir: PathBuf,
-        /// admin, requester, observer, monitor, broker, director, operator, operator-2, cell-N, or github for the workflow's
+        /// admin, requester, observer, monitor, broker, director, operator, operator-2, a cell, or github for the workflow's
         /// OIDC token
         identity: String,
         #[arg(long, value_name = "URL", required_if_eq("identity", "github"))]
@@ -107,11 +107,12 @@ pub enum Cli {
     /// Print the variables with which an identity's program runs, as JSON
     Env {
         dir: PathBuf,
-        /// action, action:WORKFLOW, pipeline, operator, operator-2, monitor or cell-N
+        /// action, action:WORKFLOW, pipeline, operator, operator-2, monitor or a cell
         #[arg(value_parser = program)]
         program: Program,
     },
-    /// Run Terraform in DIR/repo/infra as an ordinary pipeline would: as admin, and not through the broker
+    /// Run Terraform in the root as an ordinary pipeline would: as admin, and not through the broker. With an adopted
+    /// state it does not refresh
     Terraform {
         dir: PathBuf,
         /// Such as: apply -auto-approve -var-file=production.tfvars
@@ -166,10 +167,14 @@ pub struct Settings {
     /// No incident: every cell is healthy and working, and the fence set is empty
     #[arg(long)]
     pub busy: bool,
-    /// Start from a copy of these files instead of the example. They need a cellfence.toml, and a root in infra/ that
-    /// makes the groups, hosts and URL map that the example does
+    /// Start from a copy of these files instead of the example. They need a cellfence.toml. Without --state they also
+    /// need a root in infra/ that makes the groups, hosts and URL map that the example does
     #[arg(long, value_name = "CHECKOUT", value_parser = directory)]
     pub adopt: Option<PathBuf>,
+    /// The adopted root's state, from `terraform state pull`, or - for standard input. The cloud is built from it, and
+    /// the root is never applied
+    #[arg(long, value_name = "FILE", requires = "adopt", conflicts_with_all = ["cells", "policy"])]
+    pub state: Option<PathBuf>,
     /// Shrink the waits: staleness to 3 s, the lease's term to 4 s, operations to under a second
     #[arg(long)]
     pub fast: bool,

@@ -1,14 +1,18 @@
 //! The command line's side of the supervisor: starting it, asking it, and stopping it.
 
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::Read;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use cellfence_formats::state::MAX_BYTES;
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
+use crate::adopt::Adopted;
 use crate::cli::Settings;
 use crate::control::{Address, Command};
 use crate::fleet::wait_for;
@@ -24,10 +28,16 @@ pub async fn up(layout: &Layout, settings: &Settings) -> Result<()> {
     for binary in ["cellfence-broker", "cellfence-director"] {
         sibling(binary)?;
     }
+    let state = settings.state.as_deref().map(read_state).transpose()?.unwrap_or_default();
+    if let (Some(checkout), Some(_)) = (&settings.adopt, &settings.state) {
+        // Now, so that a mistake leaves no directory behind.
+        Adopted::read(checkout, &state)?.topology()?;
+    }
     let top = layout.top().display();
     let create = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
     create(layout.top().to_owned()).with_context(|| format!("cannot create {top}"))?;
     ensure!(fs::read_dir(layout.top())?.next().is_none(), "{top} is not empty; give a new or empty directory");
+    fs::set_permissions(layout.top(), fs::Permissions::from_mode(0o700))?;
     for folder in ["disks", "images", "logs"] {
         create(layout.top().join(folder))?;
     }
@@ -35,18 +45,31 @@ pub async fn up(layout: &Layout, settings: &Settings) -> Result<()> {
 
     let mut supervisor = tokio::process::Command::new(std::env::current_exe()?);
     supervisor.arg("supervise").arg(layout.top());
-    supervisor.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(layout.log("sandbox"))?);
+    supervisor.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(layout.log("sandbox"))?);
     let mut supervisor = supervisor.spawn().context("cannot start the supervisor")?;
+    // Through a pipe, so that the state and its secrets touch no disk.
+    supervisor.stdin.take().context("the supervisor has no input")?.write_all(&state).await?;
     let mut lines = BufReader::new(supervisor.stdout.take().context("the supervisor has no output")?).lines();
     let line =
         tokio::time::timeout(SET_UP_DEADLINE * 3, lines.next_line()).await.context("the sandbox did not start")??;
     let line = line.with_context(|| format!("the supervisor stopped; see {}", layout.log("sandbox").display()))?;
-    if let Err(message) = serde_json::from_str::<Result<(), String>>(&line)? {
-        supervisor.wait().await?;
-        bail!(message);
+    match serde_json::from_str::<Result<Vec<String>, String>>(&line)? {
+        Ok(notes) => notes.iter().for_each(|note| eprintln!("Note: {note}")),
+        Err(message) => {
+            supervisor.wait().await?;
+            bail!(message);
+        }
     }
     eprintln!("The sandbox in {top} is ready. Stop it with: cellfence-sandbox down {top}");
     Ok(())
+}
+
+fn read_state(path: &Path) -> Result<Vec<u8>> {
+    let (mut bytes, path) = (Vec::new(), if path == "-" { Path::new("/dev/stdin") } else { path });
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}; give --state what `terraform state pull` wrote", path.display()))?;
+    ensure!(bytes.len() <= MAX_BYTES, "the state is larger than {} MiB, which is the broker's limit", MAX_BYTES >> 20);
+    Ok(bytes)
 }
 
 pub fn settings(layout: &Layout) -> Result<Settings> {

@@ -32,7 +32,7 @@ pub enum Command {
     Deploy(Images),
     Down,
     Env(Program),
-    Fault(Fault, Cell),
+    Fault(Fault, Option<Cell>),
     Inspect,
     Merge { number: Option<usize> },
     Pulls,
@@ -83,7 +83,9 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             Value::Null
         }
         Command::Env(program) => json!(environment::of(world, program).await?),
-        Command::Fault(fault, cell) => faults::cause(world, fault, cell).await?.into(),
+        Command::Fault(fault, cell) => {
+            faults::cause(world, fault, cell.map_or_else(|| world.topology.first_cell(), Ok)?).await?.into()
+        }
         Command::Inspect => inspect::truth(world).await?,
         Command::Merge { number } => {
             world.github.repo.merge_open(number).await?;
@@ -91,10 +93,13 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         }
         Command::Pulls => json!(world.github.repo.open()),
         Command::Requests { reset } => world.traffic.requests(reset),
-        Command::Moments => timing::moments(world),
+        Command::Moments => timing::moments(world)?,
         Command::Pace(tempo) => timing::set_pace(world, tempo)?.into(),
         Command::Rewind => timing::rewind(world)?.into(),
         Command::Thaw => world.brokers.thaw()?.into(),
+        Command::Token { identity: Identity::Cell(cell), .. } if !world.cells.contains_key(&cell) => {
+            anyhow::bail!("{cell} is no identity and no cell of this sandbox; `token --help` lists the identities")
+        }
         Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),
         Command::Token { identity, audience: Some(audience) } => {
             world.credentials.id_token(identity.into(), &audience, true)?.into()
@@ -103,7 +108,7 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             world.traffic.set(trap);
             Value::Null
         }
-        Command::Urls => inspect::urls(world),
+        Command::Urls => inspect::urls(world)?,
         Command::WorkflowToken { audience } => github::oidc_token(world, Workflow::Fence, &audience)?.into(),
     })
 }

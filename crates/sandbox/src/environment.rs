@@ -91,8 +91,7 @@ async fn machine(world: &Arc<World>, identity: Identity) -> Result<Variables> {
         ]));
     }
     if let Identity::Cell(cell) = identity {
-        world.require_cell(cell)?;
-        let origin = format!("https://{}", cell.host());
+        let origin = format!("https://{}", world.topology.place(cell)?.host);
         all.extend(variables([("CELLFENCE_CELL", &cell.to_string()), ("CELLFENCE_ORIGIN", &origin)]));
     }
     Ok(all)
@@ -112,9 +111,21 @@ pub fn backend(world: &World) -> Variables {
 }
 
 fn provider(world: &World) -> Variables {
-    variables([
+    let mut all = variables([
+        ("TF_WORKSPACE", &world.topology.root.workspace),
         ("TF_CLI_CONFIG_FILE", &world.layout.cli_config().to_string_lossy()),
         ("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", &format!("{}/compute/v1/", world.urls.compute)),
         ("HTTPS_PROXY", &world.urls.nowhere),
-    ])
+    ]);
+    // The variable would stop `terraform workspace new` in a root that has only the default.
+    all.retain(|name, value| name != "TF_WORKSPACE" || value != "default");
+    if world.settings.state.is_some() {
+        // Most of what an adopted state holds has no stand-in to refresh it from.
+        all.extend(variables([("TF_CLI_ARGS_plan", "-refresh=false"), ("TF_CLI_ARGS_apply", "-refresh=false")]));
+        for name in ["IAM", "IAM_BETA", "RESOURCE_MANAGER", "CLOUD_BILLING", "SECRET_MANAGER", "KMS", "DNS"] {
+            let path = if name == "DNS" { "dns/v1" } else { "v1" };
+            all.insert(format!("GOOGLE_{name}_CUSTOM_ENDPOINT"), format!("{}/{path}/", world.urls.services));
+        }
+    }
+    all
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::google::door::Flakiness;
-use crate::names::{BROKER_BUCKET, Cell, LOCK_OBJECT, PLAN_PREFIX, STATE_BUCKET, STATE_OBJECT};
+use crate::names::{BROKER_BUCKET, Cell, PLAN_PREFIX};
 use crate::traffic::{Effect, Trap, Trigger};
 use crate::world::World;
 use crate::{cells, database};
@@ -118,20 +118,20 @@ impl Lasting {
 }
 
 pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
-    world.require_cell(cell)?;
+    let place = world.topology.place(cell)?;
     let trap_resize = |effect| {
-        world.traffic.set(Trap { trigger: Trigger::Text(format!("/{}/resize", cell.group())), effect });
+        world.traffic.set(Trap { trigger: Trigger::Text(format!("/{}/resize", place.group_name())), effect });
     };
     match fault {
-        Fault::GroupRecreated => world.compute.lock().recreate(cell)?,
+        Fault::GroupRecreated => world.compute.lock().recreate(place)?,
         Fault::TemplateChanged => change_template(world, cell)?,
         Fault::CellRestarts => drop(cells::restart(world, cell).await),
         Fault::PlanTampered | Fault::PlanLost => spoil_plans(world, cell, fault)?,
         Fault::StateAdvanced => advance_state(world, &[])?,
-        Fault::ResizedByHand => world.compute.lock().resize_by_hand(cell, 0)?,
-        Fault::RestoredByHand => world.compute.lock().resize_by_hand(cell, 1)?,
+        Fault::ResizedByHand => world.compute.lock().resize_by_hand(place, 0)?,
+        Fault::RestoredByHand => world.compute.lock().resize_by_hand(place, 1)?,
         Fault::AttemptExpired => database::expire_attempt(world, cell).await?,
-        Fault::VersionNameEdited => world.compute.lock().rename_version(cell)?,
+        Fault::VersionNameEdited => world.compute.lock().rename_version(place)?,
         Fault::AccessTokensExpire => world.credentials.expire_access_tokens(),
         Fault::ResizeResponseLost => trap_resize(Effect::DropResponse),
         Fault::KillBrokerBeforeResize => trap_resize(Effect::KillBefore),
@@ -163,10 +163,11 @@ async fn tell_director(world: &World, cell: Cell) {
 }
 
 async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()> {
+    let place = world.topology.place(cell)?;
     match fault {
         Fault::AdmissionOn if on || !cells::admits(world, cell) => cells::set_admission(world, cell, on).await?,
-        Fault::RouteRemoved => world.compute.lock().route(cell, !on)?,
-        Fault::ZoneApiDown => world.compute.lock().take_zone_down(cell, on),
+        Fault::RouteRemoved => world.compute.lock().route(place, !on),
+        Fault::ZoneApiDown => world.compute.lock().take_zone_down(place, on),
         Fault::ResizeForbidden => world.iam.revoke_from_broker(&["compute.instanceGroupManagers.update"], on),
         Fault::ReadsForbidden => {
             world.iam.revoke_from_broker(&["compute.instances.get", "compute.instanceTemplates.get"], on)
@@ -180,7 +181,7 @@ async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()>
         | Fault::InstanceSuspended
         | Fault::NoInstance
         | Fault::ResizeHangs
-        | Fault::ResizeOperationFails => world.compute.lock().trouble(cell, fault, on)?,
+        | Fault::ResizeOperationFails => world.compute.lock().trouble(place, fault, on)?,
         // The part that acts out any other fault looks it up in `Lasting`.
         _ => {}
     }
@@ -188,16 +189,20 @@ async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()>
 }
 
 fn change_template(world: &World, cell: Cell) -> Result<()> {
-    let renames = world.compute.lock().replace_template(cell)?;
+    let renames = world.compute.lock().replace_template(world.topology.place(cell)?)?;
     advance_state(world, &renames)
 }
 
 fn advance_state(world: &World, renames: &[(String, String)]) -> Result<()> {
-    let mut storage = world.storage.lock();
-    let text = storage.get(STATE_BUCKET, STATE_OBJECT).context("there is no Terraform state")?.json().to_string();
+    let (location, mut storage) = (world.state_location()?, world.storage.lock());
+    let text = storage
+        .get(&location.bucket, &location.state_object())
+        .context("there is no Terraform state")?
+        .json()
+        .to_string();
     let mut state: Value = serde_json::from_str(&renames.iter().fold(text, |text, (old, new)| text.replace(old, new)))?;
     state["serial"] = (state["serial"].as_u64().context("Terraform state has no serial")? + 1).into();
-    storage.put(STATE_BUCKET, STATE_OBJECT, serde_json::to_vec_pretty(&state)?.into());
+    storage.put(&location.bucket, &location.state_object(), serde_json::to_vec_pretty(&state)?.into());
     Ok(())
 }
 
@@ -219,17 +224,18 @@ fn spoil_plans(world: &World, cell: Cell, fault: Fault) -> Result<()> {
 }
 
 fn foreign_lock(world: &World, held: bool) -> Result<()> {
-    let mut storage = world.storage.lock();
-    match (held, storage.get(STATE_BUCKET, LOCK_OBJECT).map(|lock| lock.json()["Who"] == STRANGER)) {
+    let (location, mut storage) = (world.state_location()?, world.storage.lock());
+    let (bucket, name) = (&location.bucket, &location.lock_object());
+    match (held, storage.get(bucket, name).map(|lock| lock.json()["Who"] == STRANGER)) {
         (true, None) => {
             let lock = json!({
                 "ID": uuid::Uuid::new_v4().to_string(), "Operation": "OperationTypeApply", "Info": "", "Who": STRANGER,
-                "Version": "1.15.0", "Created": jiff::Timestamp::now(), "Path": format!("gs://{STATE_BUCKET}/{LOCK_OBJECT}"),
+                "Version": "1.15.0", "Created": jiff::Timestamp::now(), "Path": format!("gs://{bucket}/{name}"),
             });
-            storage.put(STATE_BUCKET, LOCK_OBJECT, lock.to_string().into());
+            storage.put(bucket, name, lock.to_string().into());
         }
         (true, Some(by_stranger)) => ensure!(by_stranger, "the state is locked already; wait until it is free"),
-        (false, Some(true)) => storage.remove(STATE_BUCKET, LOCK_OBJECT),
+        (false, Some(true)) => storage.remove(bucket, name),
         (false, _) => {}
     }
     Ok(())

@@ -153,9 +153,14 @@ impl Instance {
             let url = self.state.lock().url.clone();
             if let Some(url) = url
                 && let Ok(answer) = world.http.get(format!("{url}/readyz")).timeout(GRACE).send().await
-                && answer.status().is_success()
             {
-                return Ok(());
+                if answer.status().is_success() {
+                    return Ok(());
+                }
+                // A misconfigured broker stays up to say so, and will never be ready.
+                let why = answer.text().await.unwrap_or_default();
+                let may_pass = !self.name.starts_with("broker") || why.is_empty() || why.starts_with("initialising");
+                ensure!(may_pass, "the broker cannot use this commit: {why}");
             }
             sleep(POLL * 3).await;
         }

@@ -36,10 +36,6 @@ impl Layout {
         self.0.join("repo")
     }
 
-    pub fn terraform_root(&self) -> PathBuf {
-        self.repo().join("infra")
-    }
-
     /// The ordinary pipeline's `.terraform`, kept out of the checkout.
     pub fn pipeline(&self) -> PathBuf {
         self.0.join("pipeline")

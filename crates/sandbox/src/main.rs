@@ -1,6 +1,7 @@
 //! A rehearsal of Google Cloud and GitHub on loopback. `up` starts a supervisor that serves the stand-ins and runs the
 //! real services; every other command talks to it.
 
+mod adopt;
 mod cells;
 mod cli;
 mod client;
@@ -24,6 +25,7 @@ mod scaffold;
 mod services;
 mod supervisor;
 mod timing;
+mod topology;
 mod traffic;
 mod world;
 

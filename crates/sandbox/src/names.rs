@@ -3,18 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
+use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 
 pub const ENVIRONMENT: &str = "production";
 pub const PROJECT: &str = "cellfence-sandbox";
 pub const STATE_BUCKET: &str = "cellfence-sandbox-state";
-pub const STATE_OBJECT: &str = "cells/default.tfstate";
-pub const LOCK_OBJECT: &str = "cells/default.tflock";
 pub const BROKER_BUCKET: &str = "cellfence-sandbox-broker";
 pub const WORKSPACES_BUCKET: &str = "cellfence-sandbox-workspaces";
 pub const LEASE_OBJECT: &str = "lease.json";
 pub const PLAN_PREFIX: &str = "plans/";
-pub const URL_MAP: &str = "relay-cells";
 pub const CANARY: &str = "sandbox-canary-secret";
 pub const EVIDENCE_KEY: &str =
     "projects/cellfence-sandbox/locations/us-central1/keyRings/fence/cryptoKeys/evidence/cryptoKeyVersions/1";
@@ -34,37 +32,24 @@ pub const AUTHOR: &str = "sandbox-author";
 pub const REVIEWER: &str = "sandbox-reviewer";
 pub const ACTIONS_BOT: &str = "github-actions[bot]";
 
-const ZONES: [&str; 4] = ["us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f"];
-
-/// One of the sandbox's cells, numbered from 1.
+/// A cell's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Cell(u16);
+pub struct Cell(ArrayString<63>);
 
 impl Cell {
-    pub const SOURCE: Self = Self(1);
-    pub const FAILED_TARGET: Self = Self(2);
-    pub const REPLACEMENT: Self = Self(3);
-
-    pub fn first(count: u16) -> impl Iterator<Item = Self> {
-        (1..=count).map(Self)
+    /// One of the example's cells, which count from 1.
+    pub fn numbered(number: u16) -> Self {
+        Self(ArrayString::from(&format!("cell-{number}")).unwrap_or_default())
     }
 
-    pub fn zone(self) -> &'static str {
-        ZONES[usize::from(self.0 - 1) % ZONES.len()]
-    }
-
-    pub fn group(self) -> String {
-        format!("relay-{self}")
-    }
-
-    pub fn host(self) -> String {
-        format!("{self}.relay.example.com")
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cell-{}", self.0)
+        f.write_str(&self.0)
     }
 }
 
@@ -72,8 +57,8 @@ impl FromStr for Cell {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.strip_prefix("cell-").and_then(|number| number.parse().ok()).filter(|number| *number > 0);
-        number.map(Self).ok_or_else(|| format!("{text:?} is not a cell; cells are called cell-1, cell-2 and so on"))
+        let id = text.parse::<cellfence_core::CellId>().map_err(|error| format!("{text:?} is {error}"))?;
+        ArrayString::from(id.as_str()).map(Self).map_err(|error| error.to_string())
     }
 }
 

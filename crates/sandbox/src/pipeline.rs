@@ -21,18 +21,62 @@ use crate::world::World;
 pub const SET_UP_DEADLINE: Duration = Duration::from_secs(1200);
 
 /// Installs the provider the way this machine usually does, and makes that copy the mirror for every later run.
-pub async fn init(world: &World) -> Result<()> {
+pub async fn init(world: &Arc<World>) -> Result<()> {
+    let (root, is_foreign) = (&world.topology.root, world.settings.state.is_some());
+    let mut command = with_network(world)?;
+    // A foreign root's backend may be anywhere, so it waits until Terraform is kept on loopback.
+    command.args(["init", "-no-color"]).args(is_foreign.then_some("-backend=false")).args(var_files(world));
+    let advice = "if a provider cannot be downloaded here, point TF_CLI_CONFIG_FILE at a provider mirror";
+    finish(world, command, "init").await.context(advice)?;
+
+    let mirror = serde_json::to_string(&world.layout.pipeline().join("providers"))?;
+    let config = format!("provider_installation {{\n  filesystem_mirror {{\n    path = {mirror}\n  }}\n}}\n");
+    fs::write(world.layout.cli_config(), config)?;
+
+    if is_foreign {
+        let mut command = on_loopback(world).await?;
+        command.env_remove("TF_WORKSPACE").args(["init", "-no-color"]).args(var_files(world));
+        command.args(root.backend.iter().map(|(key, value)| format!("-backend-config={key}={value}")));
+        let advice = "the root needs a gcs backend that sets no credentials and impersonates nobody; `cellfence doctor` \
+                      names the line";
+        finish(world, command, "init").await.context(advice)?;
+    }
+    let backend = fs::read(world.layout.pipeline().join("terraform.tfstate")).unwrap_or_default();
+    let location = cellfence_formats::root::initialised_location(&backend, root)?;
+    world.state.get_or_init(|| location);
+    Ok(())
+}
+
+/// As `cellfence-ctl bake` does, since a broker downloads nothing. Most roots have no remote module.
+pub async fn fetch_modules(world: &World, checkout: &Path) -> Result<()> {
+    let downloaded = fs::read_dir(world.layout.pipeline().join("modules")).into_iter().flatten().count() > 1;
+    if downloaded {
+        let mut command = with_network(world)?;
+        command.env_remove("TF_DATA_DIR").current_dir(checkout.join(&world.topology.root.dir));
+        command.args(["get", "-no-color"]).args(var_files(world));
+        finish(world, command, "get").await?;
+    }
+    Ok(())
+}
+
+fn with_network(world: &World) -> Result<Command> {
     let mut command = Command::new(world.settings.engine.program());
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !changes_a_run(&name.to_string_lossy())));
     if let Some(config) = std::env::var_os("TF_CLI_CONFIG_FILE").filter(|config| Path::new(config).is_file()) {
         command.env("TF_CLI_CONFIG_FILE", std::path::absolute(config)?);
     }
-    command.envs(environment::backend(world)).args(["init", "-no-color"]);
-    let advice = "if the Google provider cannot be downloaded here, point TF_CLI_CONFIG_FILE at a provider mirror";
-    finish(world, command, "init").await.context(advice)?;
-    let mirror = serde_json::to_string(&world.layout.pipeline().join("providers"))?;
-    let config = format!("provider_installation {{\n  filesystem_mirror {{\n    path = {mirror}\n  }}\n}}\n");
-    Ok(fs::write(world.layout.cli_config(), config)?)
+    command.envs(environment::backend(world)).current_dir(world.terraform_root());
+    Ok(command)
+}
+
+async fn on_loopback(world: &Arc<World>) -> Result<Command> {
+    let mut command = Command::new(world.settings.engine.program());
+    command.env_clear().envs(environment::of(world, Program::Pipeline).await?).current_dir(world.terraform_root());
+    Ok(command)
+}
+
+fn var_files(world: &World) -> impl Iterator<Item = String> {
+    world.topology.root.var_files.iter().map(|file| format!("-var-file={file}"))
 }
 
 fn changes_a_run(variable: &str) -> bool {
@@ -40,14 +84,16 @@ fn changes_a_run(variable: &str) -> bool {
     !installs && ["TF_", "TOFU_", "GOOGLE_", "STORAGE_"].iter().any(|prefix| variable.starts_with(prefix))
 }
 
-/// Applies the root as it was before the fence commit.
+/// Applies the root as it was before the fence commit, unless it came with its state.
 pub async fn create_cells(world: &Arc<World>) -> Result<()> {
-    let mut command = Command::new(world.settings.engine.program());
-    command.env_clear().envs(environment::of(world, Program::Pipeline).await?);
+    if world.settings.state.is_some() {
+        return Ok(());
+    }
+    let mut command = on_loopback(world).await?;
     // Collecting garbage is half of Terraform's work here. Only the set-up is spared it: `terraform DIR` runs as it comes.
     command.env("GOGC", "800").env("GOMEMLIMIT", "1GiB").env("TF_LOG_SDK", "off");
     command.args(["apply", "-no-color", "-auto-approve", "-lock-timeout=60s"]);
-    if world.layout.terraform_root().join("production.tfvars").exists() {
+    if world.terraform_root().join("production.tfvars").exists() {
         command.arg("-var-file=production.tfvars");
     }
     command.args(world.settings.adopt.is_none().then_some("-var=relay_gce_fenced_cells=[]"));
@@ -58,7 +104,7 @@ async fn finish(world: &World, mut command: Command, step: &str) -> Result<()> {
     let engine = world.settings.engine.program();
     // Standard output is the plan, which shows the canary.
     let errors = world.layout.log(&format!("pipeline-{step}"));
-    command.current_dir(world.layout.terraform_root()).stdin(Stdio::null()).stdout(Stdio::null());
+    command.stdin(Stdio::null()).stdout(Stdio::null());
     let child = command.stderr(File::create(&errors)?).spawn();
     let mut child = child.with_context(|| format!("cannot start {engine}; install it and put it on PATH"))?;
     let Ok(status) = tokio::time::timeout(SET_UP_DEADLINE, child.wait()).await else {
@@ -72,8 +118,9 @@ async fn finish(world: &World, mut command: Command, step: &str) -> Result<()> {
 pub async fn exec(layout: &Layout, args: &[OsString]) -> Result<ExitCode> {
     let engine = client::settings(layout)?.engine.program();
     let variables = client::send(layout, &control::Command::Env(Program::Pipeline)).await?;
+    let root = client::send(layout, &control::Command::Urls).await?["terraform_root"].take();
     let mut command = std::process::Command::new(engine);
     command.env_clear().envs(serde_json::from_value::<Variables>(variables)?);
-    Err(command.current_dir(layout.terraform_root()).args(args).exec())
+    Err(command.current_dir(crate::http::text(&root)).args(args).exec())
         .with_context(|| format!("cannot start {engine}"))
 }

@@ -1,12 +1,14 @@
 //! The rehearsed user's repository: the example root, its module and `cellfence.toml`.
 
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::names::{CANARY, Cell, ENVIRONMENT, PROJECT, STATE_BUCKET};
+use crate::topology::Place;
 use crate::world::World;
 
 macro_rules! embed {
@@ -14,6 +16,8 @@ macro_rules! embed {
         include_str!(concat!("../../../terraform/", $path))
     };
 }
+
+const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 const MODULE: [(&str, &str); 5] = [
     ("main.tf", embed!("modules/cells/main.tf")),
@@ -25,10 +29,12 @@ const MODULE: [(&str, &str); 5] = [
 
 pub fn write_root(world: &World) -> Result<()> {
     if let Some(checkout) = &world.settings.adopt {
-        return copy_files(checkout, &world.layout.repo())
+        let state = world.settings.state.as_ref().and_then(|state| state.canonicalize().ok());
+        let left_out: Vec<PathBuf> = state.into_iter().chain(world.layout.top().canonicalize()).collect();
+        return copy_files(checkout, &world.layout.repo(), &left_out)
             .with_context(|| format!("cannot copy {}", checkout.display()));
     }
-    let root = world.layout.terraform_root();
+    let root = world.terraform_root();
     let module = root.join("modules/cells");
     fs::create_dir_all(&module)?;
     for (name, content) in MODULE {
@@ -43,15 +49,23 @@ pub fn write_root(world: &World) -> Result<()> {
     Ok(fs::write(world.layout.repo().join(".gitignore"), ".terraform/\n*.tfplan\n")?)
 }
 
-fn copy_files(from: &Path, to: &Path) -> std::io::Result<()> {
+/// Links stay links. No state is copied, wherever it lies.
+fn copy_files(from: &Path, to: &Path, left_out: &[PathBuf]) -> std::io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let name = entry.file_name();
-        if !entry.file_type()?.is_dir() {
-            fs::copy(entry.path(), to.join(name))?;
-        } else if name != ".git" && name != ".terraform" {
-            copy_files(&entry.path(), &to.join(name))?;
+        let (name, kind) = (entry.file_name(), entry.file_type()?);
+        let is_state = name.to_string_lossy().split('.').skip(1).any(|ending| ending == "tfstate");
+        if is_state || name == ".git" || name == ".terraform" || left_out.contains(&entry.path()) {
+            continue;
+        }
+        if kind.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(entry.path())?, to.join(name))?;
+        } else if kind.is_dir() {
+            copy_files(&entry.path(), &to.join(name), left_out)?;
+        } else if kind.is_file() {
+            let mode = fs::copy(entry.path(), to.join(&name)).and_then(|_| entry.metadata())?.permissions().mode();
+            fs::set_permissions(to.join(name), fs::Permissions::from_mode(mode | 0o600))?;
         }
     }
     Ok(())
@@ -61,7 +75,13 @@ fn copy_files(from: &Path, to: &Path) -> std::io::Result<()> {
 pub async fn write_history(world: &World) -> Result<()> {
     let repo = &world.github.repo;
     repo.create().await?;
-    if world.settings.adopt.is_some() {
+    if let Some(checkout) = &world.settings.adopt {
+        let lock_file = Path::new(&world.topology.root.dir).join(LOCK_FILE);
+        if world.settings.state.is_some() && !checkout.join(lock_file).exists() {
+            // The pipeline's `init` wrote it, and the commit is to hold the team's files and no others.
+            let info = world.layout.repo().join(".git/info");
+            fs::create_dir_all(&info).and_then(|()| fs::write(info.join("exclude"), LOCK_FILE))?;
+        }
         return repo.merge("Describe the cells").await.map(drop);
     }
     write_settings(world, false)?;
@@ -74,9 +94,11 @@ pub async fn write_history(world: &World) -> Result<()> {
 }
 
 fn write_settings(world: &World, incident: bool) -> Result<()> {
-    let (source, failed, replacement) = (Cell::SOURCE, Cell::FAILED_TARGET, Cell::REPLACEMENT);
-    let line = |cell: &Cell| format!("  {cell} = {{ zone = \"{}\", host = \"{}\" }}\n", cell.zone(), cell.host());
-    let cells: String = world.cells.keys().map(line).collect();
+    let [source, failed, replacement] = [1, 2, 3].map(Cell::numbered);
+    let line = |(cell, place): (&Cell, &Place)| {
+        format!("  {cell} = {{ zone = \"{}\", host = \"{}\" }}\n", place.zone(), place.host)
+    };
+    let cells: String = world.topology.places.iter().map(line).collect();
     let fenced = if incident { format!("\"{source}\", \"{failed}\"") } else { String::new() };
     // The canary is in a sensitive variable, and also in an attribute that nothing marks as sensitive.
     let variables = format!(
@@ -91,7 +113,7 @@ cells = {{
 relay_gce_fenced_cells = [{fenced}]
 "#
     );
-    fs::write(world.layout.terraform_root().join("production.tfvars"), variables)?;
+    fs::write(world.terraform_root().join("production.tfvars"), variables)?;
 
     let policy = json!(world.settings.policy);
     let roles =

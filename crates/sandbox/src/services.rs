@@ -115,6 +115,7 @@ fn broker(world: &World, command: Command) -> Command {
         .env("CELLFENCE_RESOURCE_MANAGER_URL", &world.urls.accounts)
         .env("CELLFENCE_GITHUB_ENVIRONMENT", ENVIRONMENT)
         .env("CELLFENCE_COMPUTE_URL", &world.urls.compute)
+        .env("CELLFENCE_GATE_SERVICES_URL", &world.urls.services)
         .envs(FAST_BROKER.into_iter().filter(|_| world.settings.fast));
     command
 }
@@ -153,6 +154,7 @@ async fn bake(world: &World) -> Result<String> {
     let image = world.layout.image(&pull.merge_commit);
     if !image.join("bake.json").exists() {
         world.github.repo.export(&pull.merge_commit, &image.join("checkout")).await?;
+        crate::pipeline::fetch_modules(world, &image.join("checkout")).await?;
         let record =
             json!({"version": 1, "commit": pull.merge_commit, "pull_request": pull.number, "approvers": [REVIEWER]});
         fs::write(image.join("bake.json"), record.to_string())?;

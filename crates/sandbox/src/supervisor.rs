@@ -1,7 +1,7 @@
 //! The detached process behind a sandbox: sets the world up, waits, and ends what it started.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +11,10 @@ use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
+use crate::adopt::Adopted;
 use crate::google::compute::Pace;
 use crate::layout::Layout;
+use crate::topology::Topology;
 use crate::world::World;
 use crate::{cells, client, control, database, pipeline, process_tree, scaffold, services, timing};
 
@@ -25,14 +27,19 @@ pub async fn run(layout: Layout) -> Result<()> {
     let lock = File::create(layout.lock())?;
     lock.try_lock().context("another supervisor is running in this directory")?;
     let settings = client::settings(&layout)?;
-    let world = World::start(layout, settings).await?;
+    let mut state = Vec::new();
+    std::io::stdin().read_to_end(&mut state)?;
+    let checkout = settings.adopt.as_ref().filter(|_| settings.state.is_some());
+    let adopted = checkout.map(|checkout| Adopted::read(checkout, &state)).transpose()?;
+    let topology = adopted.as_ref().map_or_else(|| Ok(Topology::example(settings.cells)), Adopted::topology)?;
+    let world = World::start(layout, settings, topology).await?;
     let down = Arc::new(Notify::new());
     let address = control::serve(&world, down.clone()).await?;
     write_private(&world.layout.control(), &serde_json::to_vec(&address)?)?;
 
     let mut terminate = signal(SignalKind::terminate())?;
     let outcome = tokio::select! {
-        failure = live(&world) => failure,
+        failure = live(&world, adopted) => failure,
         () = down.notified() => Ok(()),
         _ = terminate.recv() => Ok(()),
         () = directory_gone(&world.layout, &lock) => Ok(()),
@@ -41,6 +48,10 @@ pub async fn run(layout: Layout) -> Result<()> {
     world.workspaces.close().await;
     world.directors.close().await;
     process_tree::end(process_tree::descendants(std::process::id())).await;
+    if world.settings.state.is_some() {
+        // A broker that was killed leaves its plans there, and a plan holds the state.
+        fs::remove_dir_all(world.layout.top().join("disks")).ok();
+    }
     if let Err(error) = outcome {
         report(&Err(format!("{error:#}")))?;
         bail!(error);
@@ -51,22 +62,23 @@ pub async fn run(layout: Layout) -> Result<()> {
 }
 
 /// Returns only if the set-up fails, or if `up` is no longer there to hear that it succeeded.
-async fn live(world: &Arc<World>) -> Result<()> {
-    set_up(world).await?;
-    report(&Ok(()))?;
+async fn live(world: &Arc<World>, adopted: Option<Adopted>) -> Result<()> {
+    report(&Ok(set_up(world, adopted).await?))?;
     std::future::pending().await
 }
 
-fn report(outcome: &Result<(), String>) -> Result<()> {
+fn report(outcome: &Result<Vec<String>, String>) -> Result<()> {
     writeln!(std::io::stdout(), "{}", serde_json::to_string(outcome)?).context("`up` was interrupted")
 }
 
-async fn set_up(world: &Arc<World>) -> Result<()> {
+/// Returns the notes that `up` prints.
+async fn set_up(world: &Arc<World>, adopted: Option<Adopted>) -> Result<Vec<String>> {
     fs::write(world.layout.evidence_key(), world.kms.public_key_pem()?)?;
     database::create(world).await?;
     services::start_directors(world)?;
     scaffold::write_root(world)?;
     pipeline::init(world).await?;
+    let notes = adopted.map(|adopted| adopted.build(world)).transpose()?.unwrap_or_default();
     scaffold::write_history(world).await?;
     services::start_brokers(world).await?;
     tokio::try_join!(pipeline::create_cells(world), world.directors.ready(world), world.brokers.ready(world))?;
@@ -74,8 +86,8 @@ async fn set_up(world: &Arc<World>) -> Result<()> {
     world.compute.lock().pace = if world.settings.fast { FAST } else { LIFELIKE };
     world.storage.lock().throttles = true;
     world.traffic.requests(true);
-    timing::remember_start(world);
-    Ok(())
+    timing::remember_start(world)?;
+    Ok(notes)
 }
 
 async fn directory_gone(layout: &Layout, lock: &File) {

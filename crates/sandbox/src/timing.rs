@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use crate::google::compute::{Groups, Pace};
 use crate::http::Call;
-use crate::names::{STATE_BUCKET, STATE_OBJECT};
 use crate::world::World;
 
 #[derive(Args, Clone, Copy, Serialize, Deserialize)]
@@ -61,20 +60,27 @@ pub fn set_pace(world: &World, Tempo { latency, operation, deletion }: Tempo) ->
     Ok(())
 }
 
-pub fn remember_start(world: &World) {
-    let state = world.storage.lock().get(STATE_BUCKET, STATE_OBJECT).map(|state| state.content.clone());
+pub fn remember_start(world: &World) -> Result<()> {
+    let location = world.state_location()?;
+    let state = world.storage.lock().get(&location.bucket, &location.state_object()).map(|state| state.content.clone());
     world.timing.lock().start = state.map(|state| (world.compute.lock().groups(), state));
+    Ok(())
 }
 
 pub fn rewind(world: &World) -> Result<()> {
     let (groups, state) = world.timing.lock().start.clone().context("this sandbox began with no state")?;
+    let location = world.state_location()?;
     world.compute.lock().put_back(groups);
-    world.storage.lock().put(STATE_BUCKET, STATE_OBJECT, state);
+    world.storage.lock().put(&location.bucket, &location.state_object(), state);
     Ok(())
 }
 
-pub fn moments(world: &World) -> Value {
-    let written: Option<Timestamp> = world.storage.lock().get(STATE_BUCKET, STATE_OBJECT).map(|state| state.created);
+pub fn moments(world: &World) -> Result<Value> {
+    let location = world.state_location()?;
+    let written: Option<Timestamp> =
+        world.storage.lock().get(&location.bucket, &location.state_object()).map(|state| state.created);
     let compute = world.compute.lock();
-    json!({"resize_requested": compute.last_resize, "machine_gone": compute.last_deletion(), "state_written": written})
+    Ok(
+        json!({"resize_requested": compute.last_resize, "machine_gone": compute.last_deletion(), "state_written": written}),
+    )
 }

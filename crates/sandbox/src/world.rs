@@ -1,12 +1,15 @@
 //! Everything that the supervisor holds.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use cellfence_formats::root::StateLocation;
 use tokio::time::sleep;
 
+use crate::adopt::{self, Recorded};
 use crate::cells::Process;
 use crate::cli::Settings;
 use crate::containers::Images;
@@ -25,6 +28,7 @@ use crate::keys::SigningKey;
 use crate::layout::Layout;
 use crate::names::Cell;
 use crate::timing::Timing;
+use crate::topology::Topology;
 use crate::traffic::Traffic;
 
 /// Cloud Run's default limit on a request.
@@ -49,6 +53,8 @@ pub struct Urls {
     pub storage: String,
     pub secrets: String,
     pub kms: String,
+    /// Every other Google service that a data source reads.
+    pub services: String,
     /// STS, IAM credentials and Google's keys.
     pub accounts: String,
     pub github: String,
@@ -62,6 +68,10 @@ pub struct Urls {
 pub struct World {
     pub layout: Layout,
     pub settings: Settings,
+    pub topology: Topology,
+    /// Known once the pipeline has run `init`.
+    pub state: OnceLock<StateLocation>,
+    pub recorded: Shared<Recorded>,
     pub urls: Urls,
     pub http: reqwest::Client,
     pub iam: Iam,
@@ -86,13 +96,15 @@ pub struct World {
 
 impl World {
     /// Starts every stand-in, with an empty project and no services behind the doors.
-    pub async fn start(layout: Layout, settings: Settings) -> Result<Arc<Self>> {
+    pub async fn start(layout: Layout, settings: Settings, topology: Topology) -> Result<Arc<Self>> {
         let generate = || tokio::task::spawn_blocking(SigningKey::generate);
         let (google_key, github_key) = tokio::try_join!(generate(), generate())?;
         let bind = Port::bind;
         let (compute, storage, secrets, kms, accounts, github, broker, director, workspaces, nowhere) =
             tokio::try_join!(bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind(), bind())?;
+        let services = bind().await?;
         let urls = Urls {
+            services: services.url.clone(),
             compute: compute.url.clone(),
             storage: storage.url.clone(),
             secrets: secrets.url.clone(),
@@ -110,7 +122,7 @@ impl World {
             iam: Iam::load()?,
             credentials: Credentials::new(google_key?),
             compute: Shared::default(),
-            storage: Shared::default(),
+            storage: Shared::new(Storage::new(settings.state.is_some())),
             kms: Kms::generate()?,
             github: GitHub::new(github_key?, layout.repo()),
             brokers: Fleet::new("broker", settings.brokers),
@@ -118,11 +130,14 @@ impl World {
             workspaces: Fleet::new("workspaces", 1),
             deployed: Shared::default(),
             images: Shared::default(),
-            cells: Cell::first(settings.cells).map(|cell| (cell, Process::default().into())).collect(),
+            cells: topology.places.keys().map(|&cell| (cell, Process::default().into())).collect(),
             faults: Shared::default(),
             flakiness: Shared::default(),
             traffic: Traffic::default(),
             timing: Shared::default(),
+            state: OnceLock::new(),
+            recorded: Shared::default(),
+            topology,
             layout,
             settings,
         });
@@ -130,6 +145,7 @@ impl World {
         world.serve(storage, google::serve_storage);
         world.serve(secrets, google::secrets::serve);
         world.serve(kms, kms::serve);
+        world.serve(services, adopt::serve_services);
         world.serve(accounts, |world, call| async move { credentials::serve_accounts(&world, &call) });
         world.serve(github, github::serve);
         world.serve(broker, door::serve_broker);
@@ -167,13 +183,12 @@ impl World {
         Ok(host)
     }
 
-    pub fn require_cell(&self, cell: Cell) -> Result<()> {
-        ensure!(
-            self.cells.contains_key(&cell),
-            "there is no {cell}; this sandbox has cell-1 to cell-{}",
-            self.cells.len()
-        );
-        Ok(())
+    pub fn terraform_root(&self) -> PathBuf {
+        self.layout.repo().join(&self.topology.root.dir)
+    }
+
+    pub fn state_location(&self) -> Result<&StateLocation> {
+        self.state.get().context("the sandbox is still starting")
     }
 
     pub fn database_url(&self) -> String {

@@ -104,7 +104,9 @@ pub fn serve_accounts(world: &World, call: &Call) -> Reply {
             Reply::json(400, &json!({"error": error, "error_description": description}))
         }),
         ("POST", ["v1", "projects", "-", "serviceAccounts", method]) => impersonate(world, call, method),
-        ("POST", ["v1", "projects", method]) if method.strip_suffix(":testIamPermissions") == Some(PROJECT) => {
+        ("POST", ["v1", "projects", method])
+            if method.strip_suffix(":testIamPermissions").is_some_and(|it| world.topology.has_project(it)) =>
+        {
             test_permissions(world, call).unwrap_or_else(|error| error.reply())
         }
         _ => Reply::html(404, "Not Found"),
@@ -216,6 +218,7 @@ pub fn serve_metadata(world: &World, caller: Caller, call: &Call) -> Reply {
         Some(value) => Reply::bytes(200, "application/text", value),
         None => Reply::html(404, "Not Found"),
     };
+    let place = |cell| world.topology.places.get(&cell);
     let reply = match (call.path().trim_start_matches("/computeMetadata/v1/"), caller.identity) {
         ("instance/service-accounts/default/token", _) => Reply::ok(&json!({
             "access_token": world.credentials.access_token(caller),
@@ -230,9 +233,13 @@ pub fn serve_metadata(world: &World, caller: Caller, call: &Call) -> Reply {
         },
         ("instance/service-accounts/default/email", identity) => plain(Some(identity.email())),
         ("project/project-id", _) => plain(Some(PROJECT.into())),
-        ("instance/id", Identity::Cell(cell)) => plain(world.compute.lock().running(cell).map(|id| id.to_string())),
+        ("instance/id", Identity::Cell(cell)) => {
+            plain(place(cell).and_then(|it| world.compute.lock().running(it)).map(|id| id.to_string()))
+        }
         ("instance/attributes/cell-id", Identity::Cell(cell)) => plain(Some(cell.to_string())),
-        ("instance/attributes/cell-origin", Identity::Cell(cell)) => plain(Some(format!("https://{}", cell.host()))),
+        ("instance/attributes/cell-origin", Identity::Cell(cell)) => {
+            plain(place(cell).map(|it| format!("https://{}", it.host)))
+        }
         _ => plain(None),
     };
     reply.header("metadata-flavor", "Google")

@@ -75,6 +75,9 @@ pub async fn serve_compute(world: Arc<World>, call: Call) -> Reply {
         Err(error) => return error.reply(),
     };
     let perform = async {
+        if let Some(recorded) = world.recorded.lock().of_compute(&call) {
+            return recorded;
+        }
         let answer = world.compute.lock().handle(&world.iam, caller.identity, &call);
         answer.unwrap_or_else(|error| error.reply())
     };

@@ -1,4 +1,5 @@
-//! Secret Manager, with one secret: `join-token`, whose only version holds the canary.
+//! Secret Manager, with one secret: `join-token`, whose only version holds the canary. So do an adopted
+//! root's `secret_variables`.
 
 use std::sync::Arc;
 
@@ -25,7 +26,10 @@ fn access(world: &World, call: &Call) -> Answer {
         return Err(ApiError::unsupported(call));
     };
     world.iam.require(caller.identity, Scope::VariableSecret, "secretmanager.versions.access")?;
-    if (*project, *secret) != (PROJECT, "join-token") || !["latest:access", "1:access"].contains(version) {
+    let name = format!("projects/{project}/secrets/{secret}/versions/{}", version.trim_end_matches(":access"));
+    let is_configured = world.topology.root.secret_variables.values().any(|configured| *configured == name);
+    let is_ours = (*project, *secret) == (PROJECT, "join-token") && ["latest:access", "1:access"].contains(version);
+    if !is_ours && !is_configured {
         return Err(ApiError::not_found(call.path()));
     }
     let name = format!("projects/{project}/secrets/{secret}/versions/1");

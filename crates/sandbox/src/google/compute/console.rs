@@ -5,22 +5,24 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::operations::Change;
-use super::{Compute, Group, Groups, Pace, group_path, new_document, path_of};
+use super::{Compute, Group, Groups, Pace, link, new_document, path_of};
 use crate::faults::Fault;
 use crate::http::{items, text};
-use crate::names::{Cell, Identity, URL_MAP, random_id};
+use crate::names::{Identity, random_id};
+use crate::topology::Place;
 
-pub(super) fn has_host(rule: &Value, cell: Cell) -> bool {
-    items(&rule["hosts"]).contains(&cell.host().into())
+pub(super) fn has_host(rule: &Value, cell: &Place) -> bool {
+    let fits = |pattern: &str| pattern.strip_prefix('*').map_or(pattern == cell.host, |end| cell.host.ends_with(end));
+    items(&rule["hosts"]).iter().any(|pattern| fits(text(pattern)))
 }
 
 impl Compute {
-    fn group_mut(&mut self, cell: Cell) -> Result<&mut Group> {
-        self.groups.get_mut(&group_path(cell)).with_context(|| format!("{cell} has no group"))
+    fn group_mut(&mut self, cell: &Place) -> Result<&mut Group> {
+        self.groups.get_mut(&cell.group).with_context(|| format!("{} does not exist", cell.group))
     }
 
     /// Switches on or off one of the faults that a group acts out by itself.
-    pub fn trouble(&mut self, cell: Cell, fault: Fault, on: bool) -> Result<()> {
+    pub fn trouble(&mut self, cell: &Place, fault: Fault, on: bool) -> Result<()> {
         self.advance();
         let troubles = &mut self.group_mut(cell)?.troubles;
         troubles.retain(|trouble| *trouble != fault);
@@ -42,12 +44,12 @@ impl Compute {
         self.groups.values().filter_map(|group| group.deleted_at).max()
     }
 
-    pub fn take_zone_down(&mut self, cell: Cell, down: bool) {
+    pub fn take_zone_down(&mut self, cell: &Place, down: bool) {
         self.down_zones.retain(|zone| zone != cell.zone());
         self.down_zones.extend(down.then(|| cell.zone().into()));
     }
 
-    pub fn resize_by_hand(&mut self, cell: Cell, size: u8) -> Result<()> {
+    pub fn resize_by_hand(&mut self, cell: &Place, size: u8) -> Result<()> {
         self.advance();
         let pace = self.pace;
         let group = self.group_mut(cell)?;
@@ -57,41 +59,60 @@ impl Compute {
         Ok(())
     }
 
-    pub fn recreate(&mut self, cell: Cell) -> Result<()> {
+    pub fn recreate(&mut self, cell: &Place) -> Result<()> {
         self.group_mut(cell)?.recreate();
         self.advance();
         Ok(())
     }
 
-    pub fn rename_version(&mut self, cell: Cell) -> Result<()> {
-        *self.version(cell, "name")? = "0-edited-in-the-console".into();
+    pub fn rename_version(&mut self, cell: &Place) -> Result<()> {
+        self.version(cell)?["name"] = "0-edited-in-the-console".into();
         Ok(())
     }
 
-    fn version(&mut self, cell: Cell, field: &str) -> Result<&mut Value> {
-        let found = self.group_mut(cell)?.document.pointer_mut(&format!("/versions/0/{field}"));
-        found.with_context(|| format!("the group of {cell} has no version[0].{field}"))
+    fn version(&mut self, cell: &Place) -> Result<&mut Value> {
+        self.group_mut(cell)?.document.pointer_mut("/versions/0").context("the group has no version")
     }
 
     /// Replaces the group's template by a copy. Returns the old and new name, and the old and new id.
-    pub fn replace_template(&mut self, cell: Cell) -> Result<[(String, String); 2]> {
-        let old_path = path_of(text(self.version(cell, "instanceTemplate")?)).to_owned();
+    pub fn replace_template(&mut self, cell: &Place) -> Result<[(String, String); 2]> {
+        let old_path = path_of(text(&self.version(cell)?["instanceTemplate"])).to_owned();
         let old = self.documents.remove(&old_path).with_context(|| format!("{old_path} does not exist"))?;
-        let name = format!("{}-{}", cell.group(), &random_id()[..26]);
-        let path = format!("global/instanceTemplates/{name}");
+        let name = format!("{}-{}", cell.group_name(), &random_id()[..26]);
+        let path = format!("{}/instanceTemplates/{name}", super::scope_of(&old_path));
         let mut new = new_document(&path, "instanceTemplates", old.clone());
         new["name"] = name.into();
-        *self.version(cell, "instanceTemplate")? = new["selfLink"].clone();
+        self.version(cell)?["instanceTemplate"] = new["selfLink"].clone();
         let renames = ["name", "id"].map(|field| (text(&old[field]).to_owned(), text(&new[field]).to_owned()));
         self.documents.insert(path, new);
         Ok(renames)
     }
 
-    pub fn route(&mut self, cell: Cell, routed: bool) -> Result<()> {
-        let map = self.documents.get_mut(&format!("global/urlMaps/{URL_MAP}")).context("the URL map does not exist")?;
-        let mut rules: Vec<_> = items(&map["hostRules"]).iter().filter(|rule| !has_host(rule, cell)).cloned().collect();
-        rules.extend(routed.then(|| json!({"hosts": [cell.host()], "pathMatcher": cell.to_string()})));
-        map["hostRules"] = rules.into();
-        Ok(())
+    /// Takes the rule for the cell's host out of its URL map, or puts it back.
+    pub fn route(&mut self, cell: &Place, routed: bool) {
+        if !routed {
+            for (path, map) in &mut self.documents {
+                let Some(rules) = map.get_mut("hostRules").and_then(Value::as_array_mut) else { continue };
+                let removed = rules.extract_if(.., |rule| has_host(rule, cell));
+                self.removed_rules.extend(removed.map(|rule| (cell.host.clone(), (path.clone(), rule))));
+            }
+        } else if let Some((path, rule)) = self.removed_rules.remove(&cell.host)
+            && let Some(map) = self.documents.get_mut(&path)
+        {
+            let others = items(&map["hostRules"]).iter().filter(|rule| !has_host(rule, cell));
+            map["hostRules"] = others.cloned().chain([rule]).collect();
+        }
+    }
+
+    /// For a URL map that the adopted state lacks.
+    pub fn add_host_rule(&mut self, path: &str, cell: &Place, name: &str, backend: &str) {
+        let empty = || new_document(path, "urlMaps", json!({"name": path.rsplit('/').next()}));
+        let map = self.documents.entry(path.to_owned()).or_insert_with(empty);
+        for (list, item) in [
+            ("hostRules", json!({"hosts": [cell.host], "pathMatcher": name})),
+            ("pathMatchers", json!({"name": name, "defaultService": link(backend)})),
+        ] {
+            map[list] = items(&map[list]).iter().cloned().chain([item]).collect();
+        }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{GROUPS, Pace, link, new_id, path_of};
+use super::{GROUPS, Pace, link, new_id, scope_of};
 use crate::faults::Fault;
 use crate::http::text;
 use crate::names::random_id;
@@ -41,12 +41,13 @@ pub struct Group {
 
 impl Group {
     pub(super) fn new(document: Value) -> Self {
-        let size = document["targetSize"].as_u64().and_then(|size| size.try_into().ok()).unwrap_or(0);
+        let size = document["targetSize"].as_u64().map_or(0, |size| size.try_into().unwrap_or(u8::MAX));
         Self { document, troubles: BTreeSet::new(), machines: Vec::new(), size, resizes: 0, deleted_at: None }
     }
 
+    /// `projects/P/zones/Z`.
     fn zone(&self) -> &str {
-        path_of(text(&self.document["selfLink"])).split('/').nth(1).unwrap_or_default()
+        scope_of(text(&self.document["selfLink"]))
     }
 
     pub(super) fn instance_group(&self) -> String {
@@ -127,7 +128,7 @@ impl Group {
         let surplus = self.kept().saturating_sub(self.size.into());
         let on_standby = |status| if self.standby() == Some(status) { surplus } else { 0 };
         let mut group = self.document.clone();
-        group["zone"] = link(&format!("zones/{}", self.zone())).into();
+        group["zone"] = link(self.zone()).into();
         group["instanceGroup"] = self.instance_group().into();
         group["instanceTemplate"] = self.document["versions"][0]["instanceTemplate"].clone();
         group["targetSize"] = self.size.into();
@@ -151,7 +152,7 @@ impl Group {
     }
 
     fn instance_link(&self, name: &str) -> String {
-        link(&format!("zones/{}/instances/{name}", self.zone()))
+        link(&format!("{}/instances/{name}", self.zone()))
     }
 
     fn status(&self, machine: &Machine) -> &'static str {
@@ -185,7 +186,7 @@ impl Group {
         (zone == self.zone()).then(|| {
             json!({
                 "kind": "compute#instance", "id": machine.id.to_string(), "name": machine.name,
-                "status": self.status(machine), "zone": link(&format!("zones/{zone}")),
+                "status": self.status(machine), "zone": link(zone),
                 "selfLink": self.instance_link(&machine.name),
             })
         })

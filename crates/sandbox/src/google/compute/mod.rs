@@ -19,7 +19,8 @@ use super::iam::{Iam, Scope};
 use super::{Answer, ApiError};
 use crate::faults::Fault;
 use crate::http::{Call, Reply, borrowed, items, text};
-use crate::names::{Cell, Identity, PROJECT, random_id};
+use crate::names::{Identity, random_id};
+use crate::topology::Place;
 
 const GROUPS: &str = "instanceGroupManagers";
 const GLOBAL_KINDS: [&str; 4] = ["backendServices", "healthChecks", "instanceTemplates", "urlMaps"];
@@ -47,31 +48,35 @@ pub struct Compute {
     /// The provider polls only every ten seconds, so the ordinary pipeline's operations usually finish at once.
     pub pipeline_pace: Pace,
     pub last_resize: Option<Timestamp>,
-    /// By path under the project, such as `global/urlMaps/relay-cells`.
+    /// By path, such as `projects/P/global/urlMaps/relay-cells`.
     documents: BTreeMap<String, Value>,
-    /// By path under the project.
+    /// By path.
     groups: Groups,
     operations: Operations,
     down_zones: BTreeSet<String>,
+    /// The host rules that `route-removed` took out, by host, with their URL map.
+    removed_rules: BTreeMap<String, (String, Value)>,
     /// Requests by the broker for any write but a resize to zero, allowed or not.
     pub other_broker_writes: u32,
 }
 
 fn link(path: &str) -> String {
-    format!("https://www.googleapis.com/compute/v1/projects/{PROJECT}/{path}")
+    format!("https://www.googleapis.com/compute/v1/{path}")
 }
 
-fn path_of(link: &str) -> &str {
-    let path = link.split_once(&format!("projects/{PROJECT}/")).map_or(link, |(_, path)| path);
+/// A link from `projects/` on, without its query.
+pub fn path_of(link: &str) -> &str {
+    let path = link.find("projects/").map_or(link, |start| &link[start..]);
     path.split_once('?').map_or(path, |(path, _)| path)
 }
 
-fn group_path(cell: Cell) -> String {
-    format!("zones/{}/{GROUPS}/{}", cell.zone(), cell.group())
+/// `projects/P/zones/Z` or `projects/P/global`.
+fn scope_of(link: &str) -> &str {
+    path_of(link).rsplitn(3, '/').nth(2).unwrap_or_default()
 }
 
 fn missing(path: &str) -> ApiError {
-    ApiError::not_found(&format!("projects/{PROJECT}/{path}"))
+    ApiError::not_found(path)
 }
 
 /// Ids are 64-bit numbers, too large for a JSON reader that uses floats.
@@ -91,7 +96,8 @@ pub fn is_write(call: &Call) -> bool {
 fn normalise(value: &mut Value) {
     match value {
         Value::String(text) => {
-            let relative = text.split_once("/compute/v1/").map_or(text.as_str(), |(_, relative)| relative);
+            let relative = ["/compute/v1/", "/compute/beta/"].iter().find_map(|api| text.split_once(api));
+            let relative = relative.map_or(text.as_str(), |(_, relative)| relative);
             if relative.starts_with("projects/") {
                 *text = format!("https://www.googleapis.com/compute/v1/{relative}");
             }
@@ -118,7 +124,7 @@ fn new_document(path: &str, kind: &str, mut document: Value) -> Value {
 fn permission(method: &str, segments: &[&str]) -> Option<String> {
     let (global, kind, rest) = match segments {
         ["global", kind, rest @ ..] => (true, *kind, rest),
-        ["zones", _, kind, rest @ ..] => (false, *kind, rest),
+        ["zones" | "regions", _, kind, rest @ ..] => (false, *kind, rest),
         _ => return None,
     };
     let kind = match (kind, global) {
@@ -142,7 +148,7 @@ impl Compute {
         self.advance();
         let segments = call.segments();
         let segments = borrowed(&segments);
-        let ["compute", "v1", "projects", PROJECT, rest @ ..] = segments.as_slice() else {
+        let ["compute", "v1" | "beta", "projects", project, rest @ ..] = segments.as_slice() else {
             return Err(ApiError::not_found(call.path()));
         };
         let fences = matches!(rest, [.., GROUPS, _, "resize"]) && call.query("size").as_deref() == Some("0");
@@ -154,7 +160,7 @@ impl Compute {
         }
         let needed = permission(call.method.as_str(), rest).ok_or_else(|| ApiError::unsupported(call))?;
         iam.require(who, Scope::Project, &needed)?;
-        let body = if is_write(call) { self.write(who, call, rest) } else { self.read(call, rest) };
+        let body = if is_write(call) { self.write(who, call, project, rest) } else { self.read(call, project, rest) };
         body.map(|body| Reply::ok(&body))
     }
 
@@ -164,53 +170,55 @@ impl Compute {
         self.groups.values_mut().for_each(|group| group.converge(self.pace));
     }
 
-    fn read(&self, call: &Call, segments: &[&str]) -> Answer<Value> {
-        let path = segments.join("/");
+    fn read(&self, call: &Call, project: &str, segments: &[&str]) -> Answer<Value> {
+        let full = |segments: &[&str]| format!("projects/{project}/{}", segments.join("/"));
+        let path = full(segments);
         let is_hostile = |group: &Group| group.troubles.contains(&Fault::HostileErrors);
         let found = match segments {
-            ["zones", _, GROUPS, _, ..] if self.groups.get(&segments[..4].join("/")).is_some_and(is_hostile) => {
+            ["zones", _, GROUPS, _, ..] if self.groups.get(&full(&segments[..4])).is_some_and(is_hostile) => {
                 return Err(ApiError::new(403, "forbidden", HOSTILE_MESSAGE));
             }
-            [scope @ .., "operations"] => return self.operations.list(&scope.join("/"), call),
+            [scope @ .., "operations"] => return self.operations.list(&full(scope), call),
             [scope @ .., "operations", name] | [scope @ .., "operations", name, "wait"] => {
-                self.operations.get(&scope.join("/"), name)
+                self.operations.get(&full(scope), name)
             }
             ["zones", _, GROUPS, _] => self.groups.get(&path).map(Group::describe),
             ["zones", _, GROUPS, _, "listManagedInstances"] if call.method == "POST" => {
-                self.groups.get(&segments[..4].join("/")).map(Group::managed_instances)
+                self.groups.get(&full(&segments[..4])).map(Group::managed_instances)
             }
-            ["zones", zone, "instances", name] => self.groups.values().find_map(|group| group.instance(zone, name)),
-            ["global", kind, name] => self.document(kind, name).cloned(),
+            ["zones", _, "instances", name] => {
+                self.groups.values().find_map(|group| group.instance(&full(&segments[..2]), name))
+            }
+            ["global", _, _] | ["regions", _, _, _] => self.document(&path).cloned(),
             _ => return Err(ApiError::unsupported(call)),
         };
         found.ok_or_else(|| missing(&path))
     }
 
-    /// A global resource by name or numeric id.
-    fn document(&self, kind: &str, name: &str) -> Option<&Value> {
-        let prefix = format!("global/{kind}/");
+    /// A resource by name or numeric id.
+    fn document(&self, path: &str) -> Option<&Value> {
+        let (collection, name) = path.rsplit_once('/')?;
+        let prefix = format!("{collection}/");
         let by_id = || self.documents.iter().find(|(path, found)| path.starts_with(&prefix) && found["id"] == name);
-        self.documents.get(&format!("{prefix}{name}")).or_else(|| by_id().map(|(_, found)| found))
+        self.documents.get(path).or_else(|| by_id().map(|(_, found)| found))
     }
 
-    fn write(&mut self, who: Identity, call: &Call, segments: &[&str]) -> Answer<Value> {
+    fn write(&mut self, who: Identity, call: &Call, project: &str, segments: &[&str]) -> Answer<Value> {
+        let full = |segments: &[&str]| format!("projects/{project}/{}", segments.join("/"));
         let request_id = operations::request_id(call)?;
         if let Some(earlier) = request_id.as_deref().and_then(|id| self.operations.by_request_id(id)) {
             return Ok(earlier);
         }
-        let path = segments.join("/");
+        let path = full(segments);
         let change = match (call.method.as_str(), segments) {
             ("POST", ["zones", _, GROUPS, _, "resize"]) => {
                 let size = call.query("size").and_then(|size| size.parse::<u8>().ok());
-                self.resize(
-                    &segments[..4].join("/"),
-                    size.ok_or_else(|| ApiError::invalid("Invalid value for 'size'"))?,
-                )?
+                self.resize(&full(&segments[..4]), size.ok_or_else(|| ApiError::invalid("Invalid value for 'size'"))?)?
             }
             ("POST", ["zones", _, kind @ GROUPS]) => self.insert(&path, kind, call.json())?,
             ("POST", ["global", kind]) if GLOBAL_KINDS.contains(kind) => self.insert(&path, kind, call.json())?,
             ("POST", ["global", "backendServices", _, "setSecurityPolicy" | "setEdgeSecurityPolicy"]) => {
-                self.update(&segments[..3].join("/"), json!({}), false)?
+                self.update(&full(&segments[..3]), json!({}), false)?
             }
             (method @ ("PATCH" | "PUT"), _) => self.update(&path, call.json(), method == "PUT")?,
             ("DELETE", _) => self.delete(&path)?,
@@ -244,12 +252,26 @@ impl Compute {
         }
         let document = new_document(&path, kind, body);
         let change = Change::new("insert", &document);
-        if kind == GROUPS {
+        self.store(path, document);
+        Ok(change)
+    }
+
+    /// Adds a resource that existed before the sandbox did, under its own id if it has one.
+    pub fn restore(&mut self, path: &str, body: Value) {
+        let (kind, id) = (path.rsplit('/').nth(1).unwrap_or_default(), body["id"].clone());
+        let mut document = new_document(path, kind, body);
+        if id.is_string() {
+            document["id"] = id;
+        }
+        self.store(path.to_owned(), document);
+    }
+
+    fn store(&mut self, path: String, document: Value) {
+        if document["kind"] == "compute#instanceGroupManager" {
             self.groups.insert(path, Group::new(document));
         } else {
             self.documents.insert(path, document);
         }
-        Ok(change)
     }
 
     fn update(&mut self, path: &str, mut body: Value, replace: bool) -> Answer<Change> {
@@ -280,25 +302,25 @@ impl Compute {
         Ok(Change::new("delete", &document))
     }
 
-    pub fn group(&self, cell: Cell) -> Option<&Group> {
-        self.groups.get(&group_path(cell))
+    pub fn group(&self, place: &Place) -> Option<&Group> {
+        self.groups.get(&place.group)
     }
 
     /// The id of the machine on which the cell's process can run.
-    pub fn running(&self, cell: Cell) -> Option<u64> {
-        self.group(cell)?.running()
+    pub fn running(&self, place: &Place) -> Option<u64> {
+        self.group(place)?.running()
     }
 
     /// Whether the cell's host leads through a backend service to its group.
-    pub fn is_routed(&self, cell: Cell) -> bool {
-        let leads_to_group = || {
-            let map = self.document("urlMaps", crate::names::URL_MAP)?;
-            let rule = items(&map["hostRules"]).iter().find(|rule| console::has_host(rule, cell))?;
+    pub fn is_routed(&self, place: &Place) -> bool {
+        let leads_to_group = |map: &Value| {
+            let rule = items(&map["hostRules"]).iter().find(|rule| console::has_host(rule, place))?;
             let matcher = items(&map["pathMatchers"]).iter().find(|matcher| matcher["name"] == rule["pathMatcher"])?;
-            let service = self.documents.get(path_of(text(&matcher["defaultService"])))?;
-            let group = self.group(cell)?.instance_group();
+            let weighted = &matcher["defaultRouteAction"]["weightedBackendServices"][0]["backendService"];
+            let service = self.documents.get(path_of(matcher["defaultService"].as_str().or(weighted.as_str())?))?;
+            let group = self.group(place)?.instance_group();
             Some(items(&service["backends"]).iter().any(|backend| backend["group"] == group))
         };
-        leads_to_group().unwrap_or(false)
+        self.documents.values().any(|document| leads_to_group(document) == Some(true))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Group, Pace, link, new_id, path_of, timestamp};
+use super::{Group, Pace, link, new_id, path_of, scope_of, timestamp};
 use crate::faults::Fault;
 use crate::google::{Answer, ApiError};
 use crate::http::{Call, text};
@@ -42,7 +42,7 @@ impl Change {
 }
 
 struct Operation {
-    /// `global` or `zones/ZONE`.
+    /// `projects/P/global` or `projects/P/zones/Z`.
     scope: String,
     document: Value,
     change: Change,
@@ -65,8 +65,7 @@ pub fn request_id(call: &Call) -> Answer<Option<String>> {
 impl Operations {
     /// Returns the new operation's position, for `describe`.
     pub fn start(&mut self, change: Change, who: Identity, request_id: Option<String>, pace: Pace) -> usize {
-        let zone = path_of(&change.target_link).strip_prefix("zones/").and_then(|rest| rest.split('/').next());
-        let scope = zone.map_or("global".into(), |zone| format!("zones/{zone}"));
+        let scope = scope_of(&change.target_link).to_owned();
         let name = format!("operation-{}-{}", jiff::Timestamp::now().as_millisecond(), &random_id()[..13]);
         let mut document = json!({
             "kind": "compute#operation", "id": new_id().to_string(), "name": name, "operationType": change.kind,
@@ -74,7 +73,7 @@ impl Operations {
             "user": who.email(), "insertTime": timestamp(), "startTime": timestamp(),
             "selfLink": link(&format!("{scope}/operations/{name}")),
         });
-        if zone.is_some() {
+        if scope.contains("/zones/") {
             document["zone"] = link(&scope).into();
         }
         if let Some(id) = request_id {

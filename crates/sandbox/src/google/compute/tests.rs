@@ -1,8 +1,11 @@
+use std::sync::LazyLock;
+
 use axum::http::Method;
 
 use super::*;
+use crate::{names::PROJECT, topology::Topology};
 
-const CELL: Cell = Cell::SOURCE;
+static CELL: LazyLock<Place> = LazyLock::new(|| Topology::example(3).places.into_values().next().unwrap());
 const REQUEST_ID: &str = "7c1d5a52-0b1e-4c58-9d0a-3f6f1b2c4d5e";
 const NEVER: Duration = Duration::from_secs(3600);
 
@@ -13,13 +16,13 @@ fn post(compute: &mut Compute, who: Identity, path: &str, body: &Value) -> Answe
 
 fn one_group() -> Compute {
     let mut compute = Compute::default();
-    let group = json!({"name": CELL.group(), "baseInstanceName": CELL.group(), "targetSize": 1});
+    let group = json!({"name": CELL.group_name(), "baseInstanceName": CELL.group_name(), "targetSize": 1});
     post(&mut compute, Identity::Admin, &format!("zones/{}/{GROUPS}", CELL.zone()), &group).unwrap();
     compute
 }
 
 fn resize(compute: &mut Compute, who: Identity, query: &str) -> Answer<Value> {
-    post(compute, who, &format!("{}/resize?{query}", group_path(CELL)), &Value::Null)
+    post(compute, who, &format!("zones/{}/{GROUPS}/{}/resize?{query}", CELL.zone(), CELL.group_name()), &Value::Null)
 }
 
 #[test]
@@ -27,11 +30,11 @@ fn a_repeated_request_id_returns_the_first_operation_and_changes_nothing() {
     let mut compute = one_group();
     let query = format!("size=0&requestId={REQUEST_ID}");
     let first = resize(&mut compute, Identity::Broker, &query).unwrap();
-    compute.resize_by_hand(CELL, 1).unwrap();
+    compute.resize_by_hand(&CELL, 1).unwrap();
     assert_eq!(resize(&mut compute, Identity::Broker, &query).unwrap()["name"], first["name"]);
-    assert_eq!(compute.group(CELL).unwrap().size, 1);
+    assert_eq!(compute.group(&CELL).unwrap().size, 1);
     assert_ne!(resize(&mut compute, Identity::Broker, "size=0").unwrap()["name"], first["name"]);
-    assert_eq!(compute.group(CELL).unwrap().size, 0);
+    assert_eq!(compute.group(&CELL).unwrap().size, 0);
 }
 
 #[test]
@@ -44,7 +47,7 @@ fn a_resize_waits_for_its_operation() {
     let mut compute = one_group();
     compute.pace.operation = NEVER;
     assert_eq!(resize(&mut compute, Identity::Broker, "size=0").unwrap()["status"], "RUNNING");
-    assert_eq!(compute.group(CELL).unwrap().size, 1);
+    assert_eq!(compute.group(&CELL).unwrap().size, 1);
 }
 
 #[test]
@@ -52,7 +55,7 @@ fn a_machine_outlasts_the_operation_that_deletes_it() {
     let mut compute = one_group();
     compute.pace.deletion = NEVER;
     assert_eq!(resize(&mut compute, Identity::Broker, "size=0").unwrap()["status"], "DONE");
-    let group = compute.group(CELL).unwrap();
+    let group = compute.group(&CELL).unwrap();
     assert_eq!(group.describe()["status"]["isStable"], false);
     assert_eq!(group.managed_instances()["managedInstances"][0]["currentAction"], "DELETING");
 }
@@ -60,19 +63,19 @@ fn a_machine_outlasts_the_operation_that_deletes_it() {
 #[test]
 fn an_abandoned_machine_leaves_the_group_and_runs_on() {
     let mut compute = one_group();
-    let id = compute.running(CELL).unwrap().to_string();
-    compute.trouble(CELL, Fault::InstanceAbandoned, true).unwrap();
+    let id = compute.running(&CELL).unwrap().to_string();
+    compute.trouble(&CELL, Fault::InstanceAbandoned, true).unwrap();
     resize(&mut compute, Identity::Broker, "size=0").unwrap();
-    let group = compute.group(CELL).unwrap();
+    let group = compute.group(&CELL).unwrap();
     assert_eq!(group.managed_instances(), json!({}));
-    assert_eq!(group.instance(CELL.zone(), &id).unwrap()["status"], "RUNNING");
+    assert_eq!(group.instance(scope_of(&CELL.group), &id).unwrap()["status"], "RUNNING");
 }
 
 #[test]
 fn the_workflow_cannot_resize() {
     let mut compute = one_group();
     assert_eq!(resize(&mut compute, Identity::Requester, "size=0").unwrap_err().code, 403);
-    assert_eq!(compute.group(CELL).unwrap().size, 1);
+    assert_eq!(compute.group(&CELL).unwrap().size, 1);
 }
 
 #[test]

@@ -64,15 +64,8 @@ pub struct Storage {
     sessions: Sessions,
     /// Off while the sandbox is being set up.
     pub throttles: bool,
-}
-
-fn scope(bucket: &str) -> Answer<Scope> {
-    match bucket {
-        STATE_BUCKET => Ok(Scope::StateBucket),
-        BROKER_BUCKET => Ok(Scope::BrokerBucket),
-        WORKSPACES_BUCKET => Ok(Scope::WorkspacesBucket),
-        _ => Err(ApiError::new(404, "notFound", "The specified bucket does not exist.")),
-    }
+    /// An adopted root names its own buckets.
+    has_any_state_bucket: bool,
 }
 
 fn precondition(call: &Call) -> Answer<Option<u64>> {
@@ -88,6 +81,10 @@ fn check(expected: Option<u64>, live: Option<&Object>) -> Answer<()> {
 }
 
 impl Storage {
+    pub fn new(has_any_state_bucket: bool) -> Self {
+        Self { has_any_state_bucket, ..Self::default() }
+    }
+
     pub fn get(&self, bucket: &str, name: &str) -> Option<&Object> {
         self.objects.get(&(bucket.into(), name.into()))
     }
@@ -126,6 +123,13 @@ impl Storage {
     }
 
     pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> Answer {
+        let has_any_state_bucket = self.has_any_state_bucket;
+        let scope = |bucket: &str| match bucket {
+            BROKER_BUCKET => Ok(Scope::BrokerBucket),
+            WORKSPACES_BUCKET => Ok(Scope::WorkspacesBucket),
+            _ if bucket == STATE_BUCKET || has_any_state_bucket => Ok(Scope::StateBucket),
+            _ => Err(ApiError::new(404, "notFound", "The specified bucket does not exist.")),
+        };
         let may = |bucket: &str, verb: &str| iam.require(who, scope(bucket)?, &format!("storage.objects.{verb}"));
         match (call.method.as_str(), borrowed(&call.segments()).as_slice()) {
             ("POST" | "PUT", ["upload", "storage", "v1", "b", bucket, "o"]) => {

@@ -1,0 +1,116 @@
+//! From a resource in Terraform state to the document that Compute would hold for it.
+
+use serde_json::{Map, Value, json};
+
+use super::state::Instance;
+use crate::http::{items, text};
+
+/// The blocks that stay lists, by Terraform's name and Compute's. Any other block is one object.
+const LISTS: [(&str, &str); 11] = [
+    ("auto_healing_policies", "autoHealingPolicies"),
+    ("backend", "backends"),
+    ("error_response_rule", "errorResponseRules"),
+    ("header_matches", "headerMatches"),
+    ("host_rule", "hostRules"),
+    ("match_rules", "matchRules"),
+    ("named_port", "namedPorts"),
+    ("path_matcher", "pathMatchers"),
+    ("path_rule", "pathRules"),
+    ("route_rules", "routeRules"),
+    ("weighted_backend_services", "weightedBackendServices"),
+];
+const GROUP: [&str; 12] = [
+    "auto_healing_policies",
+    "base_instance_name",
+    "description",
+    "instance_lifecycle_policy",
+    "list_managed_instances_results",
+    "name",
+    "named_port",
+    "resource_policies",
+    "standby_policy",
+    "target_pools",
+    "target_size",
+    "target_size_policy",
+];
+const URL_MAP: [&str; 6] =
+    ["default_route_action", "default_service", "default_url_redirect", "host_rule", "name", "path_matcher"];
+
+/// The path and the document. A fence reads groups and routes, so of a template or a health check there is only a name.
+pub fn of(instance: &Instance) -> Option<(String, Value)> {
+    let attributes = &instance.attributes;
+    let kind = instance.kind.strip_prefix("google_compute_")?;
+    let (mut document, id) = match (kind, kind.trim_start_matches("region_")) {
+        ("instance_group_manager", _) => (group(attributes), &attributes["instance_group_manager_id"]),
+        (_, "backend_service") => {
+            (pick(attributes, &["backend", "health_checks", "name"]), &attributes["generated_id"])
+        }
+        (_, "url_map") => (pick(attributes, &URL_MAP), &attributes["map_id"]),
+        (_, "instance_template" | "health_check") => (pick(attributes, &["name"]), &attributes["numeric_id"]),
+        _ => return None,
+    };
+    let id = id.as_u64().or_else(|| text(id).parse().ok()).filter(|id| *id > 0);
+    document["id"] = id.map(|id| id.to_string()).into();
+    Some((instance.path().to_owned(), document)).filter(|(path, _)| path.starts_with("projects/"))
+}
+
+/// As complete as the provider reads it, since the fence's apply writes what it reads into state.
+fn group(attributes: &Value) -> Value {
+    let mut group = pick(attributes, &GROUP);
+    let amount = |fixed: &Value, percent: &Value| match percent.as_u64() {
+        Some(1..) => json!({"percent": percent}),
+        _ => json!({"fixed": fixed}),
+    };
+    let version = |version: &Value| {
+        let (mut document, size) = (pick(version, &["instance_template", "name"]), &version["target_size"][0]);
+        document["targetSize"] = size.is_object().then(|| amount(&size["fixed"], &size["percent"])).into();
+        document
+    };
+    group["versions"] = items(&attributes["version"]).iter().map(version).collect();
+    if let Some(policy) = attributes["update_policy"].get(0) {
+        let mut document =
+            pick(policy, &["minimal_action", "most_disruptive_allowed_action", "replacement_method", "type"]);
+        document["maxSurge"] = amount(&policy["max_surge_fixed"], &policy["max_surge_percent"]);
+        document["maxUnavailable"] = amount(&policy["max_unavailable_fixed"], &policy["max_unavailable_percent"]);
+        group["updatePolicy"] = document;
+    }
+    if let Some(config) = attributes["all_instances_config"].get(0) {
+        group["allInstancesConfig"] = json!({"properties": pick(config, &["labels", "metadata"])});
+    }
+    for (block, field, key) in [
+        ("stateful_disk", "disks", "device_name"),
+        ("stateful_internal_ip", "internalIPs", "interface_name"),
+        ("stateful_external_ip", "externalIPs", "interface_name"),
+    ] {
+        for kept in items(&attributes[block]) {
+            group["statefulPolicy"]["preservedState"][field][text(&kept[key])] =
+                json!({"autoDelete": kept["delete_rule"]});
+        }
+    }
+    group
+}
+
+fn pick(attributes: &Value, names: &[&str]) -> Value {
+    fields(names.iter().map(|name| (*name, &attributes[name])))
+}
+
+/// Compute leaves out what is empty.
+pub fn fields<'a>(attributes: impl Iterator<Item = (&'a str, &'a Value)>) -> Value {
+    let field = |(name, value): (&str, &Value)| match (value, LISTS.iter().find(|(own, _)| *own == name)) {
+        (Value::Array(blocks), Some((_, plural))) => ((*plural).to_owned(), blocks.iter().map(block).collect()),
+        (Value::Array(blocks), None) if blocks.len() == 1 && blocks[0].is_object() => {
+            (camel_case(name), block(&blocks[0]))
+        }
+        _ => (camel_case(name), value.clone()),
+    };
+    attributes.filter(|(_, value)| !value.is_null() && **value != "").map(field).collect::<Map<_, _>>().into()
+}
+
+fn block(block: &Value) -> Value {
+    block.as_object().map_or(block.clone(), |inner| fields(inner.iter().map(|(name, value)| (name.as_str(), value))))
+}
+
+fn camel_case(name: &str) -> String {
+    let capital = |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect();
+    name.split('_').enumerate().map(|(index, word)| if index == 0 { word.to_owned() } else { capital(word) }).collect()
+}
