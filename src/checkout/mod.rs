@@ -1,6 +1,7 @@
 //! Is this checkout clean, and at which commit?
 
 mod git;
+mod lfs;
 mod tree;
 
 use std::ffi::OsStr;
@@ -22,7 +23,8 @@ pub struct Checkout {
     /// The top of the work tree.
     pub root: PathBuf,
     pub head: Commit,
-    /// How many paths are modified, staged, untracked, or hidden from `git status`. Ignored files do not count.
+    /// How many paths are modified, staged, untracked, or hidden from `git status`. Ignored files do not count,
+    /// nor does the content that a committed Git LFS pointer names.
     pub dirty_count: usize,
     /// The first few of them.
     pub dirty_paths: Vec<String>,
@@ -63,9 +65,19 @@ impl Checkout {
     async fn add_changes_in(&mut self, tree: &Path) -> anyhow::Result<Vec<PathBuf>> {
         let git = Git::open(tree)?.without_filters().await?;
         let status =
-            ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty"];
-        git.records(&status, |entry| self.add(&tree.join(OsStr::from_bytes(entry.get(3..).unwrap_or_default()))))
-            .await?;
+            ["status", "--porcelain=2", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty"];
+        let mut edited = Vec::new();
+        git.records(&status, |entry| match StatusEntry::parse(entry) {
+            Some(StatusEntry { path, edited_from: Some(blob) }) => edited.push((tree.join(path), blob.to_owned())),
+            Some(StatusEntry { path, .. }) => self.add(&tree.join(path)),
+            None => {}
+        })
+        .await?;
+        for (path, blob) in edited {
+            if !lfs::is_content_of(&blob, path.clone()).await {
+                self.add(&path);
+            }
+        }
 
         let mut submodules = Vec::new();
         git.records(&["ls-files", "-z", "-v", "--stage"], |entry| {
@@ -89,6 +101,31 @@ impl Checkout {
         if self.dirty_paths.len() < PATHS_SHOWN {
             self.dirty_paths.push(path.strip_prefix(&self.root).unwrap_or(path).display().to_string());
         }
+    }
+}
+
+/// A record of `git status --porcelain=2`.
+struct StatusEntry<'a> {
+    path: &'a OsStr,
+    /// The committed blob, if nothing differs but the content in the work tree.
+    edited_from: Option<&'a str>,
+}
+
+impl<'a> StatusEntry<'a> {
+    /// `None` for a header.
+    fn parse(record: &'a [u8]) -> Option<Self> {
+        let count = match record.first()? {
+            b'#' => return None,
+            b'1' => 9,
+            b'u' => 11,
+            _ => 2,
+        };
+        let fields: Vec<_> = record.splitn(count, |byte| *byte == b' ').collect();
+        let edited_from = match fields[..] {
+            [b"1", b".M", b"N...", _, old_mode, mode, _, blob, _] if mode == old_mode => str::from_utf8(blob).ok(),
+            _ => None,
+        };
+        Some(Self { path: OsStr::from_bytes(fields.last()?), edited_from })
     }
 }
 

@@ -58,6 +58,24 @@ fn an_ignored_file_is_not_dirty() {
 }
 
 #[test]
+fn field_git_lfs_content_is_clean_only_if_the_committed_pointer_names_it() {
+    // What git-lfs 3.3 commits for the content below.
+    const POINTER: &str = "version https://git-lfs.github.com/spec/v1\n\
+                           oid sha256:5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03\nsize 6\n";
+    let mut job = Job::new();
+    job.write("repo/.gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
+    job.write("repo/an image.bin", POINTER);
+    job.commit_all();
+    job.write("repo/an image.bin", "hello\n");
+    job.run().is(FENCED);
+    job.write("repo/an image.bin", "jello\n");
+    job.run().is(DIRTY).says("changed or untracked: an image.bin");
+    job.write("repo/an image.bin", "hello\n");
+    fs::set_permissions(job.path("repo/an image.bin"), fs::Permissions::from_mode(0o755)).unwrap();
+    job.run().is(DIRTY);
+}
+
+#[test]
 fn another_commit_or_no_checkout_is_refused() {
     let mut job = Job::new();
     job.input("fence_commit", OTHER).run().is("1 refused checkout-elsewhere apply").says(&job.commit);
