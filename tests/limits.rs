@@ -165,7 +165,7 @@ fn checkouts() {
         on(
             "terraform.tfvars",
             &format!("{COMMIT} && cellfence propose fence c --role source --replacement d --dry-run"),
-        )(format!("b = [{}]\n", "{a=1},".repeat(300_000)), 1, "more than 150000 brackets"),
+        )(format!("relay_gce_fenced_cells = [{}]\n", "{a=1},".repeat(300_000)), 1, "more than 150000 brackets"),
     ]);
 }
 

@@ -20,7 +20,6 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use cellfence::{completions, log};
-use cellfence_core::plan::Plan;
 use cellfence_formats::plan;
 use clap::{CommandFactory, Subcommand};
 
@@ -78,7 +77,7 @@ pub enum ClaimsCommand {
 pub enum PlanCommand {
     /// Is this plan exactly a fence of one group?
     Check(plan_check::Args),
-    /// For ordinary pipelines: fail if a group goes to or from size zero
+    /// For ordinary pipelines: fail if a group goes to or from size zero, or a running cell is deleted
     Guard(plan_guard::Args),
 }
 
@@ -152,10 +151,10 @@ impl Input {
         cellfence_formats::file::read_from(self.open()?, limit).with_context(|| format!("cannot read {}", self.name()))
     }
 
-    fn read_plan(&self) -> anyhow::Result<Plan> {
+    fn read_plan_with<T>(&self, read: fn(Box<dyn Read>) -> Result<T, plan::Error>) -> anyhow::Result<T> {
         // A file tells its size, which saves reading up to the limit.
         let is_too_large = !self.is_stdin() && self.0.metadata().is_ok_and(|it| it.len() >= plan::MAX_BYTES);
-        let plan = if is_too_large { Err(plan::Error::TooLarge) } else { plan::read(self.open()?, None) };
+        let plan = if is_too_large { Err(plan::Error::TooLarge) } else { read(self.open()?) };
         plan.with_context(|| self.name())
     }
 }

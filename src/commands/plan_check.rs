@@ -17,7 +17,8 @@ pub struct Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     let address = args.address.trim();
-    let violations = plan::check(&args.plan.read_plan()?, address);
+    let plan = args.plan.read_plan_with(|input| cellfence_formats::plan::read(input, None))?;
+    let violations = plan::check(&plan, address);
     if violations.is_empty() {
         log::line(&format!("accepted: the plan takes {address} from size 1 to 0 and does nothing else"));
         return Ok(Answer::Yes);

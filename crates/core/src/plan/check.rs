@@ -6,8 +6,8 @@ use super::{Action, Kind, Plan, ResourceChange, Rule, Violation};
 ///
 /// An empty list accepts the plan. A plan that does nothing at all yields [`Rule::NoChange`] and nothing else.
 pub fn check(plan: &Plan, address: &str) -> Vec<Violation> {
-    if !plan.has_known_format() {
-        return vec![Violation::new(Rule::UnknownFormat, address)];
+    if let Some(rule) = plan.format_fault() {
+        return vec![Violation::new(rule, address)];
     }
     let mut violations = Vec::new();
     if plan.errored {

@@ -6,6 +6,7 @@
 mod check;
 mod diff;
 mod fence;
+mod groups;
 mod guard;
 pub mod hold_back;
 mod violation;
@@ -14,7 +15,8 @@ use std::collections::BTreeSet;
 
 pub use check::check;
 pub use fence::fence_checks;
-pub use guard::guard;
+pub use groups::{Group, GroupChange, GroupId, Groups, Starter};
+pub use guard::{GuardOptions, guard, guard_groups};
 pub use violation::{Rule, Violation};
 
 pub(crate) const ONLY_THE_SIZE: &str = "target_size from 1 to 0, and no other";
@@ -38,8 +40,12 @@ pub struct Plan {
 
 impl Plan {
     /// Minor versions only add fields; a new major version may change what the old ones mean.
-    fn has_known_format(&self) -> bool {
-        self.format_version.split('.').next() == Some("1")
+    fn format_fault(&self) -> Option<Rule> {
+        match self.format_version.split('.').next() {
+            Some("1") => None,
+            Some("0") => Some(Rule::OldFormat),
+            _ => Some(Rule::UnknownFormat),
+        }
     }
 }
 

@@ -28,6 +28,10 @@ pub enum Rule {
     ToZero,
     FromZero,
     UnknownSize,
+    OldFormat,
+    Standby,
+    IndirectStart,
+    DeleteRunning,
 }
 
 impl Rule {
@@ -39,6 +43,7 @@ impl Rule {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::UnknownFormat => ("unknown-format", "the plan's format_version is not 1.x; upgrade cellfence"),
+            Self::OldFormat => ("unknown-format", "the plan's format_version is 0.x; plan with Terraform 1.1 or newer"),
             Self::Errored => ("errored", "Terraform failed while planning, so the plan is incomplete"),
             Self::NoChange => (
                 "no-change",
@@ -61,10 +66,24 @@ impl Rule {
             Self::Deferred => ("deferred", "has a change that is deferred to a later plan"),
             Self::ProviderAction => ("provider-action", "is a provider action that would be invoked"),
             Self::UnknownAction => ("unknown-action", "has an action that cellfence does not know"),
-            Self::ToZero => ("to-zero", "would go to size zero; fence it with the fence workflow first"),
+            Self::ToZero => ("to-zero", "would go to size zero, which is for the fence workflow to do"),
             Self::FromZero => (
                 "from-zero",
                 "would start again from size zero; if the cell was reopened, name it with --allow-restore",
+            ),
+            Self::Standby => (
+                "standby",
+                "is at size zero and would get stopped or suspended machines, which boot first; if the cell was \
+                 reopened, name it with --allow-restore",
+            ),
+            Self::IndirectStart => (
+                "indirect-start",
+                "is at size zero; if the cell was reopened, name it with --allow-restore, or else leave out what \
+                 could start it",
+            ),
+            Self::DeleteRunning => (
+                "delete-running",
+                "is a running cell and would be deleted; fence it first, or name it with --allow-delete",
             ),
             Self::UnknownSize => (
                 "unknown-size",
@@ -79,7 +98,7 @@ pub struct Violation {
     pub rule: Rule,
     /// The resource at fault. For a fault of the whole plan, the group that was asked about, if any.
     pub address: String,
-    /// The attributes at fault, such as `version[0].name`.
+    /// The attributes at fault, such as `version[0].name`. For [`Rule::IndirectStart`], the resources.
     pub paths: Vec<String>,
 }
 

@@ -10,23 +10,23 @@ use super::meter::{Limit, MAX_NAME_BYTES, MAX_VALUES, Meter, Outline};
 
 #[derive(Deserialize)]
 pub(super) struct Entry {
-    address: String,
-    previous_address: Option<String>,
-    mode: String,
+    pub address: String,
+    pub previous_address: Option<String>,
+    pub mode: String,
     #[serde(rename = "type")]
-    resource_type: String,
+    pub resource_type: String,
     deposed: Option<IgnoredAny>,
-    change: Change,
+    pub change: Change,
 }
 
 /// Text stays text until it is known to be small enough for a tree.
 #[derive(Deserialize)]
-struct Change {
+pub(super) struct Change {
     actions: Box<RawValue>,
     importing: Option<IgnoredAny>,
-    before: Option<Box<RawValue>>,
-    after: Option<Box<RawValue>>,
-    after_unknown: Option<Box<RawValue>>,
+    pub before: Option<Box<RawValue>>,
+    pub after: Option<Box<RawValue>>,
+    pub after_unknown: Option<Box<RawValue>>,
 }
 
 impl Entry {
@@ -55,7 +55,7 @@ impl Entry {
 }
 
 impl Change {
-    fn action(&self, meter: &Meter) -> Result<Action> {
+    pub fn action(&self, meter: &Meter) -> Result<Action> {
         expect_few_values(meter, &[self.actions.get()])?;
         let actions: Vec<String> = serde_json::from_str(self.actions.get())?;
         Ok(Action::of(&actions.iter().map(String::as_str).collect::<Vec<_>>()))
@@ -74,7 +74,7 @@ impl Change {
     }
 }
 
-fn expect_few_values(meter: &Meter, texts: &[&str]) -> Result<()> {
+pub(super) fn expect_few_values(meter: &Meter, texts: &[&str]) -> Result<()> {
     let mut outline = Outline::default();
     texts.iter().for_each(|text| outline.extend(text.as_bytes()));
     meter.require(outline.values <= MAX_VALUES, Limit::Values).map_err(Error::custom)

@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::marker::PhantomData;
 
-use cellfence_core::plan::Plan;
+use cellfence_core::plan::{Groups, Plan};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Error;
 use super::change::Entry;
 use super::meter::Meter;
+use super::{Error, groups};
 
 pub(super) struct Document<'a> {
     meter: &'a Meter,
     keep_variable: Option<&'a str>,
     pub plan: Plan,
+    /// Filled only if it is there.
+    pub groups: Option<Groups>,
     pub variable: Option<Box<RawValue>>,
     /// The known fields that are there and not null.
     fields: BTreeSet<Field>,
@@ -66,8 +68,8 @@ struct DeferredInvocation {
 }
 
 impl<'a> Document<'a> {
-    pub fn new(meter: &'a Meter, keep_variable: Option<&'a str>) -> Self {
-        Self { meter, keep_variable, plan: Plan::default(), variable: None, fields: BTreeSet::new() }
+    pub fn new(meter: &'a Meter, keep_variable: Option<&'a str>, groups: Option<Groups>) -> Self {
+        Self { meter, keep_variable, groups, plan: Plan::default(), variable: None, fields: BTreeSet::new() }
     }
 
     pub fn expect_plan(&self) -> Result<(), Error> {
@@ -92,9 +94,10 @@ impl<'a> Document<'a> {
             Field::FormatVersion => String::deserialize(value).map(|version| plan.format_version = version),
             Field::Errored => bool::deserialize(value).map(|errored| plan.errored = errored),
             Field::Variables => value.deserialize_map(Variables(self)),
-            Field::ResourceChanges => {
-                each(value, meter, |entry: Entry| entry.reduce(meter).map(|change| plan.changes.extend(change)))
-            }
+            Field::ResourceChanges => each(value, meter, |entry: Entry| {
+                self.groups.iter_mut().try_for_each(|kept| groups::add(&entry, kept, meter))?;
+                entry.reduce(meter).map(|change| plan.changes.extend(change))
+            }),
             Field::DeferredChanges => {
                 each(value, meter, |it: DeferredChange| add(&mut plan.deferred, it.resource_change))
             }

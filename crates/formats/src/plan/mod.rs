@@ -5,11 +5,12 @@
 
 mod change;
 mod document;
+mod groups;
 mod meter;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use cellfence_core::plan::Plan;
+use cellfence_core::plan::{Groups, Plan};
 use serde::Deserializer as _;
 use serde_json::error::Category;
 
@@ -50,6 +51,11 @@ pub enum Error {
          `terraform_wrapper: false`)"
     )]
     TextAfter(String),
+    #[error(
+        "the input holds several plans, as Terragrunt prints them for several roots; give one plan at a time, in a \
+         run of its own"
+    )]
+    Several,
     #[error("the plan is cut short at {0}; write it again")]
     Truncated(String),
     #[error("the plan is not valid JSON at {0}; {HOW}, unedited")]
@@ -62,26 +68,42 @@ pub enum Error {
 
 /// Reads one plan. Of its variables only `keep_variable` is kept, as [`Plan::fence_set`].
 pub fn read(mut reader: impl Read, keep_variable: Option<&str>) -> Result<Plan, Error> {
-    let mut limited = (&mut reader as &mut dyn Read).take(MAX_BYTES);
-    let plan = parse(&mut limited, keep_variable);
+    Ok(read_limited(&mut reader, keep_variable, None)?.0)
+}
+
+/// Reads one plan, and what the guard needs to know of its groups.
+pub fn read_with_groups(mut reader: impl Read) -> Result<(Plan, Groups), Error> {
+    read_limited(&mut reader, None, Some(Groups::default()))
+}
+
+fn read_limited(
+    reader: &mut dyn Read,
+    keep_variable: Option<&str>,
+    groups: Option<Groups>,
+) -> Result<(Plan, Groups), Error> {
+    let mut limited = reader.take(MAX_BYTES);
+    let plan = parse(&mut limited, keep_variable, groups);
     if limited.limit() == 0 {
         return Err(Error::TooLarge);
     }
     plan
 }
 
-fn parse(reader: &mut dyn Read, keep_variable: Option<&str>) -> Result<Plan, Error> {
+fn parse(reader: &mut dyn Read, keep_variable: Option<&str>, groups: Option<Groups>) -> Result<(Plan, Groups), Error> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, text::decoding_reader(reader).map_err(Error::Io)?);
     expect_object(&mut (&mut reader).take(MAX_PIECE_BYTES))?;
     let meter = Meter::default();
     let mut json = serde_json::Deserializer::from_reader(BufReader::with_capacity(BUFFER_BYTES, meter.watch(reader)));
-    let document = json.deserialize_map(Document::new(&meter, keep_variable));
+    let document = json.deserialize_map(Document::new(&meter, keep_variable, groups));
     let document = document.map_err(|error| meter.passed.get().map_or_else(|| unreadable(error), Error::Limit))?;
     document.expect_plan()?;
-    json.end().map_err(|error| Error::TextAfter(text::position(&error)))?;
+    if let Err(error) = json.end() {
+        let is_plan = json.deserialize_map(Document::new(&meter, None, None)).is_ok_and(|it| it.expect_plan().is_ok());
+        return Err(if is_plan { Error::Several } else { Error::TextAfter(text::position(&error)) });
+    }
     let ids = keep_variable.zip(document.variable);
     let ids = ids.map(|(name, raw)| tfvars::ids_from_json(&raw).ok_or_else(|| Error::FenceSet(name.to_owned())));
-    Ok(Plan { fence_set: ids.transpose()?, ..document.plan })
+    Ok((Plan { fence_set: ids.transpose()?, ..document.plan }, document.groups.unwrap_or_default()))
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

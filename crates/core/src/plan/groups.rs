@@ -1,0 +1,159 @@
+//! The managed instance groups of a plan, followed by what they are in the cloud and not by their address.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Plan;
+
+/// What a plan says about groups, including those that it leaves alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Groups {
+    pub changes: Vec<GroupChange>,
+    pub starters: Vec<Starter>,
+}
+
+/// One address in the plan. Its two sides need not be the same group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupChange {
+    pub address: String,
+    pub previous_address: Option<String>,
+    pub before: Option<Group>,
+    pub after: Option<Group>,
+    /// The group before is destroyed, and not merely removed from state.
+    pub deletes: bool,
+    pub creates: bool,
+}
+
+/// A number is `None` if the plan does not know it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    pub id: GroupId,
+    pub size: Option<u64>,
+    pub stopped: Option<u64>,
+    pub suspended: Option<u64>,
+}
+
+/// A part is `None` if the plan does not know it. These are values from the plan, so no message quotes them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupId {
+    pub is_regional: bool,
+    pub project: Option<String>,
+    /// The zone or region.
+    pub place: Option<String>,
+    pub name: Option<String>,
+}
+
+/// An autoscaler, per-instance config or resize request that would give a group machines.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Starter {
+    pub address: String,
+    pub group: GroupId,
+}
+
+impl GroupId {
+    fn may_be(&self, other: &Self) -> bool {
+        let agree = |one: &Option<String>, other: &Option<String>| one.is_none() || other.is_none() || one == other;
+        self.is_regional == other.is_regional
+            && agree(&self.name, &other.name)
+            && agree(&self.place, &other.place)
+            && agree(&self.project, &other.project)
+    }
+}
+
+/// One side of a change.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    pub change: &'a GroupChange,
+    pub group: &'a Group,
+}
+
+/// What becomes of a group that exists before the plan.
+pub(super) struct Fate<'a> {
+    pub before: Side<'a>,
+    /// The same group after the plan or, if there is none, the new ones that may be it or that take its address.
+    pub after: Vec<Side<'a>>,
+    pub is_deleted: bool,
+}
+
+impl Groups {
+    /// For a plan that was read without them. It tells groups apart by address alone.
+    pub(super) fn by_address(plan: &Plan) -> Self {
+        let changes = plan.changes.iter().filter_map(|change| {
+            let diff = change.group.as_ref()?;
+            let id = GroupId { name: Some(change.address.clone()), ..GroupId::default() };
+            let side = |size| Some(Group { id: id.clone(), size, stopped: Some(0), suspended: Some(0) });
+            let (before, after) = (side(diff.size_before), side(diff.size_after));
+            let address = change.address.clone();
+            Some(GroupChange { address, previous_address: None, before, after, deletes: false, creates: false })
+        });
+        Self { changes: changes.collect(), starters: Vec::new() }
+    }
+
+    pub(super) fn fates(&self) -> Vec<Fate<'_>> {
+        let mut created: BTreeMap<Option<&str>, Vec<Side<'_>>> = BTreeMap::new();
+        self.created().for_each(|side| created.entry(side.group.id.name.as_deref()).or_default().push(side));
+        let created_like = |name: Option<&str>, id: &GroupId| -> Vec<_> {
+            created.get(&name).into_iter().flatten().filter(|side| side.group.id.may_be(id)).copied().collect()
+        };
+        let mut fates: Vec<_> = (self.changes.iter().filter_map(GroupChange::before))
+            .map(|before| {
+                let id = &before.group.id;
+                let after = match before.change.after() {
+                    Some(kept) if !before.change.creates => vec![kept],
+                    _ => created_like(id.name.as_deref(), id),
+                };
+                Fate { before, is_deleted: before.change.deletes && after.is_empty(), after }
+            })
+            .collect();
+
+        // When `count` shifts, an address passes to a group that was there before. That one succeeds nobody.
+        let followed: BTreeSet<_> = fates.iter().flat_map(|fate| &fate.after).map(Side::address).collect();
+        for fate in fates.iter_mut().filter(|fate| fate.after.is_empty()) {
+            let Side { change, group } = fate.before;
+            fate.after.extend(change.after().filter(|side| !followed.contains(side.address())));
+            if fate.after.is_empty() && group.size == Some(0) {
+                fate.after = created_like(None, &group.id);
+                fate.after.retain(|side| side.change.before.is_none());
+            }
+        }
+        fates
+    }
+
+    /// The starters that may act on the group.
+    pub(super) fn starters_of<'a>(&'a self, fate: &'a Fate<'_>) -> impl Iterator<Item = &'a Starter> {
+        let is_new = fate.after.iter().any(|side| side.change.creates);
+        self.starters.iter().filter(move |Starter { group, .. }| {
+            // A reference to a group is unknown while the group is yet to be created, so such a group explains it.
+            let names_another =
+                || group.name.is_none() && !is_new && self.created().any(|it| it.group.id.may_be(group));
+            fate.after.iter().chain([&fate.before]).any(|side| side.group.id.may_be(group)) && !names_another()
+        })
+    }
+
+    fn created(&self) -> impl Iterator<Item = Side<'_>> {
+        self.changes.iter().filter(|change| change.creates).filter_map(GroupChange::after)
+    }
+}
+
+impl GroupChange {
+    fn before(&self) -> Option<Side<'_>> {
+        self.before.as_ref().map(|group| Side { change: self, group })
+    }
+
+    fn after(&self) -> Option<Side<'_>> {
+        self.after.as_ref().map(|group| Side { change: self, group })
+    }
+}
+
+impl<'a> Side<'a> {
+    pub fn address(&self) -> &'a str {
+        &self.change.address
+    }
+}
+
+impl Fate<'_> {
+    /// Every address that the group has before or after.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        let changes = self.after.iter().chain([&self.before]).map(|side| side.change);
+        changes.flat_map(|change| change.previous_address.iter().chain([&change.address])).map(String::as_str)
+    }
+}
