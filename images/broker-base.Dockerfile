@@ -20,7 +20,7 @@ RUN curl --fail --silent --show-error --location --max-time 600 --output /tmp/en
     && unzip -q /tmp/engine.zip "$ENGINE" -d /engine/bin \
     && unzip -q /tmp/engine.zip 'LICENSE*' -d /engine/licence \
     && rm /tmp/engine.zip
-# The allow-list, as SOURCE=VERSION with spaces between. A provider is a program that runs inside the broker.
+# For roots without a lock file, as SOURCE=VERSION with spaces between. A provider is a program that runs in the broker.
 ARG PROVIDERS="registry.terraform.io/hashicorp/google=7.33.0"
 COPY images/mirror-providers /tmp/
 RUN /tmp/mirror-providers "/engine/bin/$ENGINE" /engine/providers $PROVIDERS

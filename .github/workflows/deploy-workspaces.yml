@@ -51,7 +51,7 @@ jobs:
           TOKEN: ${{ steps.google.outputs.access_token }}
         run: docker login --username oauth2accesstoken --password-stdin "${IMAGE%%/*}" <<<"$TOKEN"
 
-      # Baking runs the engine to download a root's remote modules.
+      # Baking runs the engine to download a root's remote modules and the providers of its lock file.
       - name: Take cellfence-ctl and the engine from the base image
         run: |
           if [[ $BASE != *@sha256:* ]]; then
@@ -62,6 +62,18 @@ jobs:
           docker cp "$container:/usr/local/bin" "$RUNNER_TEMP/cellfence"
           docker rm "$container"
 
+      # Then only a changed lock file makes the bake download a provider. The first deploy has nothing to take.
+      - name: Take the providers from the deployed image
+        env:
+          CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
+        run: |
+          IFS=/ read -r _ project _ region _ name <<<"$SERVICE"
+          if deployed=$(gcloud run services describe "$name" --project "$project" --region "$region" \
+            --format 'value(spec.template.spec.containers[0].image)') && container=$(docker create "$deployed"); then
+            docker cp "$container:/opt/cellfence/providers" "$RUNNER_TEMP/providers" || echo "It has none of its own."
+            docker rm "$container"
+          fi
+
       - name: Bake the reviewed commit
         env:
           GITHUB_TOKEN: ${{ github.token }}
@@ -69,7 +81,8 @@ jobs:
           PATH=$RUNNER_TEMP/cellfence:$PATH
           engine=terraform
           if [[ -e $RUNNER_TEMP/cellfence/tofu ]]; then engine=tofu; fi
-          cellfence-ctl bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker --engine "$engine"
+          cellfence-ctl bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker --engine "$engine" \
+            --provider-cache "$RUNNER_TEMP/providers"
 
       - name: Push it, and deploy it by digest
         env:

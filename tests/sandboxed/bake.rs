@@ -1,5 +1,7 @@
 //! `cellfence-ctl bake --context-only`, against the sandbox's GitHub. `scripts/rehearse-containers` builds the image.
 
+mod providers;
+
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
@@ -15,12 +17,27 @@ struct Bakery {
     sandbox: Sandbox,
     repo: PathBuf,
     context: PathBuf,
+    /// Says where the engine gets providers. At first that is nowhere.
+    cli_config: PathBuf,
 }
 
 impl Bakery {
     fn open() -> Self {
         let sandbox = Sandbox::up(&[]);
-        Self { repo: sandbox.dir.join("repo"), context: sandbox.dir.join("context"), sandbox }
+        let [repo, context, cli_config] = ["repo", "context", "bake.tfrc"].map(|name| sandbox.dir.join(name));
+        let bakery = Self { sandbox, repo, context, cli_config };
+        bakery.use_no_mirror();
+        bakery
+    }
+
+    fn use_mirror(&self, mirror: &Path) {
+        write(&self.cli_config, &format!("provider_installation {{\n filesystem_mirror {{ path = {mirror:?} }}\n}}\n"));
+    }
+
+    fn use_no_mirror(&self) {
+        let empty = self.sandbox.dir.join("empty-mirror");
+        fs::create_dir_all(&empty).unwrap();
+        self.use_mirror(&empty);
     }
 
     /// The exit code and standard error.
@@ -31,6 +48,7 @@ impl Bakery {
         let mut bake = Command::new(binary("cellfence-ctl"));
         bake.args(["bake", "--base", "base:1", "--path"]).arg(&self.repo).arg("--context-only").arg(&self.context);
         bake.env_clear().envs(["PATH", "HOME", "GITHUB_API_URL", "GITHUB_REPOSITORY"].map(|it| (it, variable(it))));
+        bake.env("TF_CLI_CONFIG_FILE", &self.cli_config).env("XDG_CACHE_HOME", self.sandbox.dir.join("cache"));
         let output = bake.env("GITHUB_TOKEN", variable("INPUT_GITHUB_TOKEN")).args(flags).output().unwrap();
         (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
     }
@@ -48,6 +66,18 @@ impl Bakery {
         let (code, errors) = self.bake(flags);
         assert!(code == exit_code && errors.contains(cause), "exit {code}: {errors}");
         assert!(!self.context.exists(), "a failed bake left a context");
+    }
+
+    /// Runs the Dockerfile's last step on the build context.
+    #[track_caller]
+    fn check_roots(&self, cli_config: &Path) {
+        let dockerfile = fs::read_to_string(self.context.join("Dockerfile")).unwrap();
+        let step = dockerfile.lines().find_map(|line| line.strip_prefix("RUN ")).unwrap();
+        let mut check = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/images/check-roots"));
+        check.args(&serde_json::from_str::<Vec<String>>(step).unwrap()[1..]).env("TF_CLI_CONFIG_FILE", cli_config);
+        check.env("CELLFENCE_ENGINE", "terraform").env("CELLFENCE_IMAGE_DIR", self.context.join("image"));
+        let output = check.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     fn write(&self, path: &str, content: &str) {
@@ -93,6 +123,7 @@ fn bake_takes_exactly_one_reviewed_commit_with_all_that_a_fence_needs() {
     a_dirty_or_unreviewed_checkout_is_refused(&bakery);
     a_configuration_that_the_broker_would_reject_is_named(&bakery);
     a_provider_outside_the_allow_list_is_refused(&bakery);
+    any_valid_root_is_baked(&bakery);
     a_broker_fences_when_a_remote_module_is_gone(&bakery);
 }
 
@@ -115,6 +146,8 @@ fn the_image_has_the_commits_files_and_no_others(bakery: &Bakery) {
     for absent in [".git", "infra/ignored.tfplan", "infra/.terraform"] {
         assert!(!file(absent).exists(), "{absent}");
     }
+    // The example locks the base image's provider, so it bakes where none can be had.
+    assert!(file("infra/.terraform.lock.hcl").exists() && !bakery.context.join("providers").exists());
     assert!(fs::read_to_string(bakery.context.join("Dockerfile")).unwrap().starts_with("FROM base:1\n"));
 }
 
@@ -155,7 +188,25 @@ fn a_provider_outside_the_allow_list_is_refused(bakery: &Bakery) {
         bakery.call_module(&source);
         bakery.fails(&[], 1, "not allowed: hashicorp/external.");
     }
-    bakery.baked(&["--allow-provider", "hashicorp/google", "--allow-provider", "hashicorp/external"]);
+    bakery.baked(&["--allow-provider", "hashicorp/external"]);
+}
+
+fn any_valid_root_is_baked(bakery: &Bakery) {
+    let remote = bakery.publish_module("chosen", "");
+    let variables = fs::read_to_string(bakery.repo.join("infra/production.tfvars")).unwrap();
+    let source = format!("git::file://{}", remote.display());
+    bakery.write("infra/production.tfvars", &format!("{variables}\nm = {{ a = 1, a = 2 }}\nfrom = {source:?}\n"));
+    bakery.write("infra/odd.tofu", "locals {\n  tofu = { a = 1, a = 2 }\n}\n");
+    bakery.write("infra/odd.tf", "variable \"from\" {\n  const = true\n}\nlocals {\n  m = { a = 1, a = 2 }\n}\n");
+    bakery.write("infra/extra.tf", "module \"extra\" {\n  source = var.from\n}\n");
+    bakery.merge();
+    let image = bakery.baked(&[]);
+    assert!(image.join("checkout/infra/.terraform/modules/extra/main.tf").exists());
+    fs::remove_dir_all(remote).unwrap();
+    bakery.check_roots(Path::new(&std::env::var("TF_CLI_CONFIG_FILE").unwrap()));
+
+    bakery.write("infra/production.tfvars", &variables);
+    ["infra/odd.tofu", "infra/odd.tf"].iter().for_each(|file| fs::remove_file(bakery.repo.join(file)).unwrap());
 }
 
 fn a_broker_fences_when_a_remote_module_is_gone(bakery: &Bakery) {

@@ -9,17 +9,22 @@ use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use cellfence_formats::bake::{self, Bake};
+use cellfence_formats::config::Root;
 use clap::ValueEnum;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::program;
+use super::providers::{MIRROR_DIR, Store};
 
 /// The base image's `CELLFENCE_IMAGE_DIR`.
 const IMAGE_DIR: &str = "/opt/cellfence";
 /// The base image's copy of `images/check-roots`.
 const CHECK_ROOTS: &str = "/usr/local/bin/cellfence-check-roots";
+/// The mirror in the base image's `images/terraformrc`.
+const BASE_MIRROR: &str = "/usr/local/share/cellfence/providers";
+const PROVIDERS_DIR: &str = "providers";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Builder {
@@ -74,15 +79,34 @@ impl BuildContext {
         self.0.path().join("image")
     }
 
-    pub fn complete(&self, record: &Bake, base: &ImageName, roots: &BTreeSet<String>) -> Result<()> {
+    /// Apart from the commit's files, so that it is a layer of its own.
+    pub fn providers(&self) -> Store {
+        Store(self.0.path().join(PROVIDERS_DIR))
+    }
+
+    pub fn complete(&self, record: &Bake, base: &ImageName, roots: &BTreeSet<Root>) -> Result<()> {
         fs::write(self.image().join(bake::FILE_NAME), serde_json::to_string_pretty(record)? + "\n")?;
         make_readable(&self.image())?;
-        let check = json!([CHECK_ROOTS].into_iter().chain(roots.iter().map(String::as_str)).collect::<Vec<_>>());
-        let commit = &record.commit;
+        let (providers, check, commit) = (self.complete_providers()?, check_command(roots), &record.commit);
         let dockerfile = format!(
-            "FROM {base}\nCOPY image/ {IMAGE_DIR}/\nRUN {check}\nLABEL org.opencontainers.image.revision={commit}\n"
+            "FROM {base}\n{providers}COPY image/ {IMAGE_DIR}/\nRUN {check}\n\
+             LABEL org.opencontainers.image.revision={commit}\n"
         );
         Ok(fs::write(self.0.path().join("Dockerfile"), dockerfile)?)
+    }
+
+    /// Returns the Dockerfile's lines that make the image's engine find the providers, if there are any.
+    fn complete_providers(&self) -> io::Result<String> {
+        let (Store(here), there) = (self.providers(), format!("{IMAGE_DIR}/{PROVIDERS_DIR}"));
+        if !here.exists() {
+            return Ok(String::new());
+        }
+        // With no `direct` block, a provider that the mirrors lack is an error and never a download.
+        let mirror = |path: &str| format!("  filesystem_mirror {{\n    path = \"{path}\"\n  }}\n");
+        let mirrors = mirror(&format!("{there}/{MIRROR_DIR}")) + &mirror(BASE_MIRROR);
+        fs::write(here.join("terraformrc"), format!("provider_installation {{\n{mirrors}}}\n"))?;
+        make_readable(&here)?;
+        Ok(format!("COPY {PROVIDERS_DIR}/ {there}/\nENV TF_CLI_CONFIG_FILE={there}/terraformrc\n"))
     }
 
     pub fn keep_as(mut self, destination: &Path) -> Result<()> {
@@ -99,6 +123,13 @@ impl BuildContext {
         });
         program::run(build.args(["build", "--network=none", "--tag", &tag.0]).arg(self.0.path()), "--builder").await
     }
+}
+
+/// Each root follows its variables files.
+fn check_command(roots: &BTreeSet<Root>) -> serde_json::Value {
+    let flags = |root: &Root| root.var_files.iter().map(|file| format!("-var-file={file}")).collect::<Vec<_>>();
+    let checks: BTreeSet<_> = roots.iter().map(|root| [flags(root), vec![root.dir.clone()]].concat()).collect();
+    json!([CHECK_ROOTS.to_owned()].into_iter().chain(checks.into_iter().flatten()).collect::<Vec<_>>())
 }
 
 /// In the image root owns the files and another user reads them, whatever the umask is here.

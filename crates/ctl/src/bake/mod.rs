@@ -1,9 +1,12 @@
 //! Makes a broker image of one clean, reviewed commit: a thin layer on the base image.
 
 mod context;
+mod engine;
 mod export;
+mod lock_file;
 mod modules;
 mod program;
+mod providers;
 mod sources;
 
 use std::collections::BTreeSet;
@@ -15,6 +18,7 @@ use cellfence::checkout::Checkout;
 use cellfence::github::{GitHub, PUBLIC_API};
 use cellfence::{http, log, review};
 use cellfence_core::{CellId, Check, Commit};
+use cellfence_engine::variables;
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::{file, root};
@@ -22,8 +26,13 @@ use cellfence_service::settings::variable;
 use clap::value_parser;
 
 use self::context::{BuildContext, Builder, ImageName};
-use self::modules::Engine;
+use self::engine::Engine;
+use self::lock_file::LockFile;
+use self::providers::{Store, Unavailable};
 use self::sources::Provider;
+
+/// None of these runs a program or fetches a URL of the root's choosing.
+const ALWAYS_ALLOWED: [&str; 5] = ["google", "google-beta", "random", "null", "time"];
 
 #[derive(clap::Args)]
 #[command(after_help = "The review is read from GitHub with GITHUB_REPOSITORY (owner/name), GITHUB_TOKEN and, for \
@@ -47,10 +56,17 @@ pub struct Args {
     /// How many people with write permission must have approved the pull request
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=10))]
     required_approvals: u8,
-    /// A provider that the base image holds. Give it once for each
-    #[arg(long = "allow-provider", value_name = "NAMESPACE/NAME", default_value = "hashicorp/google")]
+    /// A provider to allow besides google, google-beta, random, null, time and those of `[providers] allow`; repeat
+    /// for more
+    #[arg(long = "allow-provider", value_name = "NAMESPACE/NAME")]
     allowed_providers: Vec<Provider>,
-    /// The program that fetches remote modules. A root with only local ones needs none
+    /// Where providers are kept from one bake to the next [default: ~/.cache/cellfence/providers]
+    #[arg(long, value_name = "DIR")]
+    provider_cache: Option<PathBuf>,
+    /// Add no provider: the base image holds those that the lock files name
+    #[arg(long)]
+    base_providers: bool,
+    /// The program that reads the fence set, and fetches remote modules and the providers of lock files
     #[arg(long, default_value = "terraform")]
     engine: Engine,
 }
@@ -83,12 +99,19 @@ async fn bake(args: &Args) -> Result<()> {
     let context = BuildContext::new(args.context_only.as_deref())?;
     let files = context.checkout();
     export::commit(&checkout.root, &record.commit, &files).await?;
-    let directories = root_directories(&files)?;
-    for directory in &directories {
-        let needed = modules::install(&files, directory, args.engine).await?;
-        require_allowed(directory, needed, &args.allowed_providers)?;
+    let config = read_config(&files)?;
+    let roots = roots(&config)?;
+    for root in &roots {
+        check_root(&files, root, args.engine).await?;
     }
-    context.complete(&record, &args.base, &directories)?;
+    let allowed = allowed_providers(&config, args)?;
+    let mut directories = BTreeSet::new();
+    for root in &roots {
+        if directories.insert(files.join(&root.dir).canonicalize()?) {
+            complete_root(&context, root, &allowed, args).await?;
+        }
+    }
+    context.complete(&record, &args.base, &roots)?;
 
     let what = format!("{} (#{}, approved by {})", record.commit, record.pull_request, record.approvers.join(", "));
     if let Some(directory) = &args.context_only {
@@ -124,19 +147,50 @@ fn github() -> Result<GitHub> {
     Ok(GitHub::new(http::client()?, &api, repository, variable("GITHUB_TOKEN").as_deref())?)
 }
 
-/// Reads the configuration and its roots as the broker will when it starts.
-fn root_directories(files: &Path) -> Result<BTreeSet<String>> {
+fn read_config(files: &Path) -> Result<Config> {
     let bytes = file::read(&files.join(config::FILE_NAME), config::MAX_BYTES);
-    let bytes = bytes.with_context(|| format!("the commit needs a {} at its top", config::FILE_NAME))?;
-    let mut directories = BTreeSet::new();
-    for root in roots(&config::read(&bytes)?)? {
-        root::fence_set(files, &root)?;
-        root::state_location(files, &root)?;
-        let is_inside = files.join(&root.dir).canonicalize()?.starts_with(files.canonicalize()?);
-        ensure!(is_inside, "{} is a link that leaves the repository; commit the root itself", root.dir);
-        directories.insert(root.dir);
+    Ok(config::read(&bytes.with_context(|| format!("the commit needs a {} at its top", config::FILE_NAME))?)?)
+}
+
+/// Reads the root as the broker will when it starts.
+async fn check_root(files: &Path, root: &Root, engine: Engine) -> Result<()> {
+    match root::fence_set(files, root) {
+        Err(missing @ root::Error::Read { .. }) => return Err(missing.into()),
+        _ if engine.is_installed() => drop(variables::fence_set(engine.program(), files, root).await?),
+        read => drop(read?),
     }
-    Ok(directories)
+    let is_inside = files.join(&root.dir).canonicalize()?.starts_with(files.canonicalize()?);
+    ensure!(is_inside, "{} is a link that leaves the repository; commit the root itself", root.dir);
+    Ok(())
+}
+
+/// Adds the root's remote modules and the providers of its lock file.
+async fn complete_root(context: &BuildContext, root: &Root, allowed: &BTreeSet<Provider>, args: &Args) -> Result<()> {
+    let (files, directory, engine) = (context.checkout(), &root.dir, args.engine);
+    let lock = LockFile::of(&files, directory)?;
+    let mut needed = modules::install(&files, root, engine).await?;
+    needed.extend(lock.iter().flat_map(|lock| &lock.providers).map(|locked| Provider::new(&locked.source)));
+    require_allowed(directory, &needed, allowed)?;
+
+    let Some(lock) = lock.filter(|_| !args.base_providers) else { return Ok(()) };
+    // The image's own check of the roots still holds the base image's providers to the lock file.
+    if !engine.is_installed() || !cfg!(target_os = "linux") {
+        let program = engine.program();
+        log::line(&format!("{directory} gets the base image's providers: adding others takes Linux and {program}"));
+        return Ok(());
+    }
+    let cache = args.provider_cache.clone().map(Store).or_else(Store::default_cache);
+    // A build checks the base image's providers at once. A context alone is not checked until somebody builds it.
+    let base_may_do = args.context_only.is_none() || lock.suits_released_base();
+    match providers::install(&lock, engine, cache.as_ref(), &context.providers()).await {
+        Err(error) if error.is::<Unavailable>() && base_may_do => {
+            log::line(&format!("{directory} gets the base image's providers: those of its lock file could not be had"));
+            Ok(())
+        }
+        result => {
+            result.with_context(|| format!("cannot install the providers of {directory}/{}", lock_file::FILE_NAME))
+        }
+    }
 }
 
 /// The roots of the named cells, and the one that all other cells share if there is one.
@@ -150,14 +204,21 @@ fn roots(config: &Config) -> Result<BTreeSet<Root>> {
     Ok(roots)
 }
 
-fn require_allowed(directory: &str, needed: BTreeSet<Provider>, allowed: &[Provider]) -> Result<(), Refusal> {
-    let others: Vec<_> = needed.iter().filter(|it| !allowed.contains(it)).map(Provider::to_string).collect();
+fn allowed_providers(config: &Config, args: &Args) -> Result<BTreeSet<Provider>> {
+    let parse = |text: &String| text.parse().map_err(|why| anyhow!("[providers] allow has {text:?}: {why}"));
+    let configured = config.providers.allow.iter().map(parse).collect::<Result<Vec<Provider>>>()?;
+    Ok(ALWAYS_ALLOWED.map(Provider::new).into_iter().chain(configured).chain(args.allowed_providers.clone()).collect())
+}
+
+fn require_allowed(directory: &str, needed: &BTreeSet<Provider>, allowed: &BTreeSet<Provider>) -> Result<(), Refusal> {
+    let others: Vec<_> = needed.difference(allowed).map(Provider::to_string).collect();
     if others.is_empty() {
         return Ok(());
     }
     Err(Refusal {
-        cause: format!("the root {directory} needs providers that are not allowed: {}", others.join(", ")),
-        fix: "Move those resources to another root, or build a base image that holds the providers and name each \
-              of its providers with --allow-provider.",
+        cause: format!("the root {directory} needs or locks providers that are not allowed: {}", others.join(", ")),
+        fix: "A provider is a program that runs beside the broker's credentials. If you trust these, name them in \
+              `allow` under [providers] in cellfence.toml, or with --allow-provider. If not, move their resources to \
+              another root, and run `terraform init` to take them out of the lock file.",
     })
 }

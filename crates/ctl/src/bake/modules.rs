@@ -5,33 +5,27 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cellfence_formats::file;
-use clap::ValueEnum;
+use cellfence_formats::{config::Root, file};
 use serde::Deserialize;
-use tokio::process::Command;
 
+use super::engine::Engine;
 use super::program;
 use super::sources::{self, Provider};
 
 const DATA_DIR: &str = ".terraform";
 const MAX_MANIFEST_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Engine {
-    Terraform,
-    Tofu,
-}
-
 /// Fetches the root's remote modules, if it has any, and returns the providers that it is seen to need.
-pub async fn install(files: &Path, directory: &str, engine: Engine) -> Result<BTreeSet<Provider>> {
-    let (files, root) = (files.canonicalize()?, files.join(directory));
-    let survey = |start| Survey::of(&files, start).with_context(|| format!("cannot read the root {directory}"));
-    let local = survey(vec![root.clone()])?;
+pub async fn install(files: &Path, root: &Root, engine: Engine) -> Result<BTreeSet<Provider>> {
+    let (files, name, directory) = (files.canonicalize()?, &root.dir, files.join(&root.dir));
+    let survey = |start| Survey::of(&files, start, engine).with_context(|| format!("cannot read the root {name}"));
+    let local = survey(vec![directory.clone()])?;
     if !local.may_call_remote_modules {
         return Ok(local.providers);
     }
-    let fetched = fetch(&root, engine).await.with_context(|| format!("cannot fetch the modules of {directory}"))?;
-    Ok(survey([root].into_iter().chain(fetched).collect())?.providers)
+    let fetched = fetch(&directory, &root.var_files, engine).await;
+    let fetched = fetched.with_context(|| format!("cannot fetch the modules of {name}"))?;
+    Ok(survey([directory].into_iter().chain(fetched).collect())?.providers)
 }
 
 #[derive(Default)]
@@ -42,7 +36,7 @@ struct Survey {
 
 impl Survey {
     /// Of these modules and the local ones that they call.
-    fn of(files: &Path, mut waiting: Vec<PathBuf>) -> Result<Self> {
+    fn of(files: &Path, mut waiting: Vec<PathBuf>, engine: Engine) -> Result<Self> {
         let (mut survey, mut seen) = (Self::default(), BTreeSet::new());
         while let Some(module) = waiting.pop() {
             let name = module.strip_prefix(files).unwrap_or(&module).display();
@@ -51,7 +45,7 @@ impl Survey {
                 format!("the module {name} is not in the commit; commit it, or check out the submodule that has it")
             })?;
             if seen.insert(directory.clone()) {
-                let needs = sources::needs_of(&directory).with_context(|| name.to_string())?;
+                let needs = sources::needs_of(&directory, engine).with_context(|| name.to_string())?;
                 waiting.extend(needs.local_modules.iter().map(|source| directory.join(source)));
                 survey.providers.extend(needs.providers);
                 survey.may_call_remote_modules |= needs.may_call_remote_modules;
@@ -62,7 +56,7 @@ impl Survey {
 }
 
 /// Returns the directory of every module.
-async fn fetch(root: &Path, engine: Engine) -> Result<Vec<PathBuf>> {
+async fn fetch(root: &Path, var_files: &[String], engine: Engine) -> Result<Vec<PathBuf>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Manifest {
@@ -74,14 +68,12 @@ async fn fetch(root: &Path, engine: Engine) -> Result<Vec<PathBuf>> {
         dir: PathBuf,
     }
     ensure!(root.join(DATA_DIR).symlink_metadata().is_err(), "{DATA_DIR} is committed; remove it and ignore it");
-    let mut get = Command::new(match engine {
-        Engine::Terraform => "terraform",
-        Engine::Tofu => "tofu",
-    });
-    // The rest of the environment stays, since it holds the credentials for private modules.
-    get.env_remove("TF_DATA_DIR").env_remove("TF_CLI_ARGS").env_remove("TF_CLI_ARGS_get");
-    get.env("CHECKPOINT_DISABLE", "1").env("GIT_TERMINAL_PROMPT", "0");
-    program::run(get.args(["get", "-no-color"]).current_dir(root), "--engine").await?;
+    let mut get = engine.command("get", root);
+    // A module's source may come from a variable.
+    if engine.get_takes_var_files(root).await? {
+        get.args(var_files.iter().map(|file| format!("-var-file={file}")));
+    }
+    program::run(&mut get, "--engine").await?;
 
     let store = root.join(DATA_DIR).join("modules");
     if !store.exists() {

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
-use std::{fmt, fs, io, iter};
+use std::{fmt, fs, io};
 
+use cellfence_formats::outline::{self, Item};
 use cellfence_formats::{bulk, file, text};
-use hcl::{Block, Body, Expression};
+use hcl::Expression;
+
+use super::engine::Engine;
 
 const MAX_FILE_BYTES: usize = 8 << 20;
 const PUBLIC_REGISTRIES: [&str; 2] = ["registry.terraform.io/", "registry.opentofu.org/"];
@@ -17,7 +20,7 @@ const BUILT_IN: &str = "terraform.io/builtin/terraform";
 pub struct Provider(String);
 
 impl Provider {
-    fn new(source: &str) -> Self {
+    pub fn new(source: &str) -> Self {
         let source = source.to_lowercase();
         let short = PUBLIC_REGISTRIES.iter().find_map(|host| source.strip_prefix(host)).unwrap_or(&source);
         Self(match short {
@@ -52,59 +55,104 @@ pub struct Needs {
     pub may_call_remote_modules: bool,
 }
 
-pub fn needs_of(directory: &Path) -> io::Result<Needs> {
-    let mut bodies = Vec::new();
+pub fn needs_of(directory: &Path, engine: Engine) -> io::Result<Needs> {
+    let mut files = Vec::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_source = [".tf", ".tofu"].iter().any(|end| name.trim_end_matches(".json").ends_with(end));
+        let (native, json) = name.strip_suffix(".json").map_or((name.as_str(), ""), |native| (native, ".json"));
+        let is_source = match native.strip_suffix(".tf") {
+            // For OpenTofu, a.tofu takes the place of a.tf.
+            Some(stem) => engine != Engine::Tofu || !directory.join(format!("{stem}.tofu{json}")).exists(),
+            None => native.ends_with(".tofu"),
+        };
         if is_source && !name.starts_with('.') && !entry.path().is_dir() {
-            bodies.push(parse(&file::read(&entry.path(), MAX_FILE_BYTES)?));
+            files.push(Mentions::of(&file::read(&entry.path(), MAX_FILE_BYTES)?));
         }
     }
-    Ok(needs(&bodies))
+    Ok(needs(&files))
 }
 
-/// Only what [`needs`] looks at is kept, so that a module of many files takes little memory.
-fn parse(bytes: &[u8]) -> Option<Body> {
-    let text = text::decode(bytes).ok().filter(|_| bytes.len() <= MAX_FILE_BYTES)?;
-    bulk::at_most(bulk::MAX_MARKS, &text).ok()?;
-    let outline = |mut block: Block| {
-        if block.identifier() != "terraform" {
-            let attributes = block.body.into_attributes();
-            block.body = attributes.filter(|it| ["source", "provider"].contains(&it.key())).collect();
-        }
-        block
-    };
-    Some(hcl::parse(&text).ok()?.into_blocks().map(outline).collect())
+/// What one file says about providers and modules. No other value is parsed, so none can get in the way.
+#[derive(Default)]
+struct Mentions {
+    /// `None` for a source that is no plain string.
+    module_sources: Vec<Option<String>>,
+    /// Local names and their sources.
+    declared: BTreeMap<String, String>,
+    /// The local names of the providers that blocks use.
+    used: BTreeSet<String>,
 }
 
-/// `None` stands for a file that could not be parsed.
-fn needs(files: &[Option<Body>]) -> Needs {
-    let is_complete = files.iter().all(Option::is_some);
-    let blocks = || files.iter().flatten().flat_map(Body::blocks);
-    let mut needs = Needs { may_call_remote_modules: !is_complete, ..Needs::default() };
-    for source in blocks().filter(|block| block.identifier() == "module").filter_map(|it| attribute(it, "source")) {
-        match source {
-            Expression::String(path) if path.starts_with("./") || path.starts_with("../") => {
-                needs.local_modules.push(path.clone());
+impl Mentions {
+    fn of(bytes: &[u8]) -> Option<Self> {
+        let text = text::decode(bytes).ok().filter(|_| bytes.len() <= MAX_FILE_BYTES)?;
+        let mut found = Self::default();
+        for item in outline::items(&text) {
+            let Item::Block { name, labels, body } = item.ok()? else { return None };
+            let value = |key| attributes(body).find(|(name, _)| *name == key).map(|(_, value)| value);
+            match (name, labels.first()) {
+                ("terraform", _) => found.declare(body)?,
+                ("module", _) => found.module_sources.extend(value("source").map(|source| match parse(source) {
+                    Some(Expression::String(source)) => Some(source),
+                    _ => None,
+                })),
+                ("provider", Some(label)) => found.used.extend([(*label).to_owned()]),
+                ("resource" | "data" | "ephemeral", Some(label)) => {
+                    let name = match value("provider") {
+                        Some(reference) => reference.trim_matches('"').split(['.', '[']).next(),
+                        None => label.split('_').next(),
+                    };
+                    found.used.extend(name.map(str::to_owned));
+                }
+                _ => {}
             }
+        }
+        Some(found)
+    }
+
+    fn declare(&mut self, settings: &str) -> Option<()> {
+        for item in outline::items(settings) {
+            let Item::Block { name: "required_providers", body, .. } = item.ok()? else { continue };
+            for (name, requirement) in attributes(body) {
+                self.declared.insert(name.to_owned(), source_in(&parse(requirement)?).unwrap_or(name).to_owned());
+            }
+        }
+        Some(())
+    }
+}
+
+/// Names, and the text of their values.
+fn attributes(body: &str) -> impl Iterator<Item = (&str, &str)> {
+    outline::items(body).filter_map(|item| match item {
+        Ok(Item::Attribute { name, value, .. }) => Some((name, &body[value])),
+        _ => None,
+    })
+}
+
+fn parse(value: &str) -> Option<Expression> {
+    bulk::at_most(bulk::MAX_MARKS, value).ok()?;
+    Some(hcl::edit::parser::parse_expr(value).ok()?.into())
+}
+
+/// `None` stands for a file that was not understood.
+fn needs(files: &[Option<Mentions>]) -> Needs {
+    let is_complete = files.iter().all(Option::is_some);
+    let mut needs = Needs { may_call_remote_modules: !is_complete, ..Needs::default() };
+    for source in files.iter().flatten().flat_map(|file| &file.module_sources) {
+        match source {
+            Some(path) if path.starts_with("./") || path.starts_with("../") => needs.local_modules.push(path.clone()),
             _ => needs.may_call_remote_modules = true,
         }
     }
-    let declared: BTreeMap<_, _> = blocks().flat_map(declared_providers).collect();
+    let declared: Vec<_> = files.iter().flatten().flat_map(|file| &file.declared).collect();
+    let names: BTreeSet<_> = declared.iter().map(|(name, _)| *name).collect();
     // An unread file may declare what a name means.
-    let implied = blocks().filter_map(provider_name).filter(|name| is_complete && !declared.contains_key(name));
-    needs.providers = implied.chain(declared.values().copied()).map(Provider::new).collect();
+    let used = files.iter().flatten().flat_map(|file| &file.used);
+    let implied = used.filter(|name| is_complete && !names.contains(name));
+    needs.providers = implied.chain(declared.iter().map(|(_, source)| *source)).map(|it| Provider::new(it)).collect();
     needs.providers.remove(&Provider::new(BUILT_IN));
     needs
-}
-
-/// Local names and their sources.
-fn declared_providers(block: &Block) -> impl Iterator<Item = (&str, &str)> {
-    let inner = iter::once(block).filter(|it| it.identifier() == "terraform").flat_map(|it| it.body.blocks());
-    let entries = inner.filter(|it| it.identifier() == "required_providers").flat_map(|it| it.body.attributes());
-    entries.map(|entry| (entry.key(), source_in(entry.expr()).unwrap_or(entry.key())))
 }
 
 fn source_in(requirement: &Expression) -> Option<&str> {
@@ -115,43 +163,21 @@ fn source_in(requirement: &Expression) -> Option<&str> {
     })
 }
 
-/// The local name of the provider that a block uses.
-fn provider_name(block: &Block) -> Option<&str> {
-    let label = block.labels.first()?.as_str();
-    match (block.identifier(), attribute(block, "provider")) {
-        ("provider", _) => Some(label),
-        ("resource" | "data" | "ephemeral", None) => label.split('_').next(),
-        ("resource" | "data" | "ephemeral", Some(reference)) => first_name(reference),
-        _ => None,
-    }
-}
-
-fn first_name(reference: &Expression) -> Option<&str> {
-    match reference {
-        Expression::Variable(name) => Some(name.as_str()),
-        Expression::Traversal(traversal) => first_name(&traversal.expr),
-        _ => None,
-    }
-}
-
-fn attribute<'a>(block: &'a Block, key: &str) -> Option<&'a Expression> {
-    block.body.attributes().find(|attribute| attribute.key() == key).map(hcl::Attribute::expr)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn needs_in(files: &[&str]) -> Needs {
-        needs(&files.iter().map(|text| parse(text.as_bytes())).collect::<Vec<_>>())
+        needs(&files.iter().map(|text| Mentions::of(text.as_bytes())).collect::<Vec<_>>())
     }
 
     #[test]
     fn providers_are_found_whether_declared_or_implied() {
         let declare = |entry: &str| format!("terraform {{\n required_providers {{\n {entry}\n }}\n}}");
         let group = "resource \"google_compute_instance\" \"a\" {}";
-        let cases: [(&[&str], &[&str]); 8] = [
+        let cases: [(&[&str], &[&str]); 9] = [
             (&[group], &["hashicorp/google"]),
+            (&["data \"external\" \"a\" {\n query = { a = 1, a = 2 }\n}"], &["hashicorp/external"]),
             (&["data \"external\" \"a\" {}", "provider \"random\" {}"], &["hashicorp/external", "hashicorp/random"]),
             (&["resource \"google_x\" \"a\" { provider = google-beta.west }"], &["hashicorp/google-beta"]),
             (&["data \"terraform_remote_state\" \"a\" {}"], &[]),

@@ -1,0 +1,162 @@
+//! Puts the providers that a lock file names into the image. The engine installs them, and so checks their checksums.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use cellfence::log;
+use serde_json::{Map, json};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::engine::Engine;
+use super::lock_file::{self, LockFile};
+use super::program;
+
+/// Unpacked packages, laid out as a `filesystem_mirror`.
+pub const MIRROR_DIR: &str = "mirror";
+/// A lock file made on another platform knows this one's package only by its zip file. These are copies to which the
+/// engine added the checksum of the unpacked package, once the zip file had passed.
+const LOCKS_DIR: &str = "locks";
+/// `HOST/NAMESPACE/NAME/VERSION/PLATFORM`.
+const PACKAGE_DEPTH: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a provider could not be had; the engine's reasons are above. If the base image holds them all, give --base-providers"
+)]
+pub struct Unavailable;
+
+/// The cache and the image have one layout, so an earlier image can serve as the cache.
+pub struct Store(pub PathBuf);
+
+impl Store {
+    pub fn default_cache() -> Option<Self> {
+        let directory = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let caches = directory("XDG_CACHE_HOME").or_else(|| Some(directory("HOME")?.join(".cache")))?;
+        Some(Self(caches.join("cellfence/providers")))
+    }
+
+    fn completed(&self, lock: &LockFile) -> PathBuf {
+        self.0.join(LOCKS_DIR).join(format!("{:x}.hcl", Sha256::digest(&lock.text)))
+    }
+
+    fn add(&self, lock: &LockFile, installed: &Installation) -> io::Result<()> {
+        copy_packages(&installed.path().join(".terraform/providers"), &self.0.join(MIRROR_DIR), PACKAGE_DEPTH)?;
+        fs::create_dir_all(self.0.join(LOCKS_DIR))?;
+        fs::copy(installed.lock_file(), self.completed(lock)).map(drop)
+    }
+}
+
+/// Also gives the root's copy of the lock file the checksums with which the broker's `init` accepts the packages.
+pub async fn install(lock: &LockFile, engine: Engine, cache: Option<&Store>, image: &Store) -> Result<()> {
+    let installed = match from_cache(lock, engine, cache).await? {
+        Some(installed) => installed,
+        None => {
+            let installed = download(lock, engine).await?;
+            if let Some(Err(cause)) = cache.map(|cache| cache.add(lock, &installed)) {
+                log::line(&format!("Cannot keep the providers for the next bake ({cause}); give --provider-cache"));
+            }
+            installed
+        }
+    };
+    image.add(lock, &installed).context("cannot copy the providers to the build context")?;
+    // It may be a link to a file that other roots share.
+    fs::remove_file(&lock.path)?;
+    fs::copy(installed.lock_file(), &lock.path)?;
+    Ok(())
+}
+
+/// `None` if a package is missing from the cache or fails its checksum.
+async fn from_cache(lock: &LockFile, engine: Engine, cache: Option<&Store>) -> Result<Option<Installation>> {
+    let Some(cache) = cache.filter(|cache| cache.0.join(MIRROR_DIR).is_dir()) else { return Ok(None) };
+    let installation = Installation::new(lock)?;
+    if cache.completed(lock).is_file() {
+        fs::copy(cache.completed(lock), installation.lock_file())?;
+    }
+    let mut init = installation.init(engine);
+    init.arg("-plugin-dir").arg(std::path::absolute(cache.0.join(MIRROR_DIR))?);
+    let output = program::output(init.stdout(Stdio::null()).stderr(Stdio::null()), "--engine").await?;
+    Ok(output.status.success().then_some(installation))
+}
+
+async fn download(lock: &LockFile, engine: Engine) -> Result<Installation> {
+    let installation = Installation::new(lock)?;
+    let mut init = installation.init(engine);
+    let output = program::output(init.stdout(io::stderr()).stderr(Stdio::piped()), "--engine").await?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    eprint!("{errors}");
+    let is_mismatch = errors.split_whitespace().collect::<Vec<_>>().join(" ").contains("match any of the checksums");
+    ensure!(
+        !is_mismatch,
+        "a provider fails its checksum. If your mirror is unpacked and the lock file is from another platform, run \
+         `{} providers lock -platform=linux_amd64` and commit the result. If not, do not trust the package",
+        engine.program()
+    );
+    ensure!(output.status.success(), Unavailable);
+    Ok(installation)
+}
+
+/// A root that requires the locked providers and nothing else, so that only they are downloaded.
+struct Installation(TempDir);
+
+impl Installation {
+    fn new(lock: &LockFile) -> Result<Self> {
+        let installation = Self(tempfile::tempdir().context("cannot make a temporary directory")?);
+        let required: Map<_, _> = (lock.providers.iter().enumerate())
+            .map(|(index, it)| (format!("locked{index}"), json!({"source": it.source, "version": it.version})))
+            .collect();
+        let root = json!({"terraform": {"required_providers": required}});
+        fs::write(installation.path().join("main.tf.json"), root.to_string())?;
+        fs::write(installation.lock_file(), &lock.text)?;
+        fs::create_dir(installation.path().join("cache"))?;
+        Ok(installation)
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.path().join(lock_file::FILE_NAME)
+    }
+
+    fn init(&self, engine: Engine) -> Command {
+        let mut init = engine.command("init", self.path());
+        // The engine can be set to take packages from its own cache unchecked, so it gets an empty one.
+        init.args(["-backend=false", "-input=false"]).env("TF_PLUGIN_CACHE_DIR", self.path().join("cache"));
+        init
+    }
+}
+
+/// Each package replaces an earlier copy whole, so that a damaged cache heals.
+fn copy_packages(from: &Path, to: &Path, depth: usize) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        match depth {
+            _ if !from.is_dir() => {}
+            1 => {
+                if to.exists() {
+                    fs::remove_dir_all(&to)?;
+                }
+                copy_tree(&from, &to)?;
+            }
+            _ => copy_packages(&from, &to, depth - 1)?,
+        }
+    }
+    Ok(())
+}
+
+/// Follows links, since the engine links to a local package in place of copying it.
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.is_dir() {
+        return fs::copy(from, to).map(drop);
+    }
+    fs::create_dir(to)?;
+    fs::read_dir(from)?.try_for_each(|entry| entry.and_then(|it| copy_tree(&it.path(), &to.join(it.file_name()))))
+}
