@@ -115,8 +115,8 @@ fn value_in_hcl(text: &str, variable: &str) -> Result<Option<Range<usize>>, Erro
 }
 
 fn invalid_at(text: &str, offset: usize) -> Error {
-    let lines = text[..text.floor_char_boundary(offset)].split('\n');
-    Error::Hcl { line: lines.clone().count(), column: 1 + lines.last().map_or(0, |line| line.chars().count()) }
+    let mut lines = text[..text.floor_char_boundary(offset)].rsplit('\n');
+    Error::Hcl { line: lines.clone().count(), column: 1 + lines.next().map_or(0, |line| line.chars().count()) }
 }
 
 fn without_parentheses(mut expression: &Expression) -> &Expression {
