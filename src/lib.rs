@@ -17,3 +17,4 @@ pub mod propose;
 pub mod review;
 pub mod status;
 pub mod table;
+pub mod terraform;

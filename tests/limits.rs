@@ -114,13 +114,13 @@ fn variables_files() {
 fn checkouts() {
     let [config, source, values, workflow] =
         ["cellfence.toml", "main.tf", "a.auto.tfvars.json", ".github/workflows/a.yml"]
-            .map(|it| on(it, "cellfence doctor"));
+            .map(|it| on(it, "cellfence doctor --engine none"));
     let locals = |lines: String| format!("locals {{\nl0 = \"{}\"\n{lines}\n}}\n", "x".repeat(5000));
     let chain = |count, value: &str| {
         locals(numbered(count, |at| format!("l{} = {}\n", at + 1, value.replace('@', &format!("local.l{at}")))))
     };
     let group = "resource \"google_compute_instance_group_manager\" \"a\"";
-    let init = "cellfence init --force --action example/cellfence@v1";
+    let init = "cellfence init --engine none --force --action example/cellfence@v1";
     check([
         config(" ".repeat(MIB + 1), 1, "larger than 1 MiB"),
         config(format!("a = {}", nested("[", "]", 20_000)), 1, "recursion depth"),
@@ -128,33 +128,16 @@ fn checkouts() {
         config(format!("a = [{}]", "{a.a.a.a=1},".repeat(80_000)), 1, "more than 100000 brackets"),
         source(nested("a {\n", "}\n", 20_000), 1, "64 deep"),
         source(locals(format!("a = [{}]", "a.b,".repeat(74_000))), 1, READ_THROUGH),
-        source(locals(format!("a = [1]{}", "[*]".repeat(30_000))), 1, READ_THROUGH),
-        source(chain(60, "[@, @]"), 1, "over 32 MiB"),
-        source(chain(60, "\"${@}${@}\""), 1, "over 32 MiB"),
-        source(chain(200, "@"), 1, "over 128 deep"),
-        source(chain(10, &nested("[", "]", 20).replace('1', "@")), 1, "over 128 deep"),
-        source(
-            locals(format!("a = {}", nested("[for i in range(1000) : ", "]", 4).replace("1]", "local.l0]"))),
-            1,
-            "over 32 MiB",
-        ),
-        source(
-            locals(format!("a = \"{}\"", nested("%{for i in range(1000)}${local.l0}", "%{endfor}", 4))),
-            1,
-            "over 32 MiB",
-        ),
-        source(
-            locals("a = [for i in range(1000) : length([for j in range(10) : local.l0])]".to_owned()),
-            1,
-            READ_THROUGH,
-        ),
-        source("locals {}\n".repeat(20_001), 1, "over 20000 blocks"),
+        source(chain(60, "[@, @]"), 1, READ_THROUGH),
+        source(format!("{}{group} {{ for_each = local.l200 }}\n", chain(200, "@")), 1, READ_THROUGH),
+        source("a {}\n".repeat(199_000), 1, READ_THROUGH),
+        source("a {}\n".repeat(200_001), 1, "over 200000 blocks"),
         source("module \"a\" { source = \"./\" }\n".to_owned(), 1, "over 16 deep"),
         source(format!("{group} {{ count = 1000000000 }}\n"), 1, "over 20000 instances"),
         values(format!(r#"{{"a":[{}1]}}"#, r#"{"":0},"#.repeat(200_000)), 1, "more than 150000 brackets"),
         values(nested(r#"{"a":"#, "}", 20_000), 1, "not a JSON object"),
         workflow(format!("jobs: {}", nested("{a: ", "}", 100)), 1, "nested more than 64 deep"),
-        run("mkfifo main.tf && cellfence doctor", 1, "not a regular file"),
+        run("mkfifo main.tf && cellfence doctor --engine none", 1, "not a regular file"),
         run(&format!("ln -s /dev/zero main.tf && {init}"), 2, "not a regular file"),
         on("main.tf", init)(" ".repeat(2 * MIB + 1), 2, "larger than 2 MiB"),
         on("cellfence.toml", &format!("{COMMIT} && cellfence explain HEAD"))(

@@ -20,6 +20,7 @@ use super::task::Task;
 use crate::checkout::Checkout;
 use crate::github::GitHub;
 use crate::http::{self, Failure};
+use crate::terraform::Engine;
 use crate::{doctor, log, propose, review, status};
 
 /// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
@@ -151,12 +152,9 @@ impl<'a> Run<'a> {
 
     /// Findings do not stop the run: one report should name everything.
     fn examine_checkout(&mut self) -> Result<(), Stop> {
-        let findings = doctor::examine(&self.settings.checkout)
+        let report = doctor::report(&self.settings.checkout, &Engine::default())
             .map_err(|error| Stop::definite(Reason::NoCheckout, format!("{error:#}")))?;
-        self.checks.extend(findings.iter().map(doctor::Finding::check));
-        if findings.is_empty() {
-            self.checks.push(Check::equal("checkout", Reason::ConfigInvalid, "no findings", "no findings"));
-        }
+        self.checks.extend(report.checks());
         Ok(())
     }
 

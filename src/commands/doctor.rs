@@ -1,8 +1,10 @@
 //! `cellfence doctor`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use cellfence::{doctor, log};
+use cellfence::doctor::{self, Report};
+use cellfence::log;
+use cellfence::terraform::{Choice, Engine};
 use cellfence_core::checkup;
 
 use super::Answer;
@@ -12,22 +14,34 @@ pub struct Args {
     /// The top of the repository
     #[arg(default_value = ".")]
     checkout: PathBuf,
+    /// The program that plans the root, with mock providers and in a copy
+    #[arg(long, value_enum, default_value_t = Choice::Auto)]
+    engine: Choice,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    examine(&args.checkout)
+    Ok(print(&doctor::report(&args.checkout, &Engine::find(args.engine)?)?))
 }
 
-pub(super) fn examine(checkout: &Path) -> anyhow::Result<Answer> {
-    let findings = doctor::examine(checkout)?;
-    for finding in &findings {
+pub(super) fn print(Report { findings, accepted, unchecked }: &Report) -> Answer {
+    for finding in findings {
         log::line(&finding.to_string());
         log::line(&format!("  fix: {}", finding.fix));
     }
-    if findings.is_empty() {
-        log::line("No findings in the checkout. The action's mode `doctor` also checks the broker and the cloud.");
-        return Ok(Answer::Yes);
+    for (finding, reason) in accepted {
+        log::line(&format!("accepted: {finding}"));
+        log::line(&format!("  reason: {reason}"));
     }
-    log::line(&format!("{}.", checkup::count(findings.len())));
-    Ok(Answer::No)
+    unchecked.iter().for_each(|gap| log::line(&format!("not checked: {gap}")));
+    if !findings.is_empty() {
+        log::line(&format!("{}.", checkup::count(findings.len())));
+        return Answer::No;
+    }
+    let verdict = match (unchecked.is_empty(), accepted.is_empty()) {
+        (true, true) => "No findings in the checkout.",
+        (true, false) => "Every finding in the checkout is accepted.",
+        (false, _) => "The check is incomplete. What could be checked would not stop a fence.",
+    };
+    log::line(&format!("{verdict} The action's mode `doctor` also checks the broker and the cloud."));
+    Answer::Yes
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use cellfence::init::{self, Action, Choices, Proposal};
 use cellfence::log;
+use cellfence::terraform::{Choice, Engine};
 use cellfence_core::Environment;
 
 use super::{Answer, doctor};
@@ -34,6 +35,9 @@ pub struct Args {
     /// Replace files that exist
     #[arg(long)]
     force: bool,
+    /// The program that plans the root, with mock providers and in a copy
+    #[arg(long, value_enum, default_value_t = Choice::Auto)]
+    engine: Choice,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
@@ -46,8 +50,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         var_files: &args.var_file,
         fence_set_variable: args.fence_set_variable.as_deref(),
     };
-    let proposal = init::propose(&choices)?;
-    let files = init::files(&proposal, &choices)?;
+    let engine = Engine::find(args.engine)?;
+    let found = init::discover(&choices, &engine)?;
+    let files = init::files(&found.proposal, &choices)?;
     let existing = files.iter().filter(|(path, _)| args.checkout.join(path).symlink_metadata().is_ok());
     let existing: Vec<String> = existing.map(|(path, _)| path.display().to_string()).collect();
     ensure!(args.force || existing.is_empty(), "wrote nothing; --force would replace {}", existing.join(", "));
@@ -56,8 +61,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
             .with_context(|| format!("cannot write {}", path.display()))?;
         log::line(&format!("wrote {}", path.display()));
     }
-    describe(&proposal);
-    doctor::examine(&args.checkout)
+    describe(&found.proposal);
+    Ok(doctor::print(&found.examine(&args.checkout, &engine)?))
 }
 
 fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {

@@ -1,18 +1,21 @@
-//! The checks that need only a checkout: no Terraform, no credentials and no network.
+//! The checks that need only a checkout: no credentials, no state and no cloud.
 
+mod groups;
+mod needs;
 mod roots;
+mod workflows;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::ensure;
 use cellfence_core::{Check, Reason, checkup};
-use cellfence_formats::config;
+use cellfence_formats::config::{self, Root};
 use cellfence_formats::sources::{self, Place};
-use cellfence_formats::workflow;
 
-pub(crate) use self::roots::size_fix;
+pub(crate) use self::{groups::size_fix, roots::TERRAGRUNT_FILE};
+use crate::terraform::{Engine, Survey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -27,7 +30,7 @@ impl Finding {
         Self { place: place.clone(), problem: problem.to_string(), fix: checkup::fix(&reason).to_owned(), reason }
     }
 
-    pub(crate) fn check(&self) -> Check {
+    fn check(&self) -> Check {
         Check::new(&self.place.to_string(), self.reason.clone(), &self.fix, &self.problem, false)
     }
 }
@@ -38,8 +41,47 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Fails only if there is no configuration to examine.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// The findings that `[[doctor.accept]]` names, each with the team's reason.
+    pub accepted: Vec<(Finding, String)>,
+    /// What could not be checked, and why.
+    pub unchecked: Vec<String>,
+}
+
+impl Report {
+    /// For mode `doctor`, which has no engine. There the broker's plans stand in for it, so a gap is no failure.
+    pub(crate) fn checks(&self) -> Vec<Check> {
+        let accepted = |(finding, why): &(Finding, String)| {
+            let observed = format!("accepted: {why}");
+            Check::new(&finding.place.to_string(), finding.reason.clone(), &finding.fix, observed, true)
+        };
+        let mut checks: Vec<Check> =
+            self.findings.iter().map(Finding::check).chain(self.accepted.iter().map(accepted)).collect();
+        let gaps: String = self.unchecked.iter().map(|gap| format!("; not checked here: {gap}")).collect();
+        let observed = format!("{} in its text{gaps}", checkup::count(self.findings.len()));
+        checks.push(Check::new("checkout", Reason::ConfigInvalid, "read", observed, true));
+        checks
+    }
+}
+
+/// The findings that the text of the checkout makes certain. Fails only if there is no configuration to examine.
 pub fn examine(checkout: &Path) -> anyhow::Result<Vec<Finding>> {
+    Ok(report(checkout, &Engine::default())?.findings)
+}
+
+/// Asks the engine where there is one. Fails only if there is no configuration to examine.
+pub fn report(checkout: &Path, engine: &Engine) -> anyhow::Result<Report> {
+    report_knowing(checkout, engine, None)
+}
+
+/// `known` saves asking about a root again.
+pub(crate) fn report_knowing(
+    checkout: &Path,
+    engine: &Engine,
+    known: Option<&(Root, Survey)>,
+) -> anyhow::Result<Report> {
     let name = config::FILE_NAME;
     ensure!(
         checkout.join(name).is_file(),
@@ -47,16 +89,31 @@ pub fn examine(checkout: &Path) -> anyhow::Result<Vec<Finding>> {
         checkout.display()
     );
     let text = sources::read_text(checkout, Path::new(name))?;
-    let (mut findings, roots) = match config::read(text.as_bytes()) {
-        Ok(config) => roots::examine(checkout, &config, &text),
-        Err(error) => (vec![invalid_configuration(&error)], BTreeSet::new()),
+    let (mut report, config) = (Report::default(), config::read(text.as_bytes()));
+    let roots = match &config {
+        Ok(config) => roots::Examiner { checkout, config, text: &text, engine, known }.examine(&mut report),
+        Err(error) => {
+            report.findings.push(invalid_configuration(error));
+            BTreeSet::new()
+        }
     };
-    findings.extend(workflows(checkout, &roots));
+    workflows::examine(checkout, &roots, &mut report);
+    let mut findings = std::mem::take(&mut report.findings);
     findings.sort_by(|a, b| (&a.place, a.reason.code()).cmp(&(&b.place, b.reason.code())));
     // The instances of one resource share their lines, and one finding there is enough.
-    let is_in_sources = |finding: &Finding| finding.place.file != Path::new(name);
-    findings.dedup_by(|a, b| a == b || (is_in_sources(a) && (&a.place, &a.reason) == (&b.place, &b.reason)));
-    Ok(findings)
+    let is_of_a_group = |it: &Finding| it.place.file != Path::new(name) && it.reason == Reason::SizeNotDerived;
+    findings.dedup_by(|a, b| a == b || (is_of_a_group(a) && (&a.place, &a.reason) == (&b.place, &b.reason)));
+    let accepted = config.map(|config| config.doctor.accept).unwrap_or_default();
+    for finding in findings {
+        let is_here = |file: &String| sources::tidy(Path::new(file)) == finding.place.file;
+        match accepted.iter().find(|it| it.finding == finding.reason.code() && it.file.as_ref().is_none_or(is_here)) {
+            Some(entry) => report.accepted.push((finding, entry.reason.clone())),
+            None => report.findings.push(finding),
+        }
+    }
+    let mut seen = BTreeSet::new();
+    report.unchecked.retain(|line| seen.insert(line.clone()));
+    Ok(report)
 }
 
 fn invalid_configuration(error: &config::Error) -> Finding {
@@ -65,32 +122,4 @@ fn invalid_configuration(error: &config::Error) -> Finding {
     let located = text.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
     let place = Place { file: config::FILE_NAME.into(), line: located.and_then(|(line, _)| line.parse().ok()) };
     Finding::new(Reason::ConfigInvalid, &place, located.map_or(text, |(_, problem)| problem))
-}
-
-/// An apply is passed over only if it plainly is of another root than those in `roots`.
-fn workflows(checkout: &Path, roots: &BTreeSet<PathBuf>) -> Vec<Finding> {
-    let dir = Path::new(workflow::DIR);
-    let unreadable = |error: sources::Error| Finding::new(Reason::WorkflowUnreadable, &error.place, error.cause);
-    let names = match sources::file_names(checkout, dir) {
-        Ok(names) => names,
-        Err(_) if !checkout.join(dir).exists() => Vec::new(),
-        Err(error) => return vec![unreadable(error)],
-    };
-    let mut findings = Vec::new();
-    for name in names.iter().filter(|name| name.ends_with(".yml") || name.ends_with(".yaml")) {
-        let workflow = workflow::read(checkout, &dir.join(name)).unwrap_or_else(|error| {
-            findings.push(unreadable(error));
-            workflow::Workflow::default()
-        });
-        for place in &workflow.without_id_token {
-            findings.push(Finding::new(Reason::OidcNotPermitted, place, "this step's job lacks `id-token: write`"));
-        }
-        for apply in &workflow.unguarded_applies {
-            if apply.dir.as_ref().is_none_or(|dir| roots.contains(dir) || !checkout.join(dir).is_dir()) {
-                let problem = "this step applies Terraform, and no `plan guard` comes before it";
-                findings.push(Finding::new(Reason::ApplyUnguarded, &apply.place, problem));
-            }
-        }
-    }
-    findings
 }

@@ -1,4 +1,4 @@
-//! Holds the configuration against the Terraform sources that it names.
+//! Holds the configuration against the Terraform roots that it names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,120 +6,143 @@ use std::path::{Path, PathBuf};
 use cellfence_core::{CellId, Reason};
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::root;
-use cellfence_formats::sources::{self, Group, Link, Place, REGIONAL_GROUP, Sources, UNKNOWN_KEY, ZONAL_GROUP};
+use cellfence_formats::sources::{self, Dialect, Group, Link, Place, Sources, without_keys};
 
-use super::Finding;
+use super::groups::{self, ANY_CELL, cell_at, declaration};
+use super::{Finding, Report, needs};
+use crate::terraform::{self, Engine, Session, Survey};
 
-/// Stands for every cell that has no table of its own.
-const ANY_CELL: &str = "any.other.cell";
+pub(crate) const TERRAGRUNT_FILE: &str = "terragrunt.hcl";
 
-/// The findings, and the directories of the roots.
-pub(super) fn examine(checkout: &Path, config: &Config, text: &str) -> (Vec<Finding>, BTreeSet<PathBuf>) {
-    let mut addresses: BTreeMap<Root, BTreeMap<CellId, String>> = BTreeMap::new();
-    for cell in config.named_cells().into_iter().chain(ANY_CELL.parse()) {
-        // With `{cell}` in a path, only the roots of named cells can be found.
-        let is_pattern = |root: &Root| root.var_files.iter().chain([&root.dir]).any(|path| path.contains(ANY_CELL));
-        if let Some(target) = config.target(&cell).ok().filter(|target| !is_pattern(&target.root)) {
-            addresses.entry(target.root).or_default().insert(cell, target.address);
+type Addresses = BTreeMap<CellId, String>;
+
+pub(super) struct Examiner<'a> {
+    pub checkout: &'a Path,
+    pub config: &'a Config,
+    /// Of the configuration.
+    pub text: &'a str,
+    pub engine: &'a Engine,
+    pub known: Option<&'a (Root, Survey)>,
+}
+
+impl Examiner<'_> {
+    /// Returns the directories of the roots.
+    pub fn examine(&self, report: &mut Report) -> BTreeSet<PathBuf> {
+        let mut roots: BTreeMap<Root, Addresses> = BTreeMap::new();
+        for cell in self.config.mentioned_cells().chain(ANY_CELL.parse()) {
+            let Ok(target) = self.config.target(&cell) else { continue };
+            if target.root.var_files.iter().chain([&target.root.dir]).any(|path| path.contains(ANY_CELL)) {
+                report.unchecked.push("cells that cellfence.toml does not name, since a path has {cell} in it".into());
+            } else {
+                roots.entry(target.root).or_default().insert(cell, target.address);
+            }
+        }
+        report.findings.extend(incident(self.checkout, self.config, self.text));
+        for (root, addresses) in &roots {
+            if let Err(error) = self.root(root, addresses, report) {
+                report.findings.push(Finding::new(Reason::ConfigInvalid, &error.place, error.cause));
+            }
+        }
+        roots.keys().map(|root| sources::tidy(Path::new(&root.dir))).collect()
+    }
+
+    fn root(&self, root: &Root, addresses: &Addresses, report: &mut Report) -> Result<(), sources::Error> {
+        let terragrunt = sources::tidy(&Path::new(&root.dir).join(TERRAGRUNT_FILE));
+        if self.checkout.join(&terragrunt).exists() {
+            let problem = "Terragrunt is not supported, so this root was not examined further";
+            report.findings.push(Finding::new(Reason::TerragruntUnsupported, &Place::file(terragrunt), problem));
+            return Ok(());
+        }
+        let program = self.engine.for_root(self.checkout, root);
+        let mut sources = Sources::read_root(self.checkout, root, Dialect::OpenTofu, &BTreeMap::new())?;
+        let variable = &root.fence_set_variable;
+        let ids_of = |group: &Group| {
+            let ids: Vec<String> = self.cells_at(group, addresses).collect();
+            (!ids.is_empty()).then_some(ids)
+        };
+        let known = self.known.filter(|(known, _)| known == root && sources.is_complete());
+        let asked = match (known, program) {
+            (Some((_, survey)), _) => Some(Ok(survey.clone())),
+            (None, Some(program)) => Some(Session::open(program, self.checkout, root).and_then(|session| {
+                let survey = session.survey(variable, ids_of);
+                sources = session.sources;
+                survey
+            })),
+            (None, None) => None,
+        };
+        report.findings.extend(needs::examine(&sources, self.config, root));
+        if let Err(error) = root::fence_set(self.checkout, root) {
+            report.findings.push(Finding::new(Reason::ConfigInvalid, &Place::file(config::FILE_NAME), error));
+        }
+        if !sources.declares(variable) {
+            let problem = format!("the root does not declare the fence set, `{variable}`");
+            let fix = format!("Declare it in a .tf file here, as {}.", declaration(variable));
+            let finding = Finding::new(Reason::SizeNotDerived, &Place::file(&root.dir), problem);
+            report.findings.push(Finding { fix, ..finding });
+        }
+        let why = match asked {
+            Some(Ok(survey)) => {
+                self.surveyed(root, addresses, &survey, report);
+                return Ok(());
+            }
+            Some(Err(terraform::Error::Failed { command, what, place: Some(place), is_invalid: true })) => {
+                report.findings.push(Finding::new(Reason::ConfigInvalid, &place, format!("`{command}` fails: {what}")));
+                "the engine does not accept its sources".to_owned()
+            }
+            Some(Err(error)) => error.to_string(),
+            None => "that needs `terraform` on PATH, or `tofu`, which alone reads .tofu files".to_owned(),
+        };
+        self.groups(root, addresses, &sources.groups(variable)?, sources.is_complete(), report);
+        report.unchecked.push(format!(
+            "whether {} can be planned, which groups and autoscalers it makes, how their sizes follow `{variable}`, \
+             and which data sources they need: {why}",
+            root.dir
+        ));
+        let unread = sources.unread_modules().iter();
+        report.unchecked.extend(unread.map(|place| format!("the module at {place}, which is not in the repository")));
+        Ok(())
+    }
+
+    fn surveyed(&self, root: &Root, addresses: &Addresses, survey: &Survey, report: &mut Report) {
+        self.groups(root, addresses, &survey.groups, true, report);
+        for source in &survey.data_sources {
+            needs::data_source(source, self.config, report);
+        }
+        for group in survey.groups.iter().filter(|it| it.link == Link::Unclear) {
+            if self.cells_at(group, addresses).next().is_some() {
+                let resource = without_keys(&group.address);
+                report.unchecked.push(format!("the size of {resource}, which depends on state or on a data source"));
+            }
+        }
+        let loose = survey.loose_autoscalers.iter();
+        report.unchecked.extend(loose.map(|place| format!("which group the autoscaler at {place} aims at")));
+    }
+
+    /// `are_all` if the root makes no group besides these.
+    fn groups(&self, root: &Root, addresses: &Addresses, all: &[Group], are_all: bool, report: &mut Report) {
+        for (cell, address) in addresses {
+            if are_all && all.iter().all(|group| cell_at(group, cell, address).is_none()) {
+                let problem = format!("{} declares no {}", root.dir, address.replace(ANY_CELL, "{cell}"));
+                let place = line_with(self.text, address).or_else(|| line_with(self.text, "group_address"));
+                let place = place.unwrap_or_else(|| Place::file(config::FILE_NAME));
+                report.findings.push(Finding::new(Reason::GroupMissing, &place, problem));
+            }
+        }
+        for group in all {
+            for cell in self.cells_at(group, addresses) {
+                report.findings.extend(groups::examine(group, &cell, &root.fence_set_variable));
+            }
         }
     }
-    let mut findings = incident(checkout, config, text);
-    for (root, addresses) in &addresses {
-        match examine_root(checkout, root, addresses, text) {
-            Ok(found) => findings.extend(found),
-            Err(error) => findings.push(Finding::new(Reason::ConfigInvalid, &error.place, error.cause)),
-        }
-    }
-    (findings, addresses.keys().map(|root| sources::tidy(Path::new(&root.dir))).collect())
-}
 
-fn examine_root(
-    checkout: &Path,
-    root: &Root,
-    addresses: &BTreeMap<CellId, String>,
-    text: &str,
-) -> Result<Vec<Finding>, sources::Error> {
-    let sources = Sources::read(checkout, Path::new(&root.dir), &root.var_files)?;
-    let (variable, whole_file) = (&root.fence_set_variable, Place::file(config::FILE_NAME));
-    let errors = [root::fence_set(checkout, root).err(), root::state_location(checkout, root).err()];
-    let mut findings: Vec<Finding> =
-        errors.iter().flatten().map(|error| Finding::new(Reason::ConfigInvalid, &whole_file, error)).collect();
-    let groups = sources.groups(variable)?;
-    if !sources.declares(variable) && (sources.is_complete() || !groups.is_empty()) {
-        let problem = format!("the root does not declare the fence set, `{variable}`");
-        let fix = format!("Declare it in a .tf file here, as {}.", declaration(variable));
-        findings.push(Finding { fix, ..Finding::new(Reason::SizeNotDerived, &Place::file(&root.dir), problem) });
+    /// The cells that the configuration places at this group. One that has a table of its own is where that says.
+    fn cells_at(&self, group: &Group, addresses: &Addresses) -> impl Iterator<Item = String> {
+        let named = self.config.named_cells();
+        addresses.iter().filter_map(move |(cell, address)| {
+            let id = cell_at(group, cell, address)?;
+            (cell.as_str() == id || named.iter().all(|it| it.as_str() != id)).then_some(id)
+        })
     }
-    for (cell, address) in addresses {
-        let matching: Vec<_> = groups.iter().filter_map(|it| Some((it, cell_at(it, cell, address)?))).collect();
-        if matching.is_empty() && sources.is_complete() {
-            let problem = format!("{} declares no {}", root.dir, address.replace(ANY_CELL, "{cell}"));
-            let place = line_with(text, address).or_else(|| line_with(text, "group_address"));
-            findings.push(Finding::new(Reason::GroupMissing, place.as_ref().unwrap_or(&whole_file), problem));
-        }
-        findings.extend(matching.into_iter().flat_map(|(group, cell)| examine_group(group, &cell, variable)));
-    }
-    Ok(findings)
-}
-
-fn examine_group(group: &Group, cell: &str, variable: &str) -> Vec<Finding> {
-    let resource = without_keys(&group.address);
-    let found = |reason, place: &Place, problem: &str| Finding::new(reason, place, format!("{resource} {problem}"));
-    let mut findings = Vec::new();
-    findings.extend(group.is_regional.then(|| found(Reason::RegionalGroup, &group.place, "is regional")));
-    findings.extend(group.size_ignored.iter().map(|at| found(Reason::SizeIgnored, at, "ignores changes of its size")));
-    findings.extend(group.autoscaler.iter().map(|at| found(Reason::AutoscalerAttached, at, "has an autoscaler")));
-    let problem = match &group.link {
-        Link::None => Some(format!("has a size that does not follow `{variable}`")),
-        Link::Cell(other) if other != cell && cell != ANY_CELL => {
-            Some(format!("goes to zero for {other}, not for {cell}"))
-        }
-        Link::Cell(_) | Link::Unclear => None,
-    };
-    let fix = size_fix(group, cell, variable);
-    findings.extend(problem.map(|it| Finding { fix, ..found(Reason::SizeNotDerived, &group.size_place, &it) }));
-    findings
-}
-
-/// The change that makes a group's size follow the fence set.
-pub(crate) fn size_fix(group: &Group, cell: &str, variable: &str) -> String {
-    let id = match &group.own_id {
-        Some((id, expression)) if id == cell => expression.clone(),
-        _ if cell == ANY_CELL || group.address.contains('[') => "CELL_ID".to_owned(),
-        _ => format!("\"{cell}\""),
-    };
-    let mut fix = format!("Write `target_size = contains(var.{variable}, {id}) ? 0 : 1`.");
-    if id == "CELL_ID" {
-        fix.push_str(" For CELL_ID put an expression that gives each instance its cell's id.");
-    }
-    if !group.calls.is_empty() {
-        let calls = group.calls.iter().map(Place::to_string).collect::<Vec<_>>().join(" and ");
-        let declared = declaration(variable);
-        fix.push_str(&format!(" The module needs {declared}, and `{variable} = var.{variable}` at {calls}."));
-    }
-    fix
-}
-
-fn declaration(variable: &str) -> String {
-    format!("`variable \"{variable}\"` with `type = set(string)` and `default = []`")
-}
-
-/// The cell whose group this is, if `address` names it. A regional group counts, so that it is reported as one.
-fn cell_at(group: &Group, cell: &CellId, address: &str) -> Option<String> {
-    let [actual, address] = [group.address.as_str(), address].map(|it| it.replace(REGIONAL_GROUP, ZONAL_GROUP));
-    if actual.contains(UNKNOWN_KEY) {
-        return (without_keys(&actual) == without_keys(&address)).then(|| cell.to_string());
-    }
-    let Some((before, after)) = address.split_once(ANY_CELL) else {
-        return (actual == address).then(|| cell.to_string());
-    };
-    let rest = actual.strip_prefix(before)?;
-    let id = &rest[..rest.rfind(after.split(ANY_CELL).next()?)?];
-    (id.parse::<CellId>().is_ok() && address.replace(ANY_CELL, id) == actual).then(|| id.to_owned())
-}
-
-fn without_keys(address: &str) -> String {
-    address.split('[').map(|part| part.split_once(']').map_or(part, |(_, rest)| rest)).collect()
 }
 
 /// A fenced cell may stay in the fence set long after its incident, so only the replacement must be out of it.

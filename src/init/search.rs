@@ -7,31 +7,42 @@ use anyhow::bail;
 use cellfence_core::Environment;
 use cellfence_formats::sources::{self, Sources};
 
+use crate::doctor::TERRAGRUNT_FILE;
+
 const MAX_ROOT_DEPTH: usize = 5;
 const MAX_VAR_FILE_DEPTH: usize = 2;
+pub(super) const NO_TERRAGRUNT: &str =
+    "Terragrunt is not supported; name a root that plain Terraform or OpenTofu can plan: cellfence init ROOT";
 
 /// The one directory that has groups and is no other's module.
 pub(super) fn root(checkout: &Path) -> anyhow::Result<PathBuf> {
     let files = files_under(checkout, MAX_ROOT_DEPTH)?;
-    let dirs: BTreeSet<&Path> =
-        files.iter().filter(|file| has_suffix(file, ".tf")).filter_map(|it| it.parent()).collect();
+    let dirs: BTreeSet<&Path> = files.iter().filter(|file| is_source(file)).filter_map(|it| it.parent()).collect();
+    let has_terragrunt = files.iter().any(|file| file.ends_with(TERRAGRUNT_FILE));
     let (mut roots, mut modules, mut unreadable) = (BTreeSet::new(), BTreeSet::new(), None);
+    let mut with_remote_modules = BTreeSet::new();
     for dir in dirs {
         match Sources::read(checkout, dir, &[]) {
             Ok(sources) => {
                 modules.extend(sources.local_modules().cloned());
-                roots.extend(sources.mentions_groups().then(|| dir.to_owned()));
+                // Terragrunt generates the provider block for the modules that it runs.
+                if !has_terragrunt || sources.configures_a_provider() {
+                    roots.extend(sources.mentions_groups().then(|| dir.to_owned()));
+                    with_remote_modules.extend((!sources.is_complete()).then(|| dir.to_owned()));
+                }
             }
             Err(error) => unreadable = Some(error),
         }
     }
+    let roots = if roots.is_empty() { with_remote_modules } else { roots };
     match (&Vec::from_iter(roots.difference(&modules))[..], unreadable) {
         (_, Some(error)) => bail!("{error}. If that is not the cells' root, name the root: cellfence init ROOT"),
         ([only], None) => Ok((*only).clone()),
+        ([], None) if has_terragrunt => bail!(NO_TERRAGRUNT),
         ([], None) => bail!("found no Terraform root with a managed instance group; name it: cellfence init ROOT"),
         (several, None) => {
             let names: Vec<_> = several.iter().map(|dir| Path::new(".").join(dir).display().to_string()).collect();
-            bail!("several roots have groups ({}); name one: cellfence init ROOT", names.join(", "))
+            bail!("several roots could have the cells ({}); name one: cellfence init ROOT", names.join(", "))
         }
     }
 }
@@ -43,7 +54,7 @@ pub(super) fn var_files(checkout: &Path, dir: &Path, environment: &Environment) 
     }
     let mut files = files_under(&checkout.join(dir), MAX_VAR_FILE_DEPTH)?;
     let other_roots: BTreeSet<PathBuf> =
-        files.iter().filter(|file| has_suffix(file, ".tf")).filter_map(|it| it.parent()).map(Path::to_owned).collect();
+        files.iter().filter(|file| is_source(file)).filter_map(|it| it.parent()).map(Path::to_owned).collect();
     files.retain(|file| file.parent().is_none_or(|parent| parent == Path::new("") || !other_roots.contains(parent)));
     files.retain(|file| has_suffix(file, ".tfvars") || has_suffix(file, ".tfvars.json"));
     let is_automatic = |name: &str| !name.contains('/') && sources::is_read_unasked(name);
@@ -57,6 +68,10 @@ pub(super) fn var_files(checkout: &Path, dir: &Path, environment: &Environment) 
         (_, [only]) => Ok(vec![(*only).clone()]),
         _ => bail!("the root has several variables files ({}); name each one to use with --var-file", names.join(", ")),
     }
+}
+
+fn is_source(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| sources::is_source(&name.to_string_lossy()))
 }
 
 fn has_suffix(file: &Path, suffix: &str) -> bool {

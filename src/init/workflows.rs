@@ -69,7 +69,10 @@ pub fn guard_step(root: &str) -> String {
   shell: bash
   env:
     IMAGE: ${{{{ vars.CELLFENCE_ACTION_IMAGE }}}}
-  run: terraform show -json tfplan | docker run --rm --interactive --network none "$IMAGE" plan guard -"#,
+  run: >-
+    terraform show -json tfplan |
+    docker run --rm --interactive --network none --volume "$GITHUB_WORKSPACE/cellfence.toml:/cellfence.toml:ro"
+    "$IMAGE" plan guard --config /cellfence.toml -"#,
         serde_json::json!(root)
     )
 }

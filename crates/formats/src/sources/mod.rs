@@ -1,12 +1,14 @@
-//! The managed instance groups of a Terraform root, found in its sources with no Terraform and no state.
+//! What the text of a Terraform root makes certain.
 //!
-//! Only what follows from variables and locals can be worked out. Everything else is unknown, and never guessed.
+//! Nothing here evaluates Terraform. What is not written out is unknown, and `mocking` helps to ask Terraform itself.
 
-mod allowance;
-mod expand;
-mod functions;
-mod syntax;
-mod tame;
+mod files;
+mod json;
+mod mocking;
+mod module;
+mod needs;
+mod outline;
+mod plain;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +16,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hcl::Value;
-
-pub use self::syntax::{file_names, read_text, tidy};
 pub use cellfence_core::plan::{REGIONAL_GROUP, ZONAL_GROUP};
 
-use self::{
-    expand::Values,
-    syntax::{Module, Reader},
+pub use self::{
+    files::{file_names, is_read_unasked, is_source, read_text, tidy},
+    needs::{Backend, Setting},
 };
+use self::{
+    module::{Module, Reader},
+    outline::Attribute,
+};
+use crate::config::Root;
+
+pub const AUTOSCALERS: [&str; 2] = ["google_compute_autoscaler", "google_compute_region_autoscaler"];
+const MAX_MODULE_DEPTH: usize = 16;
+const MAX_CALLS: usize = 5_000;
 
 /// In an address, the key of a `count` or `for_each` that could not be worked out.
 pub const UNKNOWN_KEY: &str = "[?]";
@@ -70,9 +78,22 @@ pub struct Group {
     /// Its `for_each` key or else its name, and an expression for that inside the resource.
     pub own_id: Option<(String, String)>,
     pub link: Link,
-    size: Option<u64>,
-    /// The root's variables that `target_size` refers to, through locals and module arguments.
-    size_inputs: BTreeSet<String>,
+    /// With an empty fence set.
+    pub size: Option<u64>,
+    /// The root's variables that could bear on `target_size`.
+    pub size_inputs: BTreeSet<String>,
+    /// The expression for its `name`.
+    name_source: Option<String>,
+}
+
+impl Group {
+    /// One instance of this declaration, as Terraform planned it.
+    pub fn instance(&self, address: &str, key: Option<&str>, name: Option<&str>, size: Option<u64>) -> Self {
+        let by_name = || name.map(str::to_owned).zip(self.name_source.clone());
+        let own_id = key.map(|key| (key.to_owned(), "each.key".to_owned())).or_else(by_name);
+        let link = if size.is_some() { Link::None } else { Link::Unclear };
+        Self { address: address.to_owned(), own_id, size, link, autoscaler: None, ..self.clone() }
+    }
 }
 
 /// How a group's size depends on the fence set.
@@ -80,63 +101,153 @@ pub struct Group {
 pub enum Link {
     /// It is zero exactly when the set has this id.
     Cell(String),
-    /// It refers to the set, in a way that could not be worked out.
+    /// It may depend on the set, in a way that could not be worked out.
     Unclear,
     None,
 }
 
-/// A root with its local modules and the values of its variables.
+/// Whose rules say which files belong to a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Terraform,
+    OpenTofu,
+}
+
+/// A root with its modules and the values of its variables.
 pub struct Sources {
-    dir: PathBuf,
+    root: Call,
     modules: BTreeMap<PathBuf, Module>,
-    values: Values,
+    values: BTreeMap<String, Attribute>,
+    /// Variables whose values are not in the checkout.
+    secrets: BTreeSet<String>,
+    unread_modules: Vec<Place>,
+}
+
+/// The root, or one `module` block as it is reached from there.
+#[derive(Clone, Default)]
+struct Call {
+    dir: PathBuf,
+    /// Without keys. Empty for the root, or ending in a dot.
+    address: String,
+    /// The outermost module on the way that has `count` or `for_each`.
+    first_repeated: Option<String>,
+    /// The `module` blocks on the way that are in the checkout, outermost first.
+    places: Vec<Place>,
+    is_downloaded: bool,
+    children: BTreeMap<String, Call>,
+}
+
+impl Call {
+    /// A downloaded file is not the user's to open, so its place is the block that calls it.
+    fn shown(&self, place: &Place) -> Place {
+        self.places.last().filter(|_| self.is_downloaded).unwrap_or(place).clone()
+    }
+
+    /// Itself included.
+    fn descendants(&self) -> Vec<&Call> {
+        [self].into_iter().chain(self.children.values().flat_map(Call::descendants)).collect()
+    }
+}
+
+struct Loader<'a> {
+    checkout: &'a Path,
+    reader: Reader<'a>,
+    installed: &'a BTreeMap<String, PathBuf>,
+    modules: BTreeMap<PathBuf, Module>,
+    unread: Vec<Place>,
+    calls: usize,
+}
+
+impl Loader<'_> {
+    /// Reads the module of `call`, and those that it calls. `key` names it as `terraform init` does.
+    fn load(&mut self, mut call: Call, key: &[&str]) -> Result<Call, Error> {
+        if !self.modules.contains_key(&call.dir) {
+            self.modules.insert(call.dir.clone(), self.reader.module(&call.dir)?);
+        }
+        let blocks: Vec<_> = self.modules[&call.dir].top.all("module").cloned().collect();
+        for block in &blocks {
+            self.calls += 1;
+            if self.calls > MAX_CALLS || key.len() >= MAX_MODULE_DEPTH {
+                let cause = format!("calls over {MAX_CALLS} modules, or modules over {MAX_MODULE_DEPTH} deep");
+                return Err(Error { place: call.shown(&block.place), cause });
+            }
+            let key = [key, &[block.name()]].concat();
+            let source = block.get("source").and_then(Attribute::string);
+            let local = source.filter(|it| it.starts_with("./") || it.starts_with("../")).map(|it| call.dir.join(it));
+            let dir = local.as_ref().or(self.installed.get(&key.join(".")));
+            let Some(dir) = dir.map(|dir| files::real_dir(self.checkout, dir)).transpose()?.flatten() else {
+                self.unread.push(call.shown(&block.place));
+                continue;
+            };
+            let address = format!("{}module.{}", call.address, block.name());
+            let child = Call {
+                is_downloaded: call.is_downloaded || dir.iter().any(|part| part == ".terraform"),
+                dir,
+                first_repeated: call.first_repeated.clone().or(block.is_repeated().then(|| address.clone())),
+                address: address + ".",
+                places: call.places.iter().chain((!call.is_downloaded).then_some(&block.place)).cloned().collect(),
+                children: BTreeMap::new(),
+            };
+            call.children.insert(block.name().to_owned(), self.load(child, &key)?);
+        }
+        Ok(call)
+    }
 }
 
 impl Sources {
     /// `dir` is relative to `checkout`, and `var_files` to `dir`.
     pub fn read(checkout: &Path, dir: &Path, var_files: &[String]) -> Result<Self, Error> {
-        let dir = tidy(dir);
-        let names = file_names(checkout, &dir)?;
-        let (mut reader, mut values) = (Reader::new(checkout), Values::new());
-        for name in crate::root::variables_files(&names, var_files) {
-            values.extend(reader.variable_values(&dir.join(name))?);
+        let root = Root { var_files: var_files.to_vec(), ..Root::plain(&dir.to_string_lossy(), "default") };
+        Self::read_root(checkout, &root, Dialect::OpenTofu, &BTreeMap::new())
+    }
+
+    /// `installed` has the directory of each module that `terraform init` has downloaded, by its key.
+    pub fn read_root(
+        checkout: &Path,
+        root: &Root,
+        dialect: Dialect,
+        installed: &BTreeMap<String, PathBuf>,
+    ) -> Result<Self, Error> {
+        let given = tidy(Path::new(&root.dir));
+        let dir = files::real_dir(checkout, &given)?.unwrap_or(given);
+        let (mut reader, mut values) = (Reader::new(checkout, dialect), BTreeMap::new());
+        for name in crate::root::variables_files(&file_names(checkout, &dir)?, &root.var_files) {
+            values.extend(reader.variables(&tidy(&dir.join(name)))?.into_iter().map(|it| (it.name.clone(), it)));
         }
-        let (mut modules, mut waiting) = (BTreeMap::new(), vec![dir.clone()]);
-        while let Some(next) = waiting.pop() {
-            if modules.contains_key(&next) {
-                continue;
-            }
-            let module = Module::read(&mut reader, &next)?;
-            waiting.extend(module.local_calls());
-            modules.insert(next, module);
-        }
-        Ok(Self { dir, modules, values })
+        let mut loader = Loader { checkout, reader, installed, modules: BTreeMap::new(), unread: Vec::new(), calls: 0 };
+        let secrets = root.secret_variables.keys().cloned().collect();
+        let root = loader.load(Call { dir, ..Call::default() }, &[])?;
+        Ok(Self { root, modules: loader.modules, values, secrets, unread_modules: loader.unread })
     }
 
     pub fn local_modules(&self) -> impl Iterator<Item = &PathBuf> {
-        self.modules.keys().filter(|dir| **dir != self.dir)
+        self.modules.keys().filter(|dir| **dir != self.root.dir)
     }
 
-    /// False if some group could be hidden in a remote module or a `.tf.json` file.
+    /// The `module` blocks whose source is not at hand.
+    pub fn unread_modules(&self) -> &[Place] {
+        &self.unread_modules
+    }
+
+    /// False if some group could be hidden in a remote module.
     pub fn is_complete(&self) -> bool {
-        self.modules.values().all(Module::is_complete)
+        self.unread_modules.is_empty()
     }
 
     /// Whether it has a group resource, even one with no instances at these values.
     pub fn mentions_groups(&self) -> bool {
-        let mut resources = self.modules.values().flat_map(|module| module.named("resource"));
-        resources.any(|(_, block)| block.is_a([ZONAL_GROUP, REGIONAL_GROUP]))
+        let mut resources = self.modules.values().flat_map(|module| module.top.all("resource"));
+        resources.any(|block| [ZONAL_GROUP, REGIONAL_GROUP].contains(&block.first_label()))
     }
 
     pub fn declares(&self, variable: &str) -> bool {
-        self.modules.get(&self.dir).is_some_and(|root| root.named("variable").any(|(name, _)| name == variable))
+        self.module(&self.root).find("variable", variable).is_some()
     }
 
-    /// The variable that most groups' sizes follow as a fence set.
+    /// The variable that most groups' sizes plainly follow as a fence set.
     pub fn fence_set_variable(&self) -> Result<Option<String>, Error> {
-        let inputs: BTreeSet<String> = self.expand(None)?.into_iter().flat_map(|group| group.size_inputs).collect();
         let mut best = (0, None);
-        for variable in inputs {
+        for variable in self.possible_fence_sets()? {
             let is_telling = variable.contains("fence");
             let follows = |group: &&Group| match group.link {
                 Link::Cell(_) => true,
@@ -148,49 +259,28 @@ impl Sources {
         Ok(best.1.filter(|_| best.0 > 0))
     }
 
-    /// Every group, with the id that switches it off.
-    ///
-    /// The ids that the sources look up are numbered, and the root is worked out once for each binary digit, with the
-    /// ids that have that digit in the fence set. The rounds in which a group is at zero then spell its id's number.
+    /// Every group, with the id that switches it off. Beyond the plain case, keys are unknown and links unclear.
     pub fn groups(&self, variable: &str) -> Result<Vec<Group>, Error> {
-        let (groups, mut ids) = functions::recording_lookups(|| self.expand(Some((variable, &[]))));
-        let mut groups = groups?;
-        ids.extend(groups.iter().filter_map(|group| Some(group.own_id.clone()?.0)));
-        let ids: Vec<String> = ids.into_iter().collect();
-        let mut numbers: BTreeMap<String, usize> = BTreeMap::new();
-        for digit in (0..usize::BITS - ids.len().leading_zeros()).map(|position| 1 << position) {
-            let fenced: Vec<&str> =
-                (1..).zip(&ids).filter(|(number, _)| number & digit != 0).map(|(_, id)| id.as_str()).collect();
-            for off in self.expand(Some((variable, &fenced)))?.into_iter().filter(|group| group.size == Some(0)) {
-                *numbers.entry(off.address).or_default() |= digit;
-            }
-        }
-        for group in &mut groups {
-            let id = numbers.get(&group.address).and_then(|number| ids.get(number - 1));
-            group.link = match (group.size, id) {
-                (Some(1..), Some(id)) => Link::Cell(id.clone()),
-                _ if group.size_inputs.contains(variable) => Link::Unclear,
-                _ => Link::None,
-            };
-        }
-        Ok(groups)
+        plain::groups(self, Some(variable))
     }
 
-    fn expand(&self, fence_set: Option<(&str, &[&str])>) -> Result<Vec<Group>, Error> {
-        let mut values = self.values.clone();
-        values.extend(fence_set.map(|(name, ids)| (name.to_owned(), Value::from_iter(ids.iter().copied()))));
-        allowance::within(|| expand::groups(&self.modules, &self.dir, values)).unwrap_or_else(|| {
-            let (size, depth, turns) = (allowance::MAX_BYTES >> 20, allowance::MAX_DEPTH, allowance::MAX_TURNS);
-            let cause = format!(
-                "makes values of over {size} MiB, values or locals over {depth} deep, or over {turns} turns of loops"
-            );
-            Err(Error { place: Place::file(&self.dir), cause })
-        })
+    /// Each group resource once, with unknown keys.
+    pub fn declarations(&self) -> Result<Vec<Group>, Error> {
+        plain::groups(self, None)
+    }
+
+    fn module(&self, call: &Call) -> &Module {
+        &self.modules[&call.dir]
     }
 }
 
-/// Whether Terraform loads this variables file without `-var-file`.
-pub fn is_read_unasked(name: &str) -> bool {
-    let name = name.strip_suffix(".json").unwrap_or(name);
-    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+/// The address of an instance's resource.
+pub fn without_keys(address: &str) -> String {
+    let (mut bare, mut rest) = (String::new(), address);
+    while let Some((before, key)) = rest.split_once('[') {
+        bare.push_str(before);
+        let after = outline::expression_len(key).and_then(|len| key[len..].strip_prefix(']'));
+        rest = after.unwrap_or_default();
+    }
+    bare + rest
 }

@@ -1,0 +1,206 @@
+//! The edits that let `terraform test` plan a copy of a root with no credentials, state or cloud.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    AUTOSCALERS, Dialect, Error, Place, REGIONAL_GROUP, Sources, ZONAL_GROUP, json,
+    module::{self, Module},
+    needs,
+    outline::{self, Block},
+    read_text,
+};
+
+/// A data source that depends on this is never read. Its values are then unknown, where a mock would invent them.
+const PENDING: &str = "terraform_data.cellfence_pending";
+/// These fail under mocks, or on a fence set that is only a probe.
+const DROPPED: [&str; 5] = ["check", "import", "validation", "precondition", "postcondition"];
+
+impl Sources {
+    /// The new text of each file to write in the copy at `checkout`. Every line keeps its number.
+    ///
+    /// Where a size is `contains(SET, ID) ? ...`, the group's `description` becomes `ID`, so that the plan shows it.
+    pub fn mocking_edits(&self, checkout: &Path) -> Result<BTreeMap<PathBuf, String>, Error> {
+        let mut edits = BTreeMap::new();
+        for (dir, module) in &self.modules {
+            let is_root = *dir == self.root.dir;
+            for file in &module.files {
+                let text = read_text(checkout, file)?;
+                let edit = if module::is_json(file) { edit_json } else { edit_hcl };
+                edits.insert(file.clone(), edit(file, &text, is_root)?);
+            }
+            if module.top.all("data").next().is_some() {
+                let pending = "resource \"terraform_data\" \"cellfence_pending\" {}\n".to_owned();
+                edits.insert(dir.join("cellfence_pending.tf"), pending);
+            }
+            let mut overrides = shown_ids(module);
+            if is_root {
+                overrides.push_str(&self.providers_of_modules());
+            }
+            edits.insert(dir.join("zz_cellfence_override.tf"), overrides);
+        }
+        Ok(edits)
+    }
+
+    /// The `mock_provider` blocks of a test file.
+    pub fn mock_providers(&self, dialect: Dialect) -> String {
+        let root = self.module(&self.root);
+        let aliased =
+            |it: &Block| Some((it.name().to_owned(), format!("alias = {}\n", json!(it.get("alias")?.string()?))));
+        let plain = self.provider_names().into_keys().map(|name| (name, String::new()));
+        let mut text = String::new();
+        for (name, alias) in plain.chain(root.top.all("provider").filter_map(aliased)) {
+            text.push_str(&format!("mock_provider \"{name}\" {{\n{alias}"));
+            // A group needs an id, to see whose target it is. OpenTofu makes one up unasked.
+            for kind in [ZONAL_GROUP, REGIONAL_GROUP].iter().filter(|_| dialect == Dialect::Terraform) {
+                text.push_str(&format!("mock_resource \"{kind}\" {{\noverride_during = plan\ndefaults = {{}}\n}}\n"));
+            }
+            text.push_str("}\n");
+        }
+        text
+    }
+
+    /// The narrowest addresses that take in every group and autoscaler, whatever their keys.
+    pub fn group_targets(&self) -> BTreeSet<String> {
+        let mut targets = BTreeSet::new();
+        for call in self.root.descendants() {
+            for block in self.module(call).top.all("resource") {
+                let kind = block.first_label();
+                if [ZONAL_GROUP, REGIONAL_GROUP].contains(&kind) || AUTOSCALERS.contains(&kind) {
+                    let own = || format!("{}{kind}.{}", call.address, block.name());
+                    targets.insert(call.first_repeated.clone().unwrap_or_else(own));
+                }
+            }
+        }
+        targets
+    }
+
+    /// Where each resource and data source is declared, by its address without keys.
+    pub fn places(&self) -> BTreeMap<String, Place> {
+        let mut places = BTreeMap::new();
+        for call in self.root.descendants() {
+            for block in self.module(call).top.blocks.iter().filter(|it| it.labels.len() == 2) {
+                let mode = if block.kind == "resource" { String::new() } else { format!("{}.", block.kind) };
+                places.insert(format!("{}{mode}{}", call.address, block.labels.join(".")), call.shown(&block.place));
+            }
+        }
+        places
+    }
+
+    /// Every string that is written out as the second argument of `contains`.
+    pub fn ids_looked_up(&self) -> BTreeSet<String> {
+        let attributes = self.modules.values().flat_map(|it| &it.top.blocks).flat_map(|it| &it.attributes);
+        let calls = attributes.flat_map(|it| it.source.match_indices("contains(").map(|(at, _)| &it.source[at..]));
+        calls.filter_map(|call| serde_json::from_str(looked_up(call)?).ok()).collect()
+    }
+
+    /// A name in the root for every provider, with its source if the root itself does not know it.
+    fn provider_names(&self) -> BTreeMap<String, Option<String>> {
+        let own = needs::providers(self.module(&self.root));
+        let mut names: BTreeMap<_, _> = own.keys().map(|name| (name.clone(), None)).collect();
+        for (name, (source, _)) in self.modules.values().flat_map(needs::providers) {
+            if !own.values().any(|(known, _)| *known == source) {
+                names.entry(name).or_insert(Some(source));
+            }
+        }
+        names
+    }
+
+    /// A test can mock only the providers that the root names.
+    fn providers_of_modules(&self) -> String {
+        let line =
+            |(name, source): (String, Option<String>)| Some(format!("{name} = {{ source = {} }}\n", json!(source?)));
+        let lines: String = self.provider_names().into_iter().filter_map(line).collect();
+        if lines.is_empty() { lines } else { format!("terraform {{\nrequired_providers {{\n{lines}}}\n}}\n") }
+    }
+}
+
+fn shown_ids(module: &Module) -> String {
+    let shown = |block: &Block| {
+        let id = looked_up(block.get("target_size")?.source.trim_start_matches(['(', '!', ' ', '\n']))?;
+        let (kind, name) = (block.first_label(), block.name());
+        Some(format!("resource \"{kind}\" \"{name}\" {{\ndescription = try(tostring({id}), null)\n}}\n"))
+    };
+    let groups = module.top.all("resource").filter(|it| [ZONAL_GROUP, REGIONAL_GROUP].contains(&it.first_label()));
+    groups.filter_map(shown).collect()
+}
+
+/// The second argument, if `source` starts with a call of `contains`.
+fn looked_up(source: &str) -> Option<&str> {
+    let set = source.strip_prefix("contains(")?.trim_start();
+    let id = set[outline::expression_len(set)?..].trim_start().strip_prefix(',')?.trim_start();
+    let (id, rest) = id.split_at(outline::expression_len(id)?);
+    rest.trim_start().starts_with([')', ',']).then_some(id)
+}
+
+/// A provider that a module configures itself cannot be mocked, so there it inherits the root's.
+fn is_dropped(kind: &str, is_root: bool) -> bool {
+    DROPPED.contains(&kind) || (kind == "provider" && !is_root)
+}
+
+fn edit_hcl(file: &Path, text: &str, is_root: bool) -> Result<String, Error> {
+    let is_override = file.file_name().is_some_and(|name| module::is_override(&name.to_string_lossy()));
+    let (mut blanks, mut moved): (Vec<Range<usize>>, String) = (Vec::new(), String::new());
+    for block in outline::read(file, text, &mut 0)?.blocks {
+        if is_dropped(&block.kind, is_root) {
+            blanks.push(block.span);
+        } else if block.kind == "data" && !is_override {
+            moved.push_str(&deferred(&block, &text[block.span.clone()]));
+            blanks.push(block.span);
+        } else if block.kind == "output" {
+            blanks.extend(block.all("precondition").map(|it| it.span.clone()));
+        } else {
+            let conditions = block.all("lifecycle").flat_map(|it| &it.blocks);
+            let validations = block.all("validation").filter(|_| block.kind == "variable");
+            blanks.extend(
+                conditions.chain(validations).filter(|it| DROPPED.contains(&&*it.kind)).map(|it| it.span.clone()),
+            );
+        }
+    }
+    let (mut edited, mut at) = (String::new(), 0);
+    for blank in blanks {
+        edited.push_str(&text[at..blank.start]);
+        edited.extend(text[blank.clone()].matches('\n'));
+        at = blank.end;
+    }
+    Ok(format!("{edited}{}\n{moved}", &text[at..]))
+}
+
+fn deferred(block: &Block, source: &str) -> String {
+    if let Some(own) = block.get("depends_on")
+        && let Some(at) = source.find("depends_on").and_then(|start| Some(start + source[start..].find(&own.source)?))
+    {
+        return format!("{}[{PENDING}, {}\n", &source[..at], &source[at + 1..]);
+    }
+    let body = source.split_once('{').and_then(|(_, rest)| rest.strip_suffix('}')).unwrap_or_default();
+    format!("data \"{}\" \"{}\" {{\n{body}\ndepends_on = [{PENDING}]\n}}\n", block.first_label(), block.name())
+}
+
+fn edit_json(file: &Path, text: &str, is_root: bool) -> Result<String, Error> {
+    let is_override = file.file_name().is_some_and(|name| module::is_override(&name.to_string_lossy()));
+    let mut top = json::parse(file, text)?;
+    top.retain(|kind, _| !is_dropped(kind, is_root));
+    for body in top.get_mut("variable").into_iter().flat_map(|it| bodies(it, 1)) {
+        body.remove("validation");
+    }
+    for body in top.get_mut("data").into_iter().flat_map(|it| bodies(it, 2)).filter(|_| !is_override) {
+        if let Value::Array(list) = body.entry("depends_on").or_insert(json!([])) {
+            list.push(json!(PENDING));
+        }
+    }
+    Ok(Value::Object(top).to_string())
+}
+
+fn bodies(value: &mut Value, labels: usize) -> Vec<&mut serde_json::Map<String, Value>> {
+    match (value, labels) {
+        (Value::Array(items), _) => items.iter_mut().flat_map(|item| bodies(item, labels)).collect(),
+        (Value::Object(body), 0) => vec![body],
+        (Value::Object(named), _) => named.values_mut().flat_map(|inner| bodies(inner, labels - 1)).collect(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,136 @@
+//! The lines that `init -json` and `test -json -verbose` print.
+
+use std::io::{self, BufRead, Read};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A plan's line repeats the schemas of its providers, at 8 MB for Google's.
+const MAX_LINE_BYTES: u64 = 512 << 20;
+/// The details of these name no value.
+const SAFE_DETAILS: [&str; 7] = [
+    "Failed to query available provider packages",
+    "Failed to install provider",
+    "Unsupported Terraform Core version",
+    "Unsupported OpenTofu Core version",
+    "Missing required argument",
+    "Unsupported argument",
+    "Unsupported block type",
+];
+
+#[derive(Default)]
+pub(super) struct Output {
+    /// The changes of each `run` block, in order.
+    pub plans: Vec<Vec<Change>>,
+    /// The first that has a place, if any has: `init` starts with a general one.
+    pub first_error: Option<Diagnostic>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    test_plan: Option<Plan>,
+    diagnostic: Option<Diagnostic>,
+}
+
+#[derive(Deserialize)]
+struct Plan {
+    #[serde(default)]
+    resource_changes: Vec<Change>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Change {
+    pub address: String,
+    pub mode: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default)]
+    pub index: Value,
+    change: Values,
+}
+
+#[derive(Deserialize)]
+struct Values {
+    #[serde(default)]
+    after: Value,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Diagnostic {
+    severity: String,
+    summary: String,
+    #[serde(default)]
+    detail: String,
+    pub range: Option<Range>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Range {
+    pub filename: String,
+    pub start: Position,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Position {
+    pub line: usize,
+}
+
+/// A data source that some group depends on.
+#[derive(Clone, Debug)]
+pub(crate) struct DataSource {
+    pub address: String,
+    pub kind: String,
+    pub place: cellfence_formats::sources::Place,
+    /// Its arguments, as far as they are known.
+    pub arguments: Value,
+}
+
+impl Change {
+    /// What is not known before an apply is null.
+    pub fn after(&self) -> &Value {
+        &self.change.after
+    }
+
+    pub fn text(&self, attribute: &str) -> Option<&str> {
+        self.after()[attribute].as_str()
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.after()["target_size"].as_u64()
+    }
+}
+
+impl Diagnostic {
+    /// Terraform's own titles are plain words. A provider's may quote a value, as may any detail.
+    pub fn without_values(&self) -> String {
+        let is_title = self.summary.starts_with(|it: char| it.is_ascii_uppercase())
+            && self.summary.chars().all(|it| it.is_ascii_alphabetic() || " _-".contains(it));
+        if SAFE_DETAILS.contains(&self.summary.as_str()) {
+            let detail = self.detail.split("\n\n").next().unwrap_or_default().replace('\n', " ");
+            format!("{}: {}", self.summary, detail.trim_end_matches('.'))
+        } else if is_title {
+            self.summary.clone()
+        } else {
+            "an error that may quote values; `terraform validate` or `terraform plan` shows it".to_owned()
+        }
+    }
+
+    /// Whether the cause may lie in this machine: its network, its mirror or its engine's version.
+    pub fn may_be_local(&self) -> bool {
+        ["Failed", "Error", "version", "Module not found"].iter().any(|word| self.summary.contains(word))
+    }
+}
+
+pub(super) fn read(mut lines: impl BufRead) -> io::Result<Output> {
+    let (mut output, mut line) = (Output::default(), Vec::new());
+    while lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+        // A version manager may print lines of its own.
+        if let Ok(Line { test_plan, diagnostic }) = serde_json::from_slice(&line) {
+            output.plans.extend(test_plan.map(|plan| plan.resource_changes));
+            let errors = output.first_error.into_iter().chain(diagnostic.filter(|it| it.severity == "error"));
+            output.first_error = errors.min_by_key(|error| error.range.is_none());
+        }
+        line.clear();
+    }
+    Ok(output)
+}

@@ -1,0 +1,269 @@
+//! Plans a root with one fence set after another, and reads from the sizes which id each group follows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cellfence_core::CellId;
+use cellfence_formats::config::Root;
+use cellfence_formats::sources::{self, AUTOSCALERS, Group, Link, Place, Sources, without_keys};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::copy::Copy;
+use super::engine::Program;
+use super::output::{self, Change, Output};
+use super::{DataSource, Error};
+
+const TEST_DIR: &str = "cellfence-tests";
+/// Of a name such as `a-b-c`, every run of parts is tried as an id.
+const MAX_NAME_PARTS: usize = 8;
+
+/// What Terraform said of a root.
+#[derive(Clone, Default)]
+pub(crate) struct Survey {
+    pub groups: Vec<Group>,
+    /// Those that the probed groups depend on.
+    pub data_sources: Vec<DataSource>,
+    /// Autoscalers whose target could not be told.
+    pub loose_autoscalers: Vec<Place>,
+}
+
+/// An initialised copy of one root.
+pub(crate) struct Session<'a> {
+    program: &'a Program,
+    root: Root,
+    copy: Copy,
+    dir: PathBuf,
+    /// With the modules that `init` downloaded.
+    pub sources: Sources,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(program: &'a Program, checkout: &Path, root: &Root) -> Result<Self, Error> {
+        let copy = Copy::of(checkout).map_err(Error::Copy)?;
+        let dir = copy.dir(Path::new(&root.dir)).map_err(Error::Copy)?;
+        fs::create_dir(dir.join(TEST_DIR)).map_err(Error::Copy)?;
+        let read = |installed| Sources::read_root(copy.top(), root, program.dialect, installed);
+        let none = BTreeMap::new();
+        let mut session = Self { program, root: root.clone(), sources: read(&none)?, copy, dir };
+        session.run("init", &["-backend=false", "-input=false"])?;
+        let (top, installed) = (session.copy.top(), installed_modules(&session.dir));
+        session.sources = Sources::read_root(top, root, program.dialect, &installed)?;
+        if let Some(place) = session.sources.unread_modules().first() {
+            // It could not be edited, so its data sources and providers would be real.
+            let cause = "this module is outside the repository".to_owned();
+            return Err(sources::Error { place: place.clone(), cause }.into());
+        }
+        for (file, text) in session.sources.mocking_edits(top)? {
+            session.copy.write(&file, &text).map_err(Error::Copy)?;
+        }
+        Ok(session)
+    }
+
+    /// `ids_of` gives the ids to try for a group, or `None` to leave it unprobed. If it gives none, the plan's hints
+    /// are tried. A group gets `Link::Cell` only for an id that was seen to take it to zero.
+    pub fn survey(&self, variable: &str, ids_of: impl Fn(&Group) -> Option<Vec<String>>) -> Result<Survey, Error> {
+        let targets = self.sources.group_targets();
+        if targets.is_empty() {
+            return Ok(Survey::default());
+        }
+        let plan = self.plans(variable, &targets, &[Vec::new()])?.pop().unwrap_or_default();
+        let declared: BTreeMap<String, Group> =
+            self.sources.declarations()?.into_iter().map(|it| (without_keys(&it.address), it)).collect();
+        let (mut survey, mut changes) = (Survey::default(), Vec::new());
+        for change in &plan {
+            let Some(group) = declared.get(&without_keys(&change.address)) else { continue };
+            survey.groups.push(group.instance(
+                &change.address,
+                change.index.as_str(),
+                change.text("name"),
+                change.size(),
+            ));
+            changes.push(change);
+        }
+        self.attach_autoscalers(&mut survey, &changes, &plan, variable)?;
+
+        let (mut probed, mut likely) = (BTreeSet::new(), BTreeSet::new());
+        for (group, change) in survey.groups.iter().zip(&changes) {
+            let Some(ids) = ids_of(group) else { continue };
+            probed.insert(group.address.clone());
+            let shown = || change.text("description").filter(|it| is_id(it)).map(str::to_owned);
+            let hint = || shown().or_else(|| keys(&group.address).pop()).or_else(|| Some(group.own_id.clone()?.0));
+            likely.extend(if ids.is_empty() { Vec::from_iter(hint()) } else { ids });
+        }
+        if probed.is_empty() {
+            return Ok(survey);
+        }
+        let plan = self.link(&mut survey.groups, variable, &probed, &likely)?;
+        survey.data_sources = self.data_sources(plan);
+
+        let is_open = |group: &Group| {
+            probed.contains(&group.address) && group.link == Link::None && group.size_inputs.contains(variable)
+        };
+        let open: Vec<_> = survey.groups.iter().zip(&changes).filter(|(group, _)| is_open(group)).collect();
+        let others = open.iter().flat_map(|(_, change)| hints(change)).chain(self.sources.ids_looked_up());
+        let others: BTreeSet<String> = others.filter(|id| is_id(id) && !likely.contains(id)).collect();
+        let open: BTreeSet<String> = open.iter().map(|(group, _)| group.address.clone()).collect();
+        if !open.is_empty() && !others.is_empty() {
+            // Most of these are no cell's id, and a root may fail on such an id. The groups then stay unlinked.
+            let _ = self.link(&mut survey.groups, variable, &open, &others);
+        }
+        Ok(survey)
+    }
+
+    /// Each id is in the fence set in its own choice of rounds, so the rounds in which a group is at zero name its id.
+    /// Returns the first round's plan.
+    fn link(
+        &self,
+        groups: &mut [Group],
+        variable: &str,
+        addresses: &BTreeSet<String>,
+        ids: &BTreeSet<String>,
+    ) -> Result<Vec<Change>, Error> {
+        let (rounds, codes) = codes(ids.len());
+        let by_code: BTreeMap<u32, &String> = codes.into_iter().zip(ids).collect();
+        let set =
+            |round| by_code.iter().filter(|(code, _)| *code >> round & 1 == 1).map(|(_, id)| id.as_str()).collect();
+        let plans = self.plans(variable, addresses, &(0..rounds).map(set).collect::<Vec<_>>())?;
+        let sizes: Vec<BTreeMap<&String, Option<u64>>> =
+            plans.iter().map(|plan| plan.iter().map(|it| (&it.address, it.size())).collect()).collect();
+        for group in groups.iter_mut().filter(|it| addresses.contains(&it.address) && it.link == Link::None) {
+            let seen = || sizes.iter().map(|round| round.get(&group.address).copied());
+            let code = seen().enumerate().map(|(round, size)| u32::from(size == Some(Some(0))) << round).sum();
+            group.link = match by_code.get(&code) {
+                _ if seen().any(|size| size == Some(None)) => Link::Unclear,
+                Some(id) if group.size != Some(0) => Link::Cell((*id).clone()),
+                _ => Link::None,
+            };
+        }
+        Ok(plans.into_iter().next().unwrap_or_default())
+    }
+
+    fn attach_autoscalers(
+        &self,
+        survey: &mut Survey,
+        groups: &[&Change],
+        plan: &[Change],
+        variable: &str,
+    ) -> Result<(), Error> {
+        let (places, plain) = (self.sources.places(), self.sources.groups(variable)?);
+        for scaler in plan.iter().filter(|it| it.mode == "managed" && AUTOSCALERS.contains(&it.kind.as_str())) {
+            let Some(place) = places.get(&without_keys(&scaler.address)) else { continue };
+            let target = scaler.text("target").and_then(|it| it.rsplit('/').next());
+            let is_named = |group: &Change| ["id", "self_link", "name"].iter().any(|it| group.text(it) == target);
+            let mut named: Vec<usize> =
+                (0..groups.len()).filter(|at| target.is_some() && is_named(groups[*at])).collect();
+            let count = named.len();
+            if count > 1 {
+                // OpenTofu gives all instances of a resource the same id.
+                let is_aimed_at = |address: &str| {
+                    plain.iter().any(|it| it.address == address && it.autoscaler.as_ref() == Some(place))
+                };
+                let has_same_keys = |address: &str| !keys(address).is_empty() && keys(address) == keys(&scaler.address);
+                named.retain(|at| is_aimed_at(&groups[*at].address) || has_same_keys(&groups[*at].address));
+            }
+            if named.is_empty() && (target.is_none() || count > 1) {
+                survey.loose_autoscalers.push(place.clone());
+            }
+            named.into_iter().for_each(|at| survey.groups[at].autoscaler = Some(place.clone()));
+        }
+        Ok(())
+    }
+
+    fn data_sources(&self, plan: Vec<Change>) -> Vec<DataSource> {
+        let places = self.sources.places();
+        let read = |change: Change| {
+            let address = without_keys(&change.address);
+            let (place, arguments) = (places.get(&address)?.clone(), change.after().clone());
+            Some(DataSource { address, kind: change.kind, place, arguments })
+        };
+        plan.into_iter().filter(|change| change.mode == "data").filter_map(read).collect()
+    }
+
+    /// One plan of `targets` for each fence set.
+    fn plans(&self, variable: &str, targets: &BTreeSet<String>, sets: &[Vec<&str>]) -> Result<Vec<Vec<Change>>, Error> {
+        let targets = targets.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let mut text = self.sources.mock_providers(self.program.dialect);
+        for (round, set) in sets.iter().enumerate() {
+            text.push_str(&format!("run \"r{round}\" {{\ncommand = plan\nplan_options {{\ntarget = [{targets}]\n}}\n"));
+            if self.sources.declares(variable) {
+                text.push_str(&format!("variables {{\n{variable} = {}\n}}\n", json!(set)));
+            }
+            text.push_str("}\n");
+        }
+        fs::write(self.dir.join(TEST_DIR).join("probe.tftest.hcl"), text).map_err(Error::Copy)?;
+        let plans = self.run("test", &["-verbose"])?.plans;
+        if plans.len() != sets.len() {
+            let (command, what) = (self.program.command("test"), "it printed no plan".to_owned());
+            return Err(Error::Failed { command, what, place: None, is_invalid: false });
+        }
+        Ok(plans)
+    }
+
+    fn run(&self, verb: &str, flags: &[&str]) -> Result<Output, Error> {
+        let (command, tests) = (self.program.command(verb), format!("-test-directory={TEST_DIR}"));
+        let (succeeded, lines) = self.program.run(&self.dir, &self.root, verb, &[flags, &[&tests]].concat())?;
+        let output = output::read(lines).map_err(|cause| Error::Run { command: command.clone(), cause })?;
+        if succeeded {
+            return Ok(output);
+        }
+        let Some(error) = output.first_error else {
+            let what = "it gave no reason; Terraform 1.11 or OpenTofu 1.11, or a newer one, is needed".to_owned();
+            return Err(Error::Failed { command, what, place: None, is_invalid: false });
+        };
+        let place = error.range.as_ref().filter(|it| !it.filename.starts_with(TEST_DIR)).and_then(|range| {
+            let file = sources::tidy(&self.dir.join(&range.filename)).strip_prefix(self.copy.top()).ok()?.to_owned();
+            Some(Place { file, line: Some(range.start.line) })
+        });
+        // Only `init` sees the sources unedited and without mocks.
+        let is_invalid = verb == "init" && place.is_some() && !error.may_be_local();
+        Err(Error::Failed { command, what: error.without_values(), place, is_invalid })
+    }
+}
+
+/// The directory of each module, by its key.
+fn installed_modules(dir: &Path) -> BTreeMap<String, PathBuf> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Manifest {
+        modules: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Entry {
+        key: String,
+        dir: PathBuf,
+    }
+    let bytes = fs::read(dir.join(".terraform/modules/modules.json")).unwrap_or_default();
+    let entries = serde_json::from_slice::<Manifest>(&bytes).into_iter().flat_map(|it| it.modules);
+    entries.map(|entry| (entry.key, dir.join(entry.dir))).collect()
+}
+
+/// The fewest rounds, and a choice of them for each of `count` ids. All choices are equally large, so a group that
+/// follows two ids matches none.
+fn codes(count: usize) -> (u32, Vec<u32>) {
+    let of = |rounds: u32| (1..1u32 << rounds).filter(move |code| code.count_ones() == rounds.div_ceil(2));
+    let rounds = (1..24).find(|rounds| of(*rounds).count() >= count).unwrap_or(24);
+    (rounds, of(rounds).take(count).collect())
+}
+
+fn is_id(text: &str) -> bool {
+    text.parse::<CellId>().is_ok()
+}
+
+/// The keys in an address that could be ids.
+fn keys(address: &str) -> Vec<String> {
+    address.split('"').skip(1).step_by(2).filter(|key| is_id(key)).map(str::to_owned).collect()
+}
+
+/// Whatever a group's id might be.
+fn hints(group: &Change) -> Vec<String> {
+    let mut hints = keys(&group.address);
+    hints.extend(without_keys(&group.address).split('.').skip(1).map(str::to_owned));
+    for name in ["name", "base_instance_name", "description", "zone"].iter().filter_map(|it| group.text(it)) {
+        let parts: Vec<&str> = name.splitn(MAX_NAME_PARTS, '-').collect();
+        hints.extend((1..=parts.len()).flat_map(|len| parts.windows(len).map(|run| run.join("-"))));
+    }
+    hints
+}
