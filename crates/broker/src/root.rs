@@ -246,7 +246,7 @@ impl TerraformRoot {
         };
         let reason = match &error {
             error if error.is_lock_conflict() => Reason::StateLocked,
-            error if error.is_pending_move() => Reason::PlanRejected,
+            error if error.is_state_behind() => Reason::PlanRejected,
             _ => Reason::TerraformFailed,
         };
         // What the gate refused is the cause, and Terraform's error only its effect.

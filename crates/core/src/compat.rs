@@ -20,3 +20,18 @@ pub fn plans(refreshed: Vec<Check>, unrefreshed: Option<&[Check]>) -> Vec<Check>
     };
     checkup::plan(refreshed, &[]).into_iter().map(explain).collect()
 }
+
+#[cfg(test)]
+#[expect(deprecated)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_plans_are_told_apart_as_they_were() {
+        let rejected = vec![Check::equal("planned changes", Reason::PlanRejected, 0, 1)];
+        assert!(needs_second_plan(&rejected));
+        assert_eq!(plans(rejected.clone(), Some(&[]))[0].reason, Reason::ConsoleEdit);
+        assert_eq!(plans(rejected.clone(), Some(&rejected))[0].reason, Reason::UnappliedChange);
+        assert!(plans(Vec::new(), None)[0].passed());
+    }
+}

@@ -171,13 +171,13 @@ reasons! {
         "Find out who can write to the broker's bucket. Then run `prepare` for a new plan.";
 
     // Terraform.
-    PlanRejected = "plan-rejected", "The plan does more than take this group from 1 to 0.",
-        "Undo the change that the checks name, in the console or in a reviewed commit, or apply it through your ordinary pipeline. Then run this mode again.";
+    PlanRejected = "plan-rejected", "The plan does more than take this group from 1 to 0, and the rest cannot be held back.",
+        "Apply only what the checks name: in your ordinary pipeline, plan with `-target=ADDRESS` for each, or with `-refresh-only` for a `moved` block or another provider version. `plan guard` passes that plan, since it resizes no cell. Or revert that change. Then run this mode again.";
     PlanEmpty = "plan-empty", "Terraform would not change the group's size, so it does not own it.",
         "Remove `ignore_changes = [target_size]` and derive the size from the fence set in a reviewed commit, then run this mode again.";
     TerraformFailed = "terraform-failed", "Terraform did not finish.", "Correct what the message names, then run the next mode.";
     GateStoppedWrite = "gate-stopped-write", "Terraform tried a write that is not this fence, and the gate stopped it.",
-        "Treat the broker's image as suspect: bake it again from a reviewed commit, deploy it, and run the next mode.";
+        "Take any data source that writes to the named service out of what the group depends on. If there is none, treat the broker's image as suspect and bake it again from a reviewed commit. Then run the next mode.";
     StateLocked = "state-locked", "Somebody else holds the state lock, and cellfence never breaks another's lock.",
         "Wait for the holder, or have them run `terraform force-unlock`. Then run the next mode.";
     LeaseBusy = "lease-busy", "Another run holds the broker's lease.", "Wait for it to end, then run the next mode.";
@@ -278,10 +278,10 @@ reasons! {
         "Grant the broker's account the permission that the check names, for example by applying the `broker` module again.";
     ResizeUnproven = "resize-unproven", "Google did not say whether the broker may resize, and a resize cannot be tried.",
         "Enable cloudresourcemanager.googleapis.com in the broker's project, then run `doctor` again.";
-    UnappliedChange = "unapplied-change", "A merged change is not applied, so a fence's plan would carry it and be rejected.",
+    UnappliedChange = "unapplied-change", "A merged change is not applied and cannot be held back, so a fence's plan would be rejected.",
         "Apply the change through your ordinary pipeline, or revert it.";
-    ConsoleEdit = "console-edit", "Something was changed outside Terraform, so a fence's plan would undo it and be rejected.",
-        "Undo the edit, by hand or with an ordinary apply, or put it in the sources.";
+    ConsoleEdit = "console-edit", "A broker that plans with a refresh found an edit made outside Terraform, which would stop its fence.",
+        "Deploy the current broker, whose fence such an edit does not stop.";
 
     // The director's own refusals.
     Forbidden = "forbidden", "The caller's role may not use this route.", "Call it as an identity that has the role.";

@@ -79,9 +79,10 @@ impl Error {
         matches!(self, Self::Failed { summary, .. } if summary.starts_with(diagnostics::LOCKED))
     }
 
-    /// Whether a `moved` block that is not applied yet stopped a targeted plan.
-    pub fn is_pending_move(&self) -> bool {
-        matches!(self, Self::Failed { summary, .. } if summary.contains(diagnostics::PENDING_MOVE))
+    /// Whether a targeted plan was stopped by a `moved` block or a provider upgrade that state has not seen yet.
+    pub fn is_state_behind(&self) -> bool {
+        let causes = [diagnostics::PENDING_MOVE, diagnostics::OTHER_PROVIDER];
+        matches!(self, Self::Failed { summary, .. } if causes.iter().any(|cause| summary.contains(cause)))
     }
 }
 

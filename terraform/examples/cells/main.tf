@@ -4,7 +4,7 @@ terraform {
   required_providers {
     google = {
       source  = "registry.terraform.io/hashicorp/google"
-      version = "~> 7.0"
+      version = ">= 6.49, < 8.0"
     }
   }
 }

@@ -5,7 +5,7 @@ terraform {
     google = {
       # In full, so that Terraform and OpenTofu resolve the same provider.
       source  = "registry.terraform.io/hashicorp/google"
-      version = ">= 7.0, < 8.0"
+      version = ">= 6.49, < 8.0"
     }
   }
 }

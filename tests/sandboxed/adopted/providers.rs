@@ -18,7 +18,12 @@ fn google_6() -> std::ffi::OsString {
 fn provider_6_reads_through_the_gate_and_fences() {
     let team = reads::with_data_sources();
     team.edit("cellfence.toml", "[incident]", reads::GATE);
-    fence(&team.up(&[], &[("TF_CLI_CONFIG_FILE", &google_6())]), "e1", 1);
+    let sandbox = team.up(&[], &[("TF_CLI_CONFIG_FILE", &google_6())]);
+    // Provider 7 wrote this state.
+    let refused = sandbox.run("prepare", "e1");
+    assert!(refused.expect("refused", "plan-rejected", "prepare").log.contains("another version of a provider"));
+    sandbox.call("terraform", &["--", "apply", "-auto-approve", "-var-file=envs/prod.tfvars", "-var=parked=[]"]);
+    fence(&sandbox, "e1", 1);
 }
 
 #[test]

@@ -32,6 +32,10 @@ pub(super) struct Change {
 impl Entry {
     /// `None` if it is inert.
     pub fn reduce(self, meter: &Meter) -> Result<Option<ResourceChange>> {
+        // OpenTofu lists each ephemeral resource that it will open, even in an empty plan. None is kept in state.
+        if self.mode == "ephemeral" && self.change.actions.get().contains("\"open\"") {
+            return Ok(None);
+        }
         let kind = Kind::of(&self.mode, &self.resource_type);
         let action = self.change.action(meter)?;
         let diff = if action == Action::NoOp { None } else { self.change.group_diff(meter)? };

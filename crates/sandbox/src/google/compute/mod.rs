@@ -102,7 +102,11 @@ fn normalise(value: &mut Value) {
                 *text = format!("https://www.googleapis.com/compute/v1/{relative}");
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Array(items) => {
+            // The provider pads `scheduling.nodeAffinities` with nulls.
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(normalise);
+        }
         Value::Object(fields) => {
             fields.iter_mut().filter(|(name, _)| *name != "metadata").for_each(|(_, field)| normalise(field));
             fields.retain(|_, field| !field.is_null() && *field != json!([]) && *field != json!({}));
