@@ -5,7 +5,7 @@ use cellfence_core::plan::hold_back::without_keys;
 pub(crate) const LOCKED: &str = "Error acquiring the state lock";
 pub(crate) const PENDING_MOVE: &str = "Moved resource instances excluded by targeting";
 
-/// A targeted plan upgrades only its own resources to the provider's schema, and `show` then cannot read the others.
+/// A targeted plan upgrades only its own resources to the provider's schema, and cannot read the others.
 pub(crate) const OTHER_PROVIDER: &str = "another version of a provider wrote the state";
 const KNOWN: [&str; 21] = [
     LOCKED,
@@ -34,7 +34,9 @@ const KNOWN: [&str; 21] = [
 /// The errors that we recognise, and the first place in the sources that Terraform points at.
 pub(crate) fn summarise(stderr: &str) -> String {
     let mut known: Vec<&str> = KNOWN.into_iter().filter(|title| stderr.contains(&format!("Error: {title}"))).collect();
-    known.extend(stderr.contains("error marshaling prior state").then_some(OTHER_PROVIDER));
+    let signs =
+        ["error marshaling prior state", "Invalid resource instance data in state", "by newer provider version"];
+    known.extend(signs.iter().any(|sign| stderr.contains(sign)).then_some(OTHER_PROVIDER));
     let what = if known.is_empty() { "an error that may quote values".to_owned() } else { known.join("; ") };
     // Warnings name places too.
     let errors = || stderr.lines().skip_while(|line| !line.starts_with("Error: "));

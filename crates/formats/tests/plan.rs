@@ -45,6 +45,12 @@ fn violations(plan: &Value) -> Vec<Violation> {
     violations
 }
 
+#[test]
+fn an_ephemeral_resource_that_opentofu_opens_is_no_change() {
+    let opened = |mode: &str| with_other(|it| (it["mode"], it["change"]["actions"]) = (json!(mode), json!(["open"])));
+    assert_eq!((rules(&opened("ephemeral")), rules(&opened("managed"))), (vec![], vec![Rule::UnknownAction]));
+}
+
 fn rules(plan: &Value) -> Vec<Rule> {
     violations(plan).iter().map(|violation| violation.rule).collect()
 }

@@ -132,6 +132,10 @@ impl Group {
         group["instanceGroup"] = self.instance_group().into();
         group["instanceTemplate"] = self.document["versions"][0]["instanceTemplate"].clone();
         group["targetSize"] = self.size.into();
+        for version in group["versions"].as_array_mut().into_iter().flatten() {
+            version["targetSize"]["calculated"] =
+                version["targetSize"]["fixed"].as_u64().unwrap_or(self.size.into()).into();
+        }
         group["targetStoppedSize"] = on_standby("TERMINATED").into();
         group["targetSuspendedSize"] = on_standby("SUSPENDED").into();
         group["currentActions"] = json!({
