@@ -67,7 +67,7 @@ resource "google_cloud_run_v2_service" "this" {
   invoker_iam_disabled = false
 
   template {
-    service_account       = var.account
+    service_account       = var.account.email
     execution_environment = "EXECUTION_ENVIRONMENT_GEN2"
 
     # A poll lasts 20 s. The work is detached from it.
@@ -124,7 +124,7 @@ resource "google_cloud_run_v2_service_iam_policy" "this" {
 
   policy_data = jsonencode({
     bindings = [
-      for role, members in { for grant in var.grants : grant.role => grant.member... } :
+      for role, members in { for grant in var.grants.service : grant.role => grant.member... } :
       { role = role, members = members }
     ]
   })

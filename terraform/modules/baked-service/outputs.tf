@@ -13,7 +13,18 @@ output "bucket" {
   value       = google_storage_bucket.this
 }
 
-output "repository" {
-  description = "The repository of baked images."
-  value       = google_artifact_registry_repository.this.repository_id
+output "base_repository" {
+  description = "The location, project and name of the base image's repository."
+  value       = local.base_repository
+}
+
+output "granted" {
+  description = "Every other binding, as MEMBER ROLE RESOURCE."
+  value = concat(
+    [for it in google_project_iam_member.grant : "${it.member} ${it.role} ${it.project}"],
+    [for it in google_storage_bucket_iam_member.grant : "${it.member} ${it.role} ${it.bucket}"],
+    [for it in google_secret_manager_secret_iam_member.grant : "${it.member} ${it.role} ${it.secret_id}"],
+    [for it in google_artifact_registry_repository_iam_member.grant : "${it.member} ${it.role} ${it.location}/${it.repository}"],
+    [for it in google_service_account_iam_member.grant : "${it.member} ${it.role} ${basename(it.service_account_id)}"],
+  )
 }

@@ -24,8 +24,8 @@ variable "expiring_prefixes" {
 }
 
 variable "account" {
-  description = "The email of the account that it runs as."
-  type        = string
+  description = "The account that it runs as."
+  type        = object({ email = string, name = string })
 }
 
 variable "base_image" {
@@ -39,8 +39,8 @@ variable "settings" {
 }
 
 variable "grants" {
-  description = "Every binding on the service, from the access module."
-  type        = map(object({ role = string, member = string }))
+  description = "The access module's bindings on the service, account, projects, buckets, secrets, base_images and images."
+  type        = map(map(object({ project = string, resource = string, role = string, member = string })))
 }
 
 variable "memory" {

@@ -28,13 +28,22 @@ module "service" {
   project             = var.project
   region              = var.region
   name                = local.service
-  account             = google_service_account.this["broker"].email
+  account             = google_service_account.this["broker"]
   base_image          = var.base_image
   settings            = merge(var.extra_settings, local.settings, local.operator_role)
-  grants              = local.grants.broker_service
   memory              = var.memory
   deletion_protection = var.deletion_protection
   bucket              = local.bucket
+
+  grants = {
+    service     = local.grants.broker_service
+    account     = local.grants.broker_account
+    projects    = merge(local.grants.project, local.grants.control_project)
+    buckets     = merge(local.grants.state_bucket, local.grants.remote_state_bucket, local.grants.broker_bucket)
+    secrets     = local.grants.variable_secret
+    base_images = local.grants.base_images
+    images      = local.grants.broker_images
+  }
 
   # Never the lease: its counter must not start again.
   expiring_prefixes = ["plans/", "errors/"]

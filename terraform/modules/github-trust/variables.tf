@@ -9,8 +9,18 @@ variable "name" {
 }
 
 variable "github" {
-  description = "The one repository and branch that are trusted. The caller validates them."
+  description = "The one repository and branch that are trusted. The caller validates the branch."
   type        = object({ repository = string, repository_id = string, branch = string, issuer = string })
+
+  validation {
+    condition     = can(regex("^[0-9]+$", var.github.repository_id))
+    error_message = "repository_id is a number. `gh api repos/OWNER/REPOSITORY --jq .id` prints it."
+  }
+
+  validation {
+    condition     = can(regex("^[\\w.-]+/[\\w.-]+$", var.github.repository))
+    error_message = "repository must look like OWNER/REPOSITORY, in the case that GitHub shows."
+  }
 }
 
 variable "workflows" {

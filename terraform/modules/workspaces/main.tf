@@ -26,13 +26,22 @@ module "service" {
   project             = var.project
   region              = var.region
   name                = local.service
-  account             = google_service_account.this["workspaces"].email
+  account             = google_service_account.this["workspaces"]
   base_image          = var.base_image
   settings            = local.settings
-  grants              = local.grants.workspaces_service
   memory              = var.memory
   deletion_protection = var.deletion_protection
   bucket              = local.bucket
+
+  grants = {
+    service     = local.grants.workspaces_service
+    account     = local.grants.workspaces_own_account
+    projects    = local.grants.control_project
+    buckets     = merge(local.grants.state_bucket, local.grants.workspaces_bucket)
+    secrets     = local.grants.variable_secret
+    base_images = local.grants.base_images
+    images      = local.grants.workspaces_images
+  }
 
   # Never records/, or a workspace would pass for new, nor leases/, whose counters must not start again.
   expiring_prefixes = ["errors/"]

@@ -46,16 +46,6 @@ variable "github" {
     deploy_workflow     = optional(string, "deploy-workspaces.yml")
   })
 
-  validation {
-    condition     = can(regex("^[0-9]+$", var.github.repository_id))
-    error_message = "repository_id is a number. `gh api repos/OWNER/REPOSITORY --jq .id` prints it."
-  }
-
-  validation {
-    condition     = can(regex("^[\\w.-]+/[\\w.-]+$", var.github.repository))
-    error_message = "repository must look like OWNER/REPOSITORY, in the case that GitHub shows."
-  }
-
   # This goes into the provider's condition, where a quote would change its meaning.
   validation {
     condition     = can(regex("^\\w[\\w./-]*$", var.github.branch))

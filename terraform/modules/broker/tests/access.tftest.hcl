@@ -67,12 +67,8 @@ run "the_roles_hold_the_access_table" {
 
   assert {
     condition = toset(concat(
-      [for it in google_project_iam_member.grant : "${it.member} ${it.role} ${it.project}"],
-      [for it in google_storage_bucket_iam_member.grant : "${it.member} ${it.role} ${it.bucket}"],
-      [for it in google_secret_manager_secret_iam_member.grant : "${it.member} ${it.role} ${it.secret_id}"],
+      module.service.granted,
       [for it in google_kms_crypto_key_iam_member.grant : "${it.member} ${it.role} ${basename(it.crypto_key_id)}"],
-      [for it in google_artifact_registry_repository_iam_member.grant : "${it.member} ${it.role} ${it.location}/${it.repository}"],
-      [for it in google_service_account_iam_member.grant : "${it.member} ${it.role} ${basename(it.service_account_id)}"],
       )) == toset([for row in [
         ["broker", "cells/roles/cellfence_broker_project cells"],
         ["broker", "cells/roles/cellfence_broker_state_bucket cells-state"],

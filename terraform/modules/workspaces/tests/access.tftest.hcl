@@ -50,11 +50,7 @@ run "the_roles_hold_the_access_table" {
 
   assert {
     condition = toset(concat(
-      [for it in google_project_iam_member.grant : "${it.member} ${it.role} ${it.project}"],
-      [for it in google_storage_bucket_iam_member.grant : "${it.member} ${it.role} ${it.bucket}"],
-      [for it in google_secret_manager_secret_iam_member.grant : "${it.member} ${it.role} ${it.secret_id}"],
-      [for it in google_artifact_registry_repository_iam_member.grant : "${it.member} ${it.role} ${it.location}/${it.repository}"],
-      [for it in google_service_account_iam_member.grant : "${it.member} ${it.role} ${basename(it.service_account_id)}"],
+      module.service.granted,
       [for it in google_service_account_iam_member.workspace : "${it.member} ${it.role} ${basename(it.service_account_id)}"],
       )) == toset([for row in [
         ["workspaces", "team", "state_bucket team-state"],
@@ -69,23 +65,15 @@ run "the_roles_hold_the_access_table" {
     error_message = "A role is bound to the wrong account or resource."
   }
 
-  # A test cannot list a module's resources, so it reads the source for bindings that the assertions above miss.
-  # Terraform wants every condition to mention the module, hence the length.
+  # As in the broker's test, which also reads the modules that both call.
   assert {
     condition = length(local.grants) > 0 && toset(flatten([
-      for name in setunion(fileset(".", "*.tf"), fileset(".", "../{access,baked-service,github-trust}/*.tf")) : regexall("(?m)^(?:module \"\\w+\"|resource \"\\w+_(?:iam_(?:member|binding|policy)|acl|access_control|key)\" \".+\")", file(name))
+      for name in fileset(".", "*.tf") : regexall("(?m)^(?:module \"\\w+\"|resource \"\\w+_(?:iam_(?:member|binding|policy)|acl|access_control|key)\" \".+\")", file(name))
       ])) == toset([
       "module \"access\"",
       "module \"github\"",
       "module \"service\"",
-      "resource \"google_artifact_registry_repository_iam_member\" \"grant\"",
-      "resource \"google_cloud_run_v2_service_iam_policy\" \"this\"",
-      "resource \"google_project_iam_member\" \"grant\"",
-      "resource \"google_secret_manager_secret_iam_member\" \"grant\"",
-      "resource \"google_service_account_iam_member\" \"grant\"",
-      "resource \"google_service_account_iam_member\" \"workflow\"",
       "resource \"google_service_account_iam_member\" \"workspace\"",
-      "resource \"google_storage_bucket_iam_member\" \"grant\"",
     ])
     error_message = "Access is granted outside access.json."
   }
