@@ -1,4 +1,6 @@
-//! What was written against the release, commit 9bd97b3, still compiles.
+//! What was written against the release, commit 9bd97b3, still compiles, and what it wrote still opens.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 #[allow(dead_code, deprecated, reason = "compiling is the test, and an old path may be deprecated")]
 mod api;
@@ -6,3 +8,5 @@ mod api;
 #[allow(dead_code, deprecated, reason = "compiling is the test, and an old path may be deprecated")]
 #[rustfmt::skip]
 mod router;
+#[allow(deprecated, reason = "an old path may be deprecated")]
+mod stored;

@@ -1,0 +1,1 @@
+{"kind":"TFWorkspaceClaim","name":"dns","owner":"group:platform","providers":{"terraform":{"name":"dns-zone","source":"inline","policy":"apply","sync":{"enabled":true,"period":"1d","policy":"observe"},"module":"variable \"zone\" {}\nresource \"terraform_data\" \"zone\" { input = var.zone }\n","values":{"zone":"example.com"},"context":{"providers":[]}}}}
