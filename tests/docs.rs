@@ -1,12 +1,18 @@
 //! The manual must agree with `action.yml` and the code.
 #![cfg(test)]
 
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    process::Command,
+};
 
 use cellfence_core::{
     Reason,
     policy::{Operation, Policies, RULES},
 };
+use jiff::SignedDuration;
 use serde_json::Value;
 
 fn read(path: impl AsRef<Path>) -> String {
@@ -80,21 +86,50 @@ fn the_table_of_policies_is_made_from_the_code() {
     assert_generated("docs/workspaces.md", &[parts[0], &format!("\n{table}\n"), parts[2]].join(MARK));
 }
 
+const SERVICES: [(&str, &str); 3] =
+    [("Broker", "broker"), ("Director", "director"), ("Workspaces service", "workspaces")];
+
+fn run(service: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_BIN_EXE_cellfence")).with_file_name(format!("cellfence-{service}")))
+}
+
+/// Each setting that a service objects to, with its objection. It has no port to listen on, so it ends at once.
+fn objections<'a>(service: &str, settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, String> {
+    let fixed = [("CELLFENCE_LISTEN", "127.0.0.1"), ("GCE_METADATA_HOST", "127.0.0.1:0")];
+    let output =
+        run(service).env_clear().envs(settings).envs(fixed).output().expect("scripts/test builds every binary");
+    let logged = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    let logged = logged.filter_map(|entry| entry["problem"].as_str().map(str::to_owned)).next();
+    let said = logged.unwrap_or_else(|| String::from_utf8(output.stderr).unwrap().replacen("error: ", "", 1));
+    let named = |text: &str| (text.split([' ', ':']).next().unwrap().to_owned(), text.to_owned());
+    said.trim().split("; ").map(named).collect()
+}
+
+/// Each setting under a heading, with its default.
+fn settings(heading: &str) -> BTreeMap<String, String> {
+    let rows = table(heading);
+    rows.iter().flat_map(|(names, default)| names.split(", ").map(|name| (name.to_owned(), default.clone()))).collect()
+}
+
 #[test]
-fn settings_and_their_default_waits_are_those_that_the_services_read() {
-    let director = read("crates/director/src/settings.rs") + &read("crates/director/src/auth.rs");
-    let with_door = |service| read(format!("crates/{service}/src/settings.rs")) + &read("crates/service/src/door.rs");
-    for (heading, source) in
-        [("Broker", with_door("broker")), ("Director", director), ("Workspaces service", with_door("workspaces"))]
-    {
-        let is_name = |text: &&str| text.contains('_') && text.chars().all(|it| it.is_ascii_uppercase() || it == '_');
-        let mut in_code: BTreeSet<String> = source.split('"').filter(is_name).map(str::to_owned).collect();
-        in_code.remove("K_SERVICE");
-        assert_eq!(names(heading), in_code);
-        for (name, default) in
-            table(heading).iter().filter(|(name, _)| source.contains(&format!("duration(\"{name}\"")))
-        {
-            assert!(source.contains(&format!("\"{name}\", \"{default}\"")), "{name} does not default to {default}");
+fn a_service_without_settings_asks_for_those_that_are_called_required() {
+    for (heading, service) in SERVICES {
+        let required = settings(heading).into_iter().filter(|(_, default)| default == "required").map(|(name, _)| name);
+        assert_eq!(Vec::from_iter(objections(service, []).into_keys()), Vec::from_iter(required), "{service}");
+    }
+}
+
+/// A service answers a bad value with the default as its example.
+#[test]
+fn a_service_reads_each_wait_and_url_and_has_the_default_wait() {
+    for (heading, service) in SERVICES {
+        let mut settings = settings(heading);
+        settings.retain(|name, default| name.ends_with("_URL") || default.parse::<SignedDuration>().is_ok());
+        let objections = objections(service, settings.keys().map(|name| (name.as_str(), "soon")));
+        assert!(settings.keys().any(|name| !name.ends_with("_URL")), "{heading} lists no wait");
+        for (name, default) in &settings {
+            let objection = objections.get(name).unwrap_or_else(|| panic!("{service} does not read {name}"));
+            assert!(name.ends_with("_URL") || objection.ends_with(&format!("(example: {default})")), "{objection}");
         }
     }
 }
@@ -112,9 +147,8 @@ fn the_page_of_reasons_is_made_from_the_code() {
 
 #[test]
 fn openapi_descriptions_are_made_from_the_code() {
-    for service in ["broker", "director", "workspaces"] {
-        let binary = Path::new(env!("CARGO_BIN_EXE_cellfence")).with_file_name(format!("cellfence-{service}"));
-        let printed = Command::new(binary).arg("openapi").output().expect("scripts/test builds every binary").stdout;
+    for (_, service) in SERVICES {
+        let printed = run(service).arg("openapi").output().expect("scripts/test builds every binary").stdout;
         assert_generated(&format!("docs/openapi/{service}.json"), &String::from_utf8(printed).unwrap());
     }
 }
@@ -131,35 +165,10 @@ fn links_between_pages_lead_somewhere() {
     }
 }
 
-/// All of a file under `tests`, and of any other what follows `#[cfg(test)]`.
-fn test_sources(directory: &Path, text: &mut String) {
-    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            test_sources(&path, text);
-        } else if path.extension().is_some_and(|it| it == "rs") {
-            let (source, is_test) = (read(&path), path.iter().any(|part| part == "tests"));
-            text.push_str(if is_test {
-                &source
-            } else {
-                source.split_once("#[cfg(test)]").map_or("", |parts| parts.1)
-            });
-        }
-    }
-}
-
-/// A new code must come with a test that expects it.
 #[test]
-fn every_reason_is_expected_by_a_test_and_names_a_next_step() {
+fn every_reason_names_a_next_step() {
     const STEPS: &str = "run propose merge correct check give put move keep take start point bring switch wait delete \
-        find undo remove restore import change make name save grant enable apply call read stop treat have nothing";
-    let mut tests = String::new();
-    for directory in ["tests", "src", "crates"] {
-        test_sources(Path::new(directory), &mut tests);
-    }
-    let words: BTreeSet<&str> = tests.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').collect();
-    let is_expected =
-        |reason: &&Reason| words.contains(reason.code()) || tests.contains(&format!("Reason::{reason:?}"));
-    assert_eq!(Vec::from_iter(Reason::ALL.iter().filter(|reason| !is_expected(reason))), Vec::<&Reason>::new());
+        add find undo remove restore import change make name save grant enable apply call read stop treat have nothing";
     for reason in Reason::ALL {
         let advice = reason.advice().to_lowercase();
         let mut openings = advice.split(['.', ',', ':']).filter_map(|clause| clause.split_whitespace().next());

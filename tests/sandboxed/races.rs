@@ -39,9 +39,10 @@ fn field_eight_applies_of_one_plan_make_one_resize() {
 
     let runs = [(); 8].map(|()| scene.start("apply", &cell, &[])).map(|job| job.finish());
 
+    let operation = scene.attempt(&cell)["resize"]["operation"].take();
     for run in &runs {
         assert_eq!(run.fenced().output("attempt_id"), attempt);
-        assert_eq!(run.output("operation"), runs[0].output("operation"));
+        assert_eq!(run.output("operation"), operation);
     }
     wait_until("both brokers have ended a run", || ended(1) > ended_before[0] && ended(2) > ended_before[1]);
     wait_until("the lease is free", || scene.json("inspect")["lease_held"] == false);
@@ -72,6 +73,7 @@ fn field_a_broker_frozen_past_its_lease_changes_nothing_when_it_wakes() {
     scene.assert_lock_and_lease_free();
 }
 
+/// Who wins is up to the scheduler, so it is only printed. A test below forces each order.
 #[test]
 fn abort_against_apply_has_one_winner_at_the_directors() {
     let scene = on_postgres(1);
@@ -100,7 +102,6 @@ fn abort_against_apply_has_one_winner_at_the_directors() {
         starts += usize::from(status == "started");
     }
     println!("at the directors: apply won {starts} times and abort {}", ROUNDS_AT_THE_DIRECTORS - starts);
-    assert!((1..ROUNDS_AT_THE_DIRECTORS).contains(&starts), "only one side ever won");
 }
 
 fn fresh_id() -> String {
@@ -155,7 +156,6 @@ fn abort_against_apply_has_one_winner_through_the_action() {
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     });
     println!("through the action: apply won {applies} times and abort {}", rounds - applies);
-    assert!(rounds < ROUNDS_PER_THREAD || (1..rounds).contains(&applies), "only one side ever won");
 }
 
 /// How often `apply` won. Its head start grows while it loses and shrinks when it wins, which keeps the race close.

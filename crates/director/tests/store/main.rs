@@ -4,14 +4,15 @@
 
 /// Turns each `async fn name(Database)` into the tests `name::sqlite` and `name::postgres`.
 macro_rules! on_both_databases {
-    ($($name:ident),* $(,)?) => {$(
+    ($($name:ident),* $(,)?) => { on_both_databases!("multi_thread": $($name),*); };
+    ($flavor:tt: $($name:ident),*) => {$(
         mod $name {
-            #[tokio::test(flavor = "multi_thread")]
+            #[tokio::test(flavor = $flavor)]
             async fn sqlite() {
                 crate::database::on_sqlite(super::$name).await;
             }
 
-            #[tokio::test(flavor = "multi_thread")]
+            #[tokio::test(flavor = $flavor)]
             async fn postgres() {
                 crate::database::on_postgres(super::$name).await;
             }

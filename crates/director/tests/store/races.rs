@@ -1,6 +1,10 @@
 //! Two directors on one database.
 
-use std::{collections::BTreeSet, fmt::Debug};
+use std::{
+    collections::BTreeSet,
+    fmt::Debug,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use cellfence_core::{
     Reason, Role, Status,
@@ -21,9 +25,10 @@ on_both_databases!(
     admission_and_start_never_both_win,
     racing_assignments_give_a_key_one_owner_and_overfill_no_cell,
     racing_first_heartbeats_make_one_cell,
-    heartbeats_written_together_each_get_their_own_verdict,
     no_heartbeat_is_accepted_after_the_start_that_it_races,
 );
+// On one thread the writer cannot run before all of the heartbeats are queued.
+on_both_databases!("current_thread": heartbeats_written_together_each_get_their_own_verdict);
 
 /// Runs every racer at once, on the two stores in turn.
 async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -70,20 +75,29 @@ async fn of_racing_moves_exactly_one_wins(db: Database) {
     assert_eq!((completed.len(), scene.db.count("fences").await), (1, 1));
 }
 
+/// Admission comes first in the first round and last in the last, so each side loses once whatever the scheduler does.
 async fn admission_and_start_never_both_win(db: Database) {
     let (scene, [_, other]) = two_directors(db).await;
-    for _ in 0..RACERS {
+    for round in 1..=RACERS {
         let pending = scene.pending(Role::Source).await;
-        let (admitted, started) = tokio::join!(other.set_admission(&scene.cell, true), scene.make(start(&pending)));
-        if started.is_ok() {
-            assert_eq!(reason(admitted), Reason::CellClosed);
-            assert!(!scene.status().await.admitting);
-            return;
+        let (admit, begin) = (other.set_admission(&scene.cell, true), scene.make(start(&pending)));
+        let (admitted, started) = match round {
+            1 => (admit.await, begin.await),
+            RACERS => {
+                let started = begin.await;
+                (admit.await, started)
+            }
+            _ => tokio::join!(admit, begin),
+        };
+        if admitted.is_err() {
+            assert_eq!((reason(admitted), started.unwrap().status), (Reason::CellClosed, Status::Started));
+            break;
         }
-        admitted.unwrap();
         assert_eq!(reason(started), Reason::AdmissionOn);
         scene.admit("cell-1", false).await.unwrap();
     }
+    assert_eq!(scene.ledger().await.attempt.unwrap().status, Status::Started);
+    assert!(!scene.status().await.admitting);
 }
 
 async fn racing_assignments_give_a_key_one_owner_and_overfill_no_cell(db: Database) {
@@ -137,17 +151,20 @@ async fn heartbeats_written_together_each_get_their_own_verdict(db: Database) {
 async fn no_heartbeat_is_accepted_after_the_start_that_it_races(db: Database) {
     let (scene, [_, other]) = two_directors(db).await;
     let pending = scene.pending(Role::Source).await;
-    let beat_until_refused = async |store: &Store| {
-        for _ in 0..1000 {
-            if let refused @ Err(_) = store.heartbeat(&scene.cell, &idle(FIRST_LIFE)).await {
-                return assert_eq!(reason(refused), Reason::CellClosed);
-            }
-        }
-        panic!("a cell that is being fenced had its heartbeats accepted");
+    let has_started = AtomicBool::new(false);
+    let begin = async {
+        let started = scene.make(start(&pending)).await.unwrap();
+        has_started.store(true, Ordering::SeqCst);
+        started.started_at.unwrap()
     };
-    let (started, (), ()) =
-        tokio::join!(scene.make(start(&pending)), beat_until_refused(&other), beat_until_refused(&scene.store));
-    assert_eq!(reason(scene.beat(FIRST_LIFE).await), Reason::CellClosed);
-    let (started_at, cell) = (started.unwrap().started_at.unwrap(), scene.ledger().await.cell.unwrap());
+    let beat_until_refused = async |store: &Store| loop {
+        let is_late = has_started.load(Ordering::SeqCst);
+        match store.heartbeat(&scene.cell, &idle(FIRST_LIFE)).await {
+            Ok(_) => assert!(!is_late, "a cell that is being fenced had a heartbeat accepted"),
+            refused => return assert_eq!(reason(refused), Reason::CellClosed),
+        }
+    };
+    let ((), (), started_at) = tokio::join!(beat_until_refused(&other), beat_until_refused(&scene.store), begin);
+    let cell = scene.ledger().await.cell.unwrap();
     assert!(cell.heartbeat_at <= started_at && started_at <= cell.contact.at, "{cell:?} around {started_at}");
 }
