@@ -12,13 +12,14 @@ macro_rules! template {
     };
 }
 
-const TEMPLATES: [(&str, &str); 6] = [
+const TEMPLATES: [(&str, &str); 7] = [
     template!("status.yml"),
     template!("propose.yml"),
     template!("fence.yml"),
     template!("doctor.yml"),
     template!("fence-check.yml"),
     template!("deploy-broker.yml"),
+    template!("bake-and-deploy.yml"),
 ];
 const OWN_CHECKOUT: &str = "- name: Check out the action";
 

@@ -1,0 +1,99 @@
+# Google tells workflows by the file that started the run, so this one can only become its caller's deployer.
+name: Bake and deploy a service
+
+on:
+  workflow_call:
+    inputs:
+      service: { type: string, required: true }
+      image: { type: string, required: true }
+      base: { type: string, required: true }
+      base_variable: { type: string, required: true } # named if `base` has no digest
+      identity_provider: { type: string, required: true }
+      deployer: { type: string, required: true }
+      summary: { type: string, required: true } # COMMIT stands for the deployed commit
+
+permissions: {}
+
+jobs:
+  deploy:
+    name: Bake and deploy
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      contents: read # to check out the commit
+      pull-requests: read # to see who approved it
+      id-token: write # to become the deployer
+    env:
+      BASE: ${{ inputs.base }}
+      IMAGE: ${{ inputs.image }}
+      SERVICE: ${{ inputs.service }}
+    steps:
+      # The branch's tip and not the event's commit, so that a re-run cannot take the service back.
+      - name: Check out the branch
+        uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          ref: ${{ github.ref }}
+          persist-credentials: false
+
+      # A credentials file would land in the checkout, and only a clean one can be baked.
+      - name: Become the deployer
+        id: google
+        uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          workload_identity_provider: ${{ inputs.identity_provider }}
+          service_account: ${{ inputs.deployer }}
+          token_format: access_token
+          access_token_lifetime: 900s
+          create_credentials_file: false
+
+      - name: Log in to the registry
+        env:
+          TOKEN: ${{ steps.google.outputs.access_token }}
+        run: docker login --username oauth2accesstoken --password-stdin "${IMAGE%%/*}" <<<"$TOKEN"
+
+      # Baking runs the engine to download a root's remote modules and the providers of its lock file.
+      - name: Take cellfence-ctl and the engine from the base image
+        env:
+          BASE_VARIABLE: ${{ inputs.base_variable }}
+        run: |
+          if [[ $BASE != *@sha256:* ]]; then
+            echo "::error::Set the variable $BASE_VARIABLE to an image with its digest, NAME@sha256:..."
+            exit 1
+          fi
+          container=$(docker create "$BASE")
+          docker cp "$container:/usr/local/bin" "$RUNNER_TEMP/cellfence"
+          docker rm "$container"
+
+      # Then only a changed lock file makes the bake download a provider. The first deploy has nothing to take.
+      - name: Take the providers from the deployed image
+        env:
+          CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
+        run: |
+          IFS=/ read -r _ project _ region _ name <<<"$SERVICE"
+          if deployed=$(gcloud run services describe "$name" --project "$project" --region "$region" \
+            --format 'value(spec.template.spec.containers[0].image)') && container=$(docker create "$deployed"); then
+            docker cp "$container:/opt/cellfence/providers" "$RUNNER_TEMP/providers" || echo "It has none of its own."
+            docker rm "$container"
+          fi
+
+      - name: Bake the reviewed commit
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: |
+          PATH=$RUNNER_TEMP/cellfence:$PATH
+          engine=terraform
+          if [[ -e $RUNNER_TEMP/cellfence/tofu ]]; then engine=tofu; fi
+          cellfence-ctl bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker --engine "$engine" \
+            --provider-cache "$RUNNER_TEMP/providers"
+
+      - name: Push it, and deploy it by digest
+        env:
+          CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
+          SUMMARY: ${{ inputs.summary }}
+        run: |
+          commit=$(git rev-parse HEAD)
+          docker push "$IMAGE:$commit"
+          pushed=$(docker inspect --format '{{index .RepoDigests 0}}' "$IMAGE:$commit")
+          IFS=/ read -r _ project _ region _ name <<<"$SERVICE"
+          gcloud run services update "$name" --project "$project" --region "$region" --image "$pushed" --quiet
+          echo "${SUMMARY/COMMIT/$commit}" >>"$GITHUB_STEP_SUMMARY"
