@@ -1,20 +1,10 @@
-//! The GitHub action, and its checks of a checkout and of a commit's review.
+//! The GitHub action and the commands.
 //!
-//! Nothing here can write to the cloud or to the director.
+//! Nothing here writes to the cloud or to the director. It links no client of Compute, Storage or KMS, and asks the
+//! director only for the status.
 
 pub mod action;
-pub mod checkout;
-pub mod completions;
-pub mod doctor;
-pub mod github;
-pub mod http;
-pub mod id_token;
-pub mod init;
-pub mod log;
-pub mod markdown;
-pub mod next_step;
-pub mod propose;
-pub mod review;
-pub mod status;
-pub mod table;
-pub mod terraform;
+pub mod commands;
+mod compat;
+
+pub use compat::*;

@@ -1,8 +1,7 @@
-mod commands;
-
 use std::process::ExitCode;
 
-use clap::Parser;
+use cellfence::commands;
+use clap::{CommandFactory, Parser};
 
 /// Fence a GCE cell from a GitHub workflow. With no command, runs as the GitHub action.
 #[derive(Parser)]
@@ -14,7 +13,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     match Cli::parse().command {
-        Some(command) => command.run(),
+        Some(command) => command.run(Cli::command),
         None => cellfence::action::main(),
     }
 }

@@ -1,10 +1,12 @@
 //! The two tokens that every call to the broker carries, each renewed before it expires.
 //!
-//! Cloud Run's door takes a Google ID token: GitHub OIDC, exchanged at STS, then `generateIdToken`. That token says
+//! Cloud Run takes a Google ID token: GitHub OIDC, exchanged at STS, then `generateIdToken`. That token says
 //! nothing about the workflow, so the broker itself takes a second GitHub token, bound to the request by its audience.
 
 use std::time::{Duration, Instant};
 
+use cellfence_client::retry::{Failure, retry};
+use cellfence_client::{endpoint::base, http::Response};
 use cellfence_core::Reason;
 use jiff::Timestamp;
 use jsonwebtoken::dangerous::insecure_decode_claims;
@@ -13,7 +15,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Stop;
-use crate::http::{self, Answer, Failure};
 
 pub(super) const STS: &str = "https://sts.googleapis.com";
 pub(super) const IAM: &str = "https://iamcredentials.googleapis.com";
@@ -80,7 +81,7 @@ pub(super) struct Identity<'a> {
 
 impl<'a> Identity<'a> {
     pub fn new(client: &'a Client, federation: &'a Federation, broker: &'a Url, request_audience: String) -> Self {
-        Self { client, federation, broker_audience: http::base(broker), request_audience, held: None }
+        Self { client, federation, broker_audience: base(broker), request_audience, held: None }
     }
 
     pub async fn tokens(&mut self) -> Result<Tokens, Stop> {
@@ -105,11 +106,13 @@ impl<'a> Identity<'a> {
         let Some(service) = &self.federation.token_service else {
             return Err(Stop::definite(Reason::OidcNotPermitted, "The runner offers this job no OIDC token."));
         };
-        // This service is known to give a passing 403, so no answer of its is taken as final.
-        http::retry("GitHub's token service", || async {
+        // This service is known to give a transient 403, so no answer of its is taken as final.
+        retry("GitHub's token service", || async {
             let request =
                 self.client.get(service.url.clone()).query(&[("audience", audience)]).bearer_auth(&service.bearer);
-            Token::new(Answer::to(request.timeout(CALL_TIMEOUT), &[&service.bearer]).await?.success::<Issued>()?.value)
+            Token::new(
+                Response::to(request.timeout(CALL_TIMEOUT), &[&service.bearer]).await?.success::<Issued>()?.value,
+            )
         })
         .await
         .map_err(|failure| Stop::unknown(Reason::IdentityUnavailable, format!("GitHub's token service: {failure}.")))
@@ -118,8 +121,8 @@ impl<'a> Identity<'a> {
     pub async fn google_token(&self) -> Result<Token, Stop> {
         let provider = format!("//iam.googleapis.com/{}", self.federation.provider);
         let subject = self.github_token(&format!("https:{provider}")).await?;
-        let access_token = http::retry("Google STS", || self.exchange(&provider, &subject)).await.map_err(
-            |failure| match failure {
+        let access_token =
+            retry("Google STS", || self.exchange(&provider, &subject)).await.map_err(|failure| match failure {
                 Failure::Denied(why) => {
                     let is_condition = why.starts_with("unauthorized_client");
                     let reason = if is_condition { Reason::WrongWorkflow } else { Reason::IdentityDenied };
@@ -129,10 +132,9 @@ impl<'a> Identity<'a> {
                     )
                 }
                 unknown => Stop::unknown(Reason::IdentityUnavailable, format!("Google STS: {unknown}.")),
-            },
-        )?;
+            })?;
         let account = &self.federation.service_account;
-        http::retry("Google IAM", || self.impersonate(&access_token)).await.map_err(|failure| match failure {
+        retry("Google IAM", || self.impersonate(&access_token)).await.map_err(|failure| match failure {
             Failure::Denied(why) => {
                 Stop::definite(Reason::IdentityDenied, format!("This job may not act as {account}: {why}"))
             }
@@ -151,7 +153,7 @@ impl<'a> Identity<'a> {
             #[serde(default)]
             error_description: String,
         }
-        let request = self.client.post(format!("{}/v1/token", http::base(&self.federation.sts))).json(&json!({
+        let request = self.client.post(format!("{}/v1/token", base(&self.federation.sts))).json(&json!({
             "grantType": "urn:ietf:params:oauth:grant-type:token-exchange",
             "audience": provider,
             "scope": "https://www.googleapis.com/auth/cloud-platform",
@@ -159,8 +161,8 @@ impl<'a> Identity<'a> {
             "subjectTokenType": "urn:ietf:params:oauth:token-type:jwt",
             "subjectToken": subject.text,
         }));
-        let answer = Answer::to(request.timeout(CALL_TIMEOUT), &[&subject.text]).await?;
-        match answer.json::<Refusal>().filter(|_| answer.is_refusal()) {
+        let answer = Response::to(request.timeout(CALL_TIMEOUT), &[&subject.text]).await?;
+        match answer.parse::<Refusal>().filter(|_| answer.is_refusal()) {
             Some(refusal) => Err(Failure::Denied(format!("{}: {}", refusal.error, refusal.error_description))),
             None => Ok(answer.success::<Exchanged>()?.access_token),
         }
@@ -172,11 +174,11 @@ impl<'a> Identity<'a> {
             token: String,
         }
         let Federation { iam, service_account, .. } = self.federation;
-        let url = format!("{}/v1/projects/-/serviceAccounts/{service_account}:generateIdToken", http::base(iam));
+        let url = format!("{}/v1/projects/-/serviceAccounts/{service_account}:generateIdToken", base(iam));
         let body = json!({"audience": self.broker_audience, "includeEmail": true});
         let request = self.client.post(url).bearer_auth(access_token).json(&body);
-        let answer = Answer::to(request.timeout(CALL_TIMEOUT), &[access_token]).await?;
-        match answer.json::<Value>().unwrap_or_default()["error"]["message"].as_str().filter(|_| answer.is_refusal()) {
+        let answer = Response::to(request.timeout(CALL_TIMEOUT), &[access_token]).await?;
+        match answer.parse::<Value>().unwrap_or_default()["error"]["message"].as_str().filter(|_| answer.is_refusal()) {
             Some(message) => Err(Failure::Denied(message.to_owned())),
             None => Token::new(answer.success::<Generated>()?.token),
         }

@@ -6,20 +6,20 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use cellfence_client::endpoint::private_url;
 use cellfence_core::api::broker::{CheckupRequest, Mode, Request};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::api::workspaces;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
+use cellfence_github::api::{PUBLIC_API, RepositoryName, check_token};
+use cellfence_github::next_step::Workflows;
 use jiff::SignedDuration;
 use reqwest::Url;
 use serde::Deserialize;
 
 use super::identity::{self, Federation, TokenService};
 use super::task::{DOCTOR, PROPOSE, STATUS, Task};
-use crate::github::{self, RepositoryName};
-use crate::http::private_url;
-use crate::next_step::Workflows;
-use crate::propose::{self, Change};
+use crate::commands::propose::{self, Change};
 
 const DEFAULT_PATH: &str = ".";
 const DEFAULT_APPROVALS: &str = "1";
@@ -114,7 +114,7 @@ impl Settings {
         let timeout = faults.defaulted("timeout", &inputs.timeout, DEFAULT_TIMEOUT, timeout);
         let path = faults.defaulted("path", &inputs.path, DEFAULT_PATH, PathBuf::from_str);
         let github_token = faults.optional("github_token", &inputs.github_token, "${{ github.token }}", token);
-        let github_api = faults.defaulted("GITHUB_API_URL", &runner.github_api_url, github::PUBLIC_API, service_url);
+        let github_api = faults.defaulted("GITHUB_API_URL", &runner.github_api_url, PUBLIC_API, service_url);
         let repository =
             faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
         let (task, repository) = (task?, repository?);
@@ -301,7 +301,7 @@ fn workspace_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn token(text: &str) -> Result<String, &'static str> {
-    github::check_token(text).map(|()| text.to_owned())
+    check_token(text).map(|()| text.to_owned())
 }
 
 fn approvals(text: &str) -> Result<usize, &'static str> {

@@ -1,6 +1,5 @@
 //! The GitHub action: read the inputs, follow the broker, and leave outputs and a summary however the run ends.
 
-mod broker;
 #[cfg(test)]
 mod escape_tests;
 mod identity;
@@ -15,13 +14,13 @@ use std::process::ExitCode;
 
 use cellfence_core::api::broker::{Outcome, Report};
 use cellfence_core::{Check, Reason};
+use cellfence_process::log;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::inputs::Settings;
-use self::run::Run;
+use self::run::Job;
 use self::runner_files::RunnerFiles;
 use self::summary::Summary;
-use crate::log;
 
 /// Runs the action with the process's environment.
 pub fn main() -> ExitCode {
@@ -46,7 +45,7 @@ pub fn main() -> ExitCode {
 /// In its container this is process 1, which gets no signal that it has not asked for.
 async fn run_until_stopped(settings: &Settings) -> std::io::Result<Report> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut run = Run::new(settings);
+    let mut run = Job::new(settings);
     Ok(tokio::select! {
         biased;
         _ = interrupt.recv() => run.cancelled(),

@@ -1,27 +1,30 @@
 //! One run of the action: the early checks, then following the broker to its report.
 //!
 //! The run can be dropped at any `await`, by a signal or by the timeout. So whatever the last report needs is kept in
-//! [`Run`] and not on the stack.
+//! [`Job`] and not on the stack.
 
 use std::time::Duration;
 
 use backon::BackoffBuilder;
+use cellfence_client::broker::{Broker, Reply};
+use cellfence_client::http;
+use cellfence_client::retry::{self, Failure};
 use cellfence_core::api::broker::{AttemptSummary, Outcome, Progress, PullRequestLink, Report};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
+use cellfence_github::api::GitHub;
+use cellfence_github::checkout::Checkout;
+use cellfence_github::review;
+use cellfence_process::log;
 use reqwest::Client;
 use tokio::time::sleep;
 
 use super::Stop;
-use super::broker::{Broker, Reply};
 use super::identity::Identity;
 use super::inputs::Settings;
 use super::task::Task;
-use crate::checkout::Checkout;
-use crate::github::GitHub;
-use crate::http::{self, Failure};
-use crate::terraform::Engine;
-use crate::{doctor, log, propose, review, status};
+use crate::commands::doctor::terraform::Engine;
+use crate::commands::{doctor, propose, status};
 
 /// Keeps a broker that answers at once, with no news, from being asked in a tight loop.
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
@@ -30,7 +33,7 @@ const STATUS_RETRIES: usize = 2;
 /// A longer `Retry-After` is not worth obeying in an incident.
 const MAX_BROKER_PAUSE: Duration = Duration::from_secs(30);
 
-pub(super) struct Run<'a> {
+pub(super) struct Job<'a> {
     settings: &'a Settings,
     /// The action's own checks so far.
     checks: Vec<Check>,
@@ -45,7 +48,7 @@ pub(super) struct Run<'a> {
     known_ancestor: Option<Commit>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Job<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         let waiting_for = Stop::unknown(Reason::TimedOut, "The checkout was still being inspected.");
         Self {
@@ -187,7 +190,7 @@ impl<'a> Run<'a> {
 
     async fn follow(&mut self, client: &Client, github: &GitHub, task: &Task) -> Result<Report, Stop> {
         let settings = self.settings;
-        let mut broker = Broker::new(client, &settings.broker, task);
+        let mut broker = Broker::new(client, &settings.broker, task.call(), task.fence().map(|it| &it.cell));
         let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
         let reviewed = async {
             if let Some(commit) = task.commit_to_check() {
@@ -209,7 +212,7 @@ impl<'a> Run<'a> {
             let tokens = identity.tokens().await?;
             // A signal may arrive while the call is in flight.
             let was_delivered = std::mem::replace(&mut self.maybe_delivered, true);
-            let reply = broker.poll(&tokens).await;
+            let reply = broker.poll(&tokens.google.text, &tokens.github.text).await;
             self.maybe_delivered = was_delivered || matches!(reply, Reply::Progress(_) | Reply::Unknown(_));
             self.lost_a_call |= matches!(reply, Reply::Unknown(_));
             let failure = match reply {
@@ -225,21 +228,21 @@ impl<'a> Run<'a> {
                         continue;
                     }
                 },
-                Reply::TurnedAway(report) if report.reason == Reason::TokenRejected && was_delivered => {
+                Reply::Rejected(report) if report.reason == Reason::TokenRejected && was_delivered => {
                     identity.forget();
                     Failure::unknown(format!("it rejected a token ({})", report.message))
                 }
-                Reply::TurnedAway(report) if self.awaits_deploy(github, &report).await => {
+                Reply::Rejected(report) if self.awaits_deploy(github, &report).await => {
                     sleep(DEPLOY_PAUSE).await;
                     broker.start_over();
                     continue;
                 }
-                Reply::TurnedAway(report) => return Ok(self.turned_away(*report)),
-                Reply::Barred { status } if was_delivered => {
+                Reply::Rejected(report) => return Ok(self.rejected(*report)),
+                Reply::DeniedByCloudRun { status } if was_delivered => {
                     identity.forget();
                     Failure::unknown(format!("HTTP {status} from Cloud Run"))
                 }
-                Reply::Barred { status } => {
+                Reply::DeniedByCloudRun { status } => {
                     let account = &settings.federation.service_account;
                     let message =
                         format!("Cloud Run answered HTTP {status}: it does not let {account} call the broker.");
@@ -250,7 +253,7 @@ impl<'a> Run<'a> {
             log::line(&format!("broker: {failure}; asking again"));
             self.waiting_for =
                 Stop::unknown(Reason::BrokerUnavailable, format!("The last call to the broker: {failure}."));
-            let planned = pauses.get_or_insert_with(|| http::backoff().with_max_times(tries).build()).next();
+            let planned = pauses.get_or_insert_with(|| retry::backoff().with_max_times(tries).build()).next();
             let planned = planned.ok_or_else(|| self.waiting_for.clone())?;
             sleep(planned.max(failure.pause().unwrap_or_default()).min(MAX_BROKER_PAUSE)).await;
         }
@@ -296,7 +299,7 @@ impl<'a> Run<'a> {
         true
     }
 
-    fn turned_away(&self, report: Report) -> Report {
+    fn rejected(&self, report: Report) -> Report {
         if self.maybe_delivered { self.in_doubt(report) } else { report }
     }
 

@@ -7,8 +7,7 @@ use std::fs::File;
 use std::io::Write;
 
 use cellfence_core::{Check, Reason};
-
-use crate::log;
+use cellfence_process::log;
 
 const OUTPUT: &str = "GITHUB_OUTPUT";
 const SUMMARY: &str = "GITHUB_STEP_SUMMARY";

@@ -7,7 +7,7 @@ use cellfence_core::api::broker::{self as api, CheckupRequest, Mode, Next, Outco
 use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
 
-use crate::propose;
+use crate::commands::propose;
 
 pub(super) const PROPOSE: &str = Next::Propose.as_str();
 pub(super) const DOCTOR: &str = "doctor";

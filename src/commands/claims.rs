@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use cellfence::log;
 use cellfence_core::Time;
 use cellfence_formats::claims::{Claims, Severity};
+use cellfence_process::log;
 
 use super::{Answer, Input, complain};
 

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use cellfence::github::Commented;
-use cellfence::{log, propose};
+use cellfence_github::api::Commented;
+use cellfence_process::log;
 
 use super::github_access::Access;
 use super::{Answer, complain};
+use crate::commands::propose;
 
 const MARKER: &str = "<!-- cellfence explain -->";
 

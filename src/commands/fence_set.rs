@@ -1,8 +1,8 @@
 //! `cellfence fence-set`
 
 use anyhow::Context;
-use cellfence::log;
 use cellfence_formats::tfvars;
+use cellfence_process::log;
 
 use super::{Answer, Input, complain};
 

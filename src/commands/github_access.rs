@@ -5,9 +5,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use cellfence::github::PUBLIC_API;
-use cellfence::github::{GitHub, RepositoryName};
-use cellfence::{checkout, http};
+use cellfence_client::endpoint;
+use cellfence_client::http;
+use cellfence_github::api::{GitHub, PUBLIC_API, RepositoryName};
+use cellfence_github::checkout;
+use cellfence_process::settings::variable;
 use reqwest::Url;
 
 const PUBLIC_HOST: &str = "github.com";
@@ -23,7 +25,7 @@ pub struct Access {
 impl Access {
     pub(super) async fn connect(&self, checkout: &Path) -> anyhow::Result<GitHub> {
         let api = variable("GITHUB_API_URL").unwrap_or_else(|| PUBLIC_API.to_owned());
-        let api = http::private_url(&api).map_err(|why| anyhow!("GITHUB_API_URL is {why}"))?;
+        let api = endpoint::private_url(&api).map_err(|why| anyhow!("GITHUB_API_URL is {why}"))?;
         let repository = self.repository(checkout).await?;
         let token = match variable("GH_TOKEN").or_else(|| variable("GITHUB_TOKEN")) {
             Some(token) => token,
@@ -49,10 +51,6 @@ impl Access {
             }
         }
     }
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// Asks for the API's own host, so that no other host's token is sent to it.

@@ -1,17 +1,17 @@
 //! The commands. Each exits 0 for yes, 1 for no and 2 for input that it cannot read.
 
 mod claims;
-mod doctor;
+pub mod doctor;
 mod evidence_verify;
 mod explain;
 mod fence_set;
 mod github_access;
-mod init;
+pub mod init;
 mod plan_check;
 mod plan_guard;
 mod policy_decide;
-mod propose;
-mod status;
+pub mod propose;
+pub mod status;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -19,28 +19,28 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use cellfence::{completions, log};
 use cellfence_formats::plan;
-use clap::{CommandFactory, Subcommand};
+use cellfence_process::{completions, log};
+use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show every cell, whether it could be fenced now, and the next step. Exit 1 if a fence is broken
-    Status(status::Args),
+    Status(status::cli::Args),
     /// Work with the signed record of an attempt
     #[command(subcommand)]
     Evidence(EvidenceCommand),
     /// Write cellfence.toml and the workflows for a Terraform root, then run `doctor`
-    Init(init::Args),
+    Init(init::cli::Args),
     /// Find what in a checkout could stop a fence. Needs no credentials, state or cloud
-    Doctor(doctor::Args),
+    Doctor(doctor::cli::Args),
     /// Judge the output of `terraform show -json PLANFILE`
     #[command(subcommand)]
     Plan(PlanCommand),
     /// Print the fence set in a .tfvars or .tfvars.json file, sorted, one id a line
     FenceSet(fence_set::Args),
     /// Open the pull request that fences cells, or brings them back
-    Propose(propose::Args),
+    Propose(propose::cli::Args),
     /// Say in Markdown which fences and restores a change will allow
     Explain(explain::Args),
     /// Ask what a workspace's policy allows
@@ -81,25 +81,24 @@ pub enum PlanCommand {
     Guard(plan_guard::Args),
 }
 
-enum Answer {
+pub(crate) enum Answer {
     Yes,
     No,
 }
 
 impl Command {
-    pub fn run(self) -> ExitCode {
+    /// `cli` describes the whole command line, for completions.
+    pub fn run(self, cli: fn() -> clap::Command) -> ExitCode {
         let answer = match self {
-            Self::Status(args) => status::run(&args),
+            Self::Status(args) => status::cli::run(&args),
             Self::Evidence(EvidenceCommand::Verify(args)) => evidence_verify::run(&args),
-            Self::Completions { shell } => {
-                completions::print(shell, crate::Cli::command(), "cellfence").map(|()| Answer::Yes)
-            }
-            Self::Init(args) => init::run(&args),
-            Self::Doctor(args) => doctor::run(&args),
+            Self::Completions { shell } => completions::print(shell, cli(), "cellfence").map(|()| Answer::Yes),
+            Self::Init(args) => init::cli::run(&args),
+            Self::Doctor(args) => doctor::cli::run(&args),
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
             Self::Plan(PlanCommand::Guard(args)) => plan_guard::run(&args),
             Self::FenceSet(args) => fence_set::run(&args),
-            Self::Propose(args) => propose::run(&args),
+            Self::Propose(args) => propose::cli::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Policy(PolicyCommand::Decide(args)) => policy_decide::run(&args),
             Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),

@@ -1,7 +1,7 @@
 //! `cellfence plan check`
 
-use cellfence::log;
 use cellfence_core::plan;
+use cellfence_process::log;
 
 use super::{Answer, Input};
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use cellfence::log;
 use cellfence_core::CellId;
 use cellfence_core::plan::{self, GuardOptions, Rule};
 use cellfence_formats::{config, file, plan::read_with_groups};
+use cellfence_process::log;
 
 use super::{Answer, Input};
 

@@ -1,7 +1,7 @@
 //! `cellfence policy decide`
 
-use cellfence::log;
 use cellfence_core::policy::{Decision, Operation, Policies, PolicyError};
+use cellfence_process::log;
 
 use super::{Answer, complain};
 

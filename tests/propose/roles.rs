@@ -1,6 +1,6 @@
 //! Which roles a proposal gives, and when status stops one.
 
-use cellfence::propose::{FenceRole, Request};
+use cellfence::commands::propose::{FenceRole, Request};
 use cellfence_core::api::director::Standing;
 use cellfence_core::api::fleet::{CellView, OpenAttempt};
 use cellfence_core::{AttemptId, Status};

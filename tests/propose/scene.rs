@@ -5,13 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use cellfence::github::GitHub;
-use cellfence::propose::{Change, Proposal, Request};
+use cellfence::commands::propose::{Change, Proposal, Request};
 use cellfence_core::CellId;
 use cellfence_core::Reason;
 use cellfence_core::api::broker::{Outcome, Report};
 use cellfence_core::api::director::Standing;
 use cellfence_core::api::fleet::{CellView, Fleet};
+use cellfence_github::api::GitHub;
 use tempfile::TempDir;
 
 use crate::github::Server;
@@ -117,9 +117,9 @@ impl Scene {
 
     pub fn propose(&self, request: &Request) -> Proposal {
         self.server.runtime.block_on(async {
-            let (client, api) = (cellfence::http::client().unwrap(), self.server.url.parse().unwrap());
+            let (client, api) = (cellfence_client::http::client().unwrap(), self.server.url.parse().unwrap());
             let github = GitHub::new(client, &api, "acme/infra".parse().unwrap(), Some(TOKEN)).unwrap();
-            cellfence::propose::propose(&github, &self.path(""), request, self.fleet.as_ref()).await
+            cellfence::commands::propose::propose(&github, &self.path(""), request, self.fleet.as_ref()).await
         })
     }
 

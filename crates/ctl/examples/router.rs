@@ -15,19 +15,14 @@ use axum::{
     response::{IntoResponse, Response},
     routing::any,
 };
+use cellfence_client::director::{Director, Identity};
+use cellfence_client::{http::Http, metadata::Metadata};
 use cellfence_core::{
     WorkKey,
     api::director::{Assign, Assignment},
 };
-use cellfence_google::{
-    credentials::{DEFAULT_METADATA_HOST, Metadata},
-    http::Http,
-};
-use cellfence_service::{
-    director::{Director, Identity},
-    serve,
-    settings::{Settings, variable},
-};
+use cellfence_process::{json_log, settings::Settings, stop_signal};
+use cellfence_service::serve::serve;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -55,12 +50,10 @@ fn come_back(why: &'static str) -> Response {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    serve::log_as_json();
+    json_log::init();
     let url = Settings::read(|read| read.required("CELLFENCE_DIRECTOR_URL", "https://director-123.us-east1.run.app"))?;
     let http = Http::new(CALL_DEADLINE)?;
-    let metadata =
-        Metadata::new(http.clone(), variable("GCE_METADATA_HOST").as_deref().unwrap_or(DEFAULT_METADATA_HOST));
-    let director = Director::new(http, url, Identity::Metadata(metadata));
+    let director = Director::new(http.clone(), url, Identity::Metadata(Metadata::from_env(http)));
     let routes = Router::new().route("/work/{key}", any(route)).with_state(director);
-    serve::serve(routes, &serve::stop_signal()?, async {}).await
+    serve(routes, &stop_signal()?, async {}).await
 }

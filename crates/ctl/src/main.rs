@@ -1,12 +1,11 @@
 //! What operators and cells run. Exit 0 means done or yes, 1 refused or no, 2 bad input or not known.
 
-mod agent;
 mod bake;
-mod files;
 mod operator;
 
 use std::process::ExitCode;
 
+use cellfence_process::completions;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
@@ -21,7 +20,8 @@ enum Command {
     #[command(flatten)]
     Operator(operator::Command),
     /// Send heartbeats for the service on this machine, and tell it whether it may serve
-    Agent(agent::Args),
+    #[command(disable_version_flag = true)]
+    Agent(cellfence_agent::Args),
     /// Build the broker's image from one clean, reviewed commit
     Bake(bake::Args),
     /// Print a script that completes this command in a shell
@@ -31,10 +31,10 @@ enum Command {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Operator(command) => operator::run(command).await,
-        Command::Agent(args) => agent::run(args).await,
+        Command::Agent(args) => cellfence_agent::run(args).await,
         Command::Bake(args) => bake::run(args).await,
         Command::Completions { shell } => {
-            cellfence::completions::print(shell, Cli::command(), "cellfence-ctl").map(|()| ExitCode::SUCCESS)
+            completions::print(shell, Cli::command(), "cellfence-ctl").map(|()| ExitCode::SUCCESS)
         }
     }
 }

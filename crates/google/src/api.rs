@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
+use cellfence_client::http::{DEFAULT_LIMIT, Error, Http, Response};
+use cellfence_client::{endpoint, metadata::Metadata, metadata::TokenKind};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
-
-use crate::{
-    credentials::{Kind, Metadata},
-    http::{Answer, DEFAULT_LIMIT, Error, Http},
-};
 
 #[derive(Clone, Debug)]
 pub struct Api {
@@ -21,7 +18,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(http: &Http, metadata: &Metadata, base: &Url) -> Self {
-        Self { http: http.clone(), metadata: metadata.clone(), base: base.as_str().trim_end_matches('/').to_owned() }
+        Self { http: http.clone(), metadata: metadata.clone(), base: endpoint::base(base).to_owned() }
     }
 
     /// `path` starts with a slash and may carry a query.
@@ -45,12 +42,12 @@ impl Api {
     }
 
     /// Renews the token once if the service calls it expired.
-    pub async fn send(&self, request: RequestBuilder, limit: usize) -> Result<Answer, Error> {
+    pub async fn send(&self, request: RequestBuilder, limit: usize) -> Result<Response, Error> {
         let answer = self.send_once(&request, limit).await?;
         if answer.status != StatusCode::UNAUTHORIZED {
             return Ok(answer);
         }
-        self.metadata.forget(&Kind::Access).await;
+        self.metadata.forget(&TokenKind::Access).await;
         self.send_once(&request, limit).await
     }
 
@@ -60,8 +57,8 @@ impl Api {
         if answer.is(StatusCode::NOT_FOUND) { Ok(None) } else { answer.json().map(Some) }
     }
 
-    async fn send_once(&self, request: &RequestBuilder, limit: usize) -> Result<Answer, Error> {
-        let token = self.metadata.token(&Kind::Access).await?;
+    async fn send_once(&self, request: &RequestBuilder, limit: usize) -> Result<Response, Error> {
+        let token = self.metadata.token(&TokenKind::Access).await?;
         let request = request.try_clone().ok_or_else(|| Error::NoAnswer("the request is malformed".into()))?;
         self.http.send(&request.bearer_auth(token.expose_secret()), limit).await
     }

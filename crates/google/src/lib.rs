@@ -5,13 +5,13 @@
 
 pub mod accounts;
 mod api;
+mod compat;
 pub mod compute;
-pub mod credentials;
-pub mod http;
 pub mod kms;
 pub mod secrets;
 pub mod storage;
 pub mod token;
 
 pub use api::Api;
-pub use http::Error;
+pub use cellfence_client::http::Error;
+pub use compat::*;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use cellfence_client::http::DEFAULT_LIMIT;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Api, Error, http::DEFAULT_LIMIT};
+use crate::{Api, Error};
 
 pub const DEFAULT_URL: &str = "https://storage.googleapis.com";
 /// As a precondition, this means that no such object exists.

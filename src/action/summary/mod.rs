@@ -6,11 +6,13 @@ mod verdict;
 
 use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Report, Request};
 use cellfence_core::{Check, Reason};
+use cellfence_github::markdown::{prose, text};
+use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_process::log::clip;
+use cellfence_process::{log, table};
 
 use super::task::Task;
-use crate::markdown::{clip, prose, text};
-use crate::next_step::{Revision, Subject, Workflows};
-use crate::{log, status, table};
+use crate::commands::status;
 
 /// With these two bounds only the tables can outgrow a summary.
 const MAX_PARAGRAPH_BYTES: usize = 8 << 10;

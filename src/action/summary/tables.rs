@@ -5,10 +5,11 @@ use std::time::Duration;
 use cellfence_core::api::audit::Moment;
 use cellfence_core::api::fleet::CellView;
 use cellfence_core::{Check, CheckStatus, spoken};
+use cellfence_github::markdown::text;
+use cellfence_process::log::clip;
 
 use super::MAX_CELL_BYTES;
-use crate::markdown::{clip, text};
-use crate::status;
+use crate::commands::status;
 
 const CHECK_HEADINGS: [&str; 4] = ["", "Check", "Expected", "Observed"];
 const UNFOLDED_CHECKS: usize = 4;

@@ -2,7 +2,6 @@
 
 mod context;
 mod engine;
-mod export;
 mod lock_file;
 mod modules;
 mod program;
@@ -14,15 +13,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cellfence::checkout::Checkout;
-use cellfence::github::{GitHub, PUBLIC_API};
-use cellfence::{http, log, review};
+use cellfence_client::{endpoint, http};
 use cellfence_core::{CellId, Check, Commit};
 use cellfence_engine::variables;
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::{file, root};
-use cellfence_service::settings::variable;
+use cellfence_github::api::{GitHub, PUBLIC_API};
+use cellfence_github::checkout::{self, Checkout};
+use cellfence_github::review;
+use cellfence_process::{log, settings::variable};
 use clap::value_parser;
 
 use self::context::{BuildContext, Builder, ImageName};
@@ -98,7 +98,7 @@ async fn bake(args: &Args) -> Result<()> {
 
     let context = BuildContext::new(args.context_only.as_deref())?;
     let files = context.checkout();
-    export::commit(&checkout.root, &record.commit, &files).await?;
+    checkout::export(&checkout.root, &record.commit, &files).await?;
     let config = read_config(&files)?;
     let roots = roots(&config)?;
     for root in &roots {
@@ -143,7 +143,7 @@ fn github() -> Result<GitHub> {
     let repository = variable("GITHUB_REPOSITORY").context("set GITHUB_REPOSITORY to the repository's owner/name")?;
     let repository = repository.parse().map_err(|why| anyhow!("GITHUB_REPOSITORY is {why}"))?;
     let api = variable("GITHUB_API_URL").unwrap_or(PUBLIC_API.to_owned());
-    let api = http::private_url(&api).map_err(|why| anyhow!("GITHUB_API_URL cannot be used: {why}"))?;
+    let api = endpoint::private_url(&api).map_err(|why| anyhow!("GITHUB_API_URL cannot be used: {why}"))?;
     Ok(GitHub::new(http::client()?, &api, repository, variable("GITHUB_TOKEN").as_deref())?)
 }
 

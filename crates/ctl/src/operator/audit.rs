@@ -1,7 +1,7 @@
 //! `cellfence-ctl audit`: the director's trail, oldest first.
 
+use cellfence_client::director::{Director, Error};
 use cellfence_core::{CellId, api::audit::Entry};
-use cellfence_service::director::{Director, Error};
 
 const HEADINGS: [&str; 6] = ["number", "time", "cell", "who", "what", "detail"];
 
@@ -34,5 +34,5 @@ pub(super) fn render(entries: &[Entry]) -> String {
             event.detail.clone(),
         ]
     };
-    cellfence::table::aligned(HEADINGS, entries.iter().map(row)).join("\n")
+    cellfence_process::table::aligned(HEADINGS, entries.iter().map(row)).join("\n")
 }

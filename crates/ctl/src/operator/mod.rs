@@ -6,16 +6,14 @@ mod table;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result, anyhow};
-use cellfence::{id_token::Credentials, log::inert};
+use cellfence_client::director::{Director, Error, Identity};
+use cellfence_client::http::{self, Http};
+use cellfence_client::{endpoint::Endpoint, id_token::Credentials};
 use cellfence_core::{
     AttemptId, CellId, Reason,
     api::director::{CellStatus, Refusal, Standing, Vote, Votes},
 };
-use cellfence_google::http::{self, Http};
-use cellfence_service::{
-    director::{Director, Error, Identity},
-    settings::{Endpoint, Span},
-};
+use cellfence_process::{log::inert, settings::Span};
 use reqwest::Method;
 
 #[derive(clap::Subcommand)]
@@ -112,7 +110,7 @@ impl Connection {
     }
 }
 
-enum Outcome {
+enum Printout {
     Yes(String),
     No(String),
 }
@@ -128,22 +126,22 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::IsFenced { cell, connection } => is_fenced(&connection.open().await?, &cell).await,
         Command::Audit { cell, count, json, connection } => {
             match audit::entries(&connection.open().await?, cell.as_ref(), count).await {
-                Ok(entries) if json => Ok(Outcome::Yes(serde_json::to_string_pretty(&entries)?)),
-                entries => entries.map(|entries| Outcome::Yes(audit::render(&entries))),
+                Ok(entries) if json => Ok(Printout::Yes(serde_json::to_string_pretty(&entries)?)),
+                entries => entries.map(|entries| Printout::Yes(audit::render(&entries))),
             }
         }
         Command::Evidence { attempt, connection } => {
             let evidence = connection.open().await?.get::<serde_json::Value>(&format!("/v1/evidence/{attempt}")).await;
-            evidence.map(|evidence| Outcome::Yes(evidence.to_string()))
+            evidence.map(|evidence| Printout::Yes(evidence.to_string()))
         }
         Command::Cells { json, connection } => match table::rows(&connection.open().await?).await {
-            Ok(rows) if json => Ok(Outcome::Yes(serde_json::to_string_pretty(&rows)?)),
-            rows => rows.map(|rows| Outcome::Yes(table::render(&rows))),
+            Ok(rows) if json => Ok(Printout::Yes(serde_json::to_string_pretty(&rows)?)),
+            rows => rows.map(|rows| Printout::Yes(table::render(&rows))),
         },
     };
     let (text, code) = match outcome {
-        Ok(Outcome::Yes(text)) => (text, ExitCode::SUCCESS),
-        Ok(Outcome::No(text)) => (text, ExitCode::FAILURE),
+        Ok(Printout::Yes(text)) => (text, ExitCode::SUCCESS),
+        Ok(Printout::No(text)) => (text, ExitCode::FAILURE),
         Err(Error::Refused(refusal)) => {
             writeln!(std::io::stderr(), "{}", explain_refusal(&refusal))?;
             return Ok(refused);
@@ -160,9 +158,9 @@ async fn status(director: &Director, cell: &CellId) -> Result<CellStatus, Error>
     statuses.into_iter().find(|status| status.cell == *cell).ok_or_else(missing)
 }
 
-async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result<Outcome, Error> {
+async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result<Printout, Error> {
     let set = director.set_admission(cell, switch == Switch::On).await?;
-    Ok(Outcome::Yes(if set.admitting {
+    Ok(Printout::Yes(if set.admitting {
         format!(
             "Admission is on for {cell}.\nNext: `cellfence-ctl cells` shows whether it is healthy and has capacity."
         )
@@ -174,7 +172,7 @@ async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result
     }))
 }
 
-async fn migrate(director: &Director, cell: &CellId, to: CellId) -> Result<Outcome, Error> {
+async fn migrate(director: &Director, cell: &CellId, to: CellId) -> Result<Printout, Error> {
     let admitting = status(director, cell).await?.admitting;
     let left = director.migrate(cell, to).await?;
     let done = match left.assignments {
@@ -189,12 +187,12 @@ async fn migrate(director: &Director, cell: &CellId, to: CellId) -> Result<Outco
     } else {
         format!("watch `cellfence-ctl cells`. To switch {cell} off, merge a commit that fences it and run `prepare`.")
     };
-    Ok(Outcome::Yes(format!("{done}\nNext: {next}")))
+    Ok(Printout::Yes(format!("{done}\nNext: {next}")))
 }
 
-async fn reopen(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
+async fn reopen(director: &Director, cell: &CellId) -> Result<Printout, Error> {
     let status: CellStatus = director.call(Method::POST, &format!("/v1/cells/{cell}/reopen"), None::<&()>).await?;
-    Ok(Outcome::Yes(if status.admitting {
+    Ok(Printout::Yes(if status.admitting {
         format!("{cell} is open and admitting already.\nNext: nothing.")
     } else {
         format!(
@@ -205,18 +203,18 @@ async fn reopen(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
     }))
 }
 
-async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Outcome, Error> {
+async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Printout, Error> {
     let path = format!("/v1/cells/{cell}/unproven-release");
     let votes: Votes = director.call(Method::POST, &path, Some(&Vote { reason })).await?;
     let voters = inert(&votes.operators.join(", "));
     Ok(if votes.released {
-        Outcome::Yes(format!(
+        Printout::Yes(format!(
             "The work of {cell} is released without proof. Votes: {voters}. The cell is not fenced and may still run.\n\
              Next: move any work that is left with `cellfence-ctl migrate {cell} --to OTHER`, and fence the cell once \
              Google answers again."
         ))
     } else {
-        Outcome::No(format!(
+        Printout::No(format!(
             "Your vote is recorded, and the work of {cell} is not released yet. Votes: {voters}.\n\
              Next: a second operator, with another service account, runs \
              `cellfence-ctl release-unproven {cell} --reason TEXT`."
@@ -224,10 +222,10 @@ async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Outc
     })
 }
 
-async fn is_fenced(director: &Director, cell: &CellId) -> Result<Outcome, Error> {
-    let no = |why: &str, next: &str| Outcome::No(format!("{cell} is not fenced: {why}.\nNext: {next}."));
+async fn is_fenced(director: &Director, cell: &CellId) -> Result<Printout, Error> {
+    let no = |why: &str, next: &str| Printout::No(format!("{cell} is not fenced: {why}.\nNext: {next}."));
     Ok(match status(director, cell).await?.standing {
-        Standing::Fenced => Outcome::Yes(format!("{cell} is fenced.\nNext: its work may be given to another cell.")),
+        Standing::Fenced => Printout::Yes(format!("{cell} is fenced.\nNext: its work may be given to another cell.")),
         Standing::Open => no("it may serve", "to fence it, merge a commit that does so and run `prepare`"),
         Standing::Fencing => no("a fence has started and is not proved", "wait for that run, or run `resume`"),
         Standing::Unproven => no("two operators released its work without proof", "fence it once Google answers again"),

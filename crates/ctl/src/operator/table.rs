@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use cellfence_client::director::{Director, Error};
 use cellfence_core::{
     Incarnation, Time,
-    api::director::{CellStatus, Evacuation, Runtime},
+    api::director::{CellStatus, Evacuation},
 };
-use cellfence_service::director::{Director, Error};
 use serde::Serialize;
 
 const HEADINGS: [&str; 10] = [
@@ -36,9 +36,9 @@ pub(super) struct Row {
 }
 
 pub(super) async fn rows(director: &Director) -> Result<Vec<Row>, Error> {
-    let statuses: Vec<CellStatus> = director.get("/v1/status/cells").await?;
+    let statuses = director.statuses().await?;
     let evacuations: Vec<Evacuation> = director.get("/v1/status/evacuation").await?;
-    let runtimes: Vec<Runtime> = director.get("/v1/status/runtime").await?;
+    let runtimes = director.runtimes().await?;
     let evacuations: BTreeMap<_, _> = evacuations.iter().map(|it| (&it.cell, it)).collect();
     let runtimes: BTreeMap<_, _> = runtimes.iter().map(|it| (&it.cell, it)).collect();
     let join = |status: CellStatus| {
@@ -61,7 +61,7 @@ pub(super) fn render(rows: &[Row]) -> String {
     if rows.is_empty() {
         return "No cell has sent a heartbeat.\nNext: run `cellfence-ctl agent` on each cell's machine.".to_owned();
     }
-    cellfence::table::aligned(HEADINGS, rows.iter().map(Row::columns)).join("\n")
+    cellfence_process::table::aligned(HEADINGS, rows.iter().map(Row::columns)).join("\n")
 }
 
 impl Row {

@@ -1,0 +1,229 @@
+//! The cell's agent. It carries the service's report to the director, and the answer back as a permit.
+
+mod files;
+mod permit;
+mod report;
+
+use std::{path::PathBuf, process::ExitCode, str::FromStr, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use cellfence_client::director::{self, Director, Identity};
+use cellfence_client::http::{self, Http};
+use cellfence_client::{endpoint::Endpoint, metadata::Metadata};
+use cellfence_core::{
+    CellId, Incarnation, InvalidId, NumericId, Origin, Reason,
+    api::director::{Heartbeat, MAX_KEYS, Moved, Release},
+};
+use cellfence_process::{json_log, settings::Span, stop_signal};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::{
+    permit::{PermitFile, Sent},
+    report::{Reading, Report, Source},
+};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
+const REPORT_DEADLINE: Duration = Duration::from_secs(4);
+const FIRST_INTERVAL: Duration = Duration::from_secs(1);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+/// Several heartbeats in a row may be lost before a permit runs out.
+const BEATS_PER_TERM: u32 = 6;
+
+/// Send heartbeats for the service on this machine, and tell it whether it may serve
+#[derive(clap::Parser)]
+#[command(version)]
+pub struct Args {
+    /// The director's URL
+    #[arg(long, env = "CELLFENCE_DIRECTOR_URL", value_name = "URL")]
+    director_url: Endpoint,
+    /// Where the service reports its incarnation and counts: a file, or a loopback URL
+    #[arg(long, env = "CELLFENCE_REPORT", value_name = "FILE|URL")]
+    report: Source,
+    /// The file in which the agent tells the service whether it may serve
+    #[arg(long, env = "CELLFENCE_PERMIT", value_name = "FILE")]
+    permit: PathBuf,
+    /// The counts in a report file that is older than this are unknown
+    #[arg(long, env = "CELLFENCE_REPORT_MAX_AGE", value_name = "DURATION", default_value = "15s")]
+    report_max_age: Span,
+    /// This cell's id [default: the machine's metadata key cell-id]
+    #[arg(long, env = "CELLFENCE_CELL")]
+    cell: Option<CellId>,
+    /// Where clients reach this cell [default: the machine's metadata key cell-origin]
+    #[arg(long, env = "CELLFENCE_ORIGIN")]
+    origin: Option<Origin>,
+}
+
+/// Runs until SIGTERM or SIGINT. The last permit stays, and runs out by itself.
+pub async fn run(args: Args) -> Result<ExitCode> {
+    json_log::init();
+    let stop = stop_signal()?;
+    let work = async {
+        let mut agent = Agent::start(args).await?;
+        loop {
+            let began = Instant::now();
+            agent.round().await;
+            agent.permit.during(sleep_until(began + agent.interval)).await;
+        }
+    };
+    stop.run_until_cancelled(work).await.unwrap_or(Ok(ExitCode::SUCCESS))
+}
+
+struct Machine {
+    cell: CellId,
+    origin: Origin,
+    id: NumericId,
+}
+
+impl Machine {
+    async fn find(args: &Args, metadata: &Metadata) -> Result<Self> {
+        let cell = match &args.cell {
+            Some(cell) => cell.clone(),
+            None => ask(metadata, "instance/attributes/cell-id").await.context("pass --cell")?,
+        };
+        let origin = match &args.origin {
+            Some(origin) => origin.clone(),
+            None => ask(metadata, "instance/attributes/cell-origin").await.context("pass --origin")?,
+        };
+        let id = ask(metadata, "instance/id").await.context("run the agent on the cell's own machine")?;
+        Ok(Self { cell, origin, id })
+    }
+}
+
+/// A machine's metadata server can be late at boot.
+async fn ask<T: FromStr<Err = InvalidId>>(metadata: &Metadata, path: &str) -> Result<T> {
+    const BOOT_DEADLINE: Duration = Duration::from_secs(120);
+    let end = Instant::now() + BOOT_DEADLINE;
+    loop {
+        match metadata.value(path).await {
+            Ok(text) => return text.parse().with_context(|| format!("the metadata server's {path}")),
+            Err(http::Error::Status { status: 404, .. }) => bail!("the metadata server has no {path}"),
+            Err(error) if Instant::now() > end => bail!("the metadata server gave {error}"),
+            Err(error) => tracing::warn!(%error, "waiting for the metadata server"),
+        }
+        sleep(FIRST_INTERVAL).await;
+    }
+}
+
+struct Agent {
+    args: Args,
+    machine: Machine,
+    director: Director,
+    service: Http,
+    permit: PermitFile,
+    interval: Duration,
+    last_seen: Option<Incarnation>,
+    /// The director has heard that the counts are unknown. From then on the agent is silent, or a dead service would
+    /// look healthy.
+    said_unknown: bool,
+    /// The last one logged.
+    report_problem: Option<String>,
+}
+
+impl Agent {
+    async fn start(args: Args) -> Result<Self> {
+        let mut permit = PermitFile::open(args.permit.clone())?;
+        let http = Http::new(CALL_DEADLINE)?;
+        let metadata = Metadata::from_env(http.clone());
+        let machine = permit.during(Machine::find(&args, &metadata)).await?;
+        tracing::info!(cell = %machine.cell, origin = %machine.origin, machine = %machine.id, "started");
+        Ok(Self {
+            director: Director::new(http, args.director_url.clone(), Identity::Metadata(metadata)),
+            service: Http::new(REPORT_DEADLINE)?,
+            last_seen: permit.incarnation().cloned(),
+            interval: FIRST_INTERVAL,
+            said_unknown: false,
+            report_problem: None,
+            args,
+            machine,
+            permit,
+        })
+    }
+
+    async fn round(&mut self) {
+        if let Some(report) = self.fresh_report().await {
+            self.said_unknown = false;
+            self.permit.forget_unlisted(&report);
+            if self.beat(&report).await == Heard::Accepted {
+                self.pass_on_releases(&report).await;
+            }
+        } else if let Some(incarnation) = self.last_seen.clone().filter(|_| !self.said_unknown) {
+            self.said_unknown = self.beat(&Report::unknown(incarnation)).await != Heard::Nothing;
+        }
+    }
+
+    async fn fresh_report(&mut self) -> Option<Report> {
+        let reading = self.args.report.read(&self.service, self.args.report_max_age.0);
+        let problem = match self.permit.during(reading).await {
+            Ok(Reading::Fresh(report)) => {
+                self.last_seen = Some(report.incarnation.clone());
+                self.report_problem = None;
+                return Some(report);
+            }
+            Ok(Reading::Stale(incarnation)) => {
+                self.last_seen = Some(incarnation);
+                "it is older than --report-max-age".to_owned()
+            }
+            Err(error) => format!("{error:#}"),
+        };
+        if self.report_problem.as_ref() != Some(&problem) {
+            tracing::warn!(problem, "no usable report from the service, so its counts are unknown");
+        }
+        self.report_problem = Some(problem);
+        None
+    }
+
+    async fn beat(&mut self, report: &Report) -> Heard {
+        let heartbeat = Heartbeat {
+            incarnation: report.incarnation.clone(),
+            instance_id: self.machine.id.clone(),
+            origin: self.machine.origin.clone(),
+            leases: report.leases,
+            connections: report.connections,
+            capacity: report.capacity,
+            assignments: report.assignments,
+        };
+        let sent = Sent::now();
+        match self.permit.during(self.director.heartbeat(&self.machine.cell, &heartbeat)).await {
+            Ok(answer) => {
+                let share = Duration::from_millis(answer.stale_after_ms) / BEATS_PER_TERM;
+                self.interval = share.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+                self.permit.grant(&report.incarnation, answer, sent);
+                Heard::Accepted
+            }
+            // A rejected token says nothing about the cell, and passes when Google rotates its keys.
+            Err(director::Error::Refused(refusal)) if refusal.reason != Reason::TokenRejected => {
+                self.permit.refuse(&report.incarnation, refusal);
+                Heard::Refused
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a heartbeat failed");
+                Heard::Nothing
+            }
+        }
+    }
+
+    /// One batch a round, so that heartbeats keep their pace.
+    async fn pass_on_releases(&mut self, report: &Report) {
+        let mut keys = self.permit.unacknowledged(report);
+        keys.truncate(MAX_KEYS);
+        if keys.is_empty() {
+            return;
+        }
+        let release = Release { incarnation: report.incarnation.clone(), keys };
+        match self.permit.during(self.director.release(&self.machine.cell, &release)).await {
+            Ok(Moved { released }) => {
+                tracing::info!(released, "released work");
+                self.permit.acknowledge(release.keys);
+            }
+            Err(error) => tracing::warn!(%error, "a release failed, and will be sent again"),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Heard {
+    Accepted,
+    Refused,
+    Nothing,
+}

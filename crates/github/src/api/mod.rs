@@ -1,0 +1,227 @@
+//! The few things that cellfence asks of GitHub's REST API.
+//!
+//! Answers are read into narrow types of our own: octocrab's models insist on many fields that are not needed here,
+//! and its typed calls hide the rate-limit headers.
+
+mod comments;
+mod pulls;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cellfence_client::retry::{Failure, retry};
+use cellfence_client::{
+    endpoint,
+    http::{Error, Response},
+};
+use cellfence_core::Commit;
+use jiff::Timestamp;
+use octocrab::Octocrab;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{HeaderName, LINK};
+use reqwest::{Client, Method, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use self::comments::Commented;
+pub use self::pulls::{GitCommit, PullRequest};
+use crate::review::{self, Facts, Review, ReviewState};
+
+pub const PUBLIC_API: &str = "https://api.github.com";
+/// Later versions drop `merge_commit_sha`.
+const API_VERSION: &str = "2022-11-28";
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const RATE_LIMIT_PAUSE_SECONDS: u64 = 60;
+const MAX_PAGES: usize = 30;
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
+
+/// `owner/name`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RepositoryName(String);
+
+impl FromStr for RepositoryName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_name = |part: &str| {
+            !matches!(part, "" | "." | "..") && part.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+        };
+        let is_valid = text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name));
+        is_valid.then(|| Self(text.to_owned())).ok_or("not owner/name")
+    }
+}
+
+impl fmt::Display for RepositoryName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub struct GitHub {
+    octocrab: Octocrab,
+    repository: RepositoryName,
+    token: String,
+}
+
+impl GitHub {
+    /// Needs a Tokio runtime. Without a token, only a public repository can be read.
+    pub fn new(client: Client, api: &Url, repository: RepositoryName, token: Option<&str>) -> Result<Self, Failure> {
+        let unusable = |_| Failure::Denied("the address of GitHub's API is not usable".to_owned());
+        let mut builder = Octocrab::builder().base_uri(endpoint::base(api)).map_err(unusable)?;
+        builder = builder.add_header(HeaderName::from_static("x-github-api-version"), API_VERSION.to_owned());
+        if let Some(token) = token {
+            // octocrab panics on a token that cannot be a header.
+            check_token(token).map_err(|why| Failure::Denied(format!("the GitHub token {why}")))?;
+            builder = builder.personal_token(token.to_owned());
+        }
+        let octocrab = builder.build_with_reqwest(client).map_err(unusable)?;
+        Ok(Self { octocrab, repository, token: token.unwrap_or_default().to_owned() })
+    }
+
+    /// Everything that [`review::judge`] needs to know about `commit`.
+    pub async fn review_facts(&self, commit: &Commit) -> Result<Facts, Failure> {
+        let pulls_path = format!("/commits/{commit}/pulls");
+        let (repository, pulls) = tokio::try_join!(self.repository(), self.list(&pulls_path))?;
+        let pulls = pulls.unwrap_or_default();
+        let reviews = async {
+            let Some(pull) = review::landed_by(commit, &repository, &pulls) else { return Ok(Vec::new()) };
+            self.list(&format!("/pulls/{}/reviews", pull.number)).await?.ok_or_else(|| self.no_access())
+        };
+        let (on_default_branch, reviews) =
+            tokio::try_join!(self.contains(&repository.default_branch, commit), reviews)?;
+        let writers = self.writers_among(&reviews).await?;
+        Ok(Facts { repository, on_default_branch, pulls, reviews, writers })
+    }
+
+    /// Whether `commit` is `head`, a branch or commit, or one of its ancestors.
+    pub async fn contains(&self, head: &str, commit: &Commit) -> Result<bool, Failure> {
+        #[derive(Deserialize)]
+        struct Comparison {
+            status: String,
+        }
+        let path = format!("/compare/{commit}...{}?per_page=1", utf8_percent_encode(head, IN_PATH));
+        let comparison = self.get::<Comparison>(&path).await?;
+        Ok(comparison.is_some_and(|page| matches!(page.content.status.as_str(), "ahead" | "identical")))
+    }
+
+    async fn writers_among(&self, reviews: &[Review]) -> Result<BTreeSet<String>, Failure> {
+        #[derive(Deserialize)]
+        struct Access {
+            permission: String,
+        }
+        let decisive = reviews
+            .iter()
+            .filter(|review| matches!(review.state, ReviewState::Approved | ReviewState::ChangesRequested));
+        let mut writers = BTreeSet::new();
+        for login in decisive.filter_map(|review| Some(&review.user.as_ref()?.login)).collect::<BTreeSet<_>>() {
+            let path = format!("/collaborators/{}/permission", utf8_percent_encode(login, IN_PATH));
+            let access = self.get::<Access>(&path).await?;
+            if access.is_some_and(|page| matches!(page.content.permission.as_str(), "admin" | "maintain" | "write")) {
+                writers.insert(login.clone());
+            }
+        }
+        Ok(writers)
+    }
+
+    /// Asks for pages by number, so that the token never follows a link.
+    async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Option<Vec<T>>, Failure> {
+        let mut items = Vec::new();
+        for number in 1..=MAX_PAGES {
+            let Some(page) = self.get::<Vec<T>>(&format!("{path}?per_page=100&page={number}")).await? else {
+                return Ok(None);
+            };
+            items.extend(page.content);
+            if !page.has_next {
+                return Ok(Some(items));
+            }
+        }
+        Err(Failure::Denied(format!("{path} has more than {MAX_PAGES} pages")))
+    }
+
+    /// `None` if GitHub has no such thing.
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<Page<T>>, Failure> {
+        let path = format!("/repos/{}{path}", self.repository);
+        retry("GitHub", || async { interpret(&self.send(Method::GET, &path, None).await?, &path) }).await
+    }
+
+    /// One try, since only the caller knows whether a repeat is harmless.
+    async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Failure> {
+        let path = format!("/repos/{}{path}", self.repository);
+        let answer = self.send(method, &path, Some(body)).await?;
+        let refusal = || {
+            let problem = answer.parse::<Value>().unwrap_or_default();
+            let details = problem["errors"].as_array().into_iter().flatten();
+            let messages: Vec<_> =
+                [&problem].into_iter().chain(details).filter_map(|it| it["message"].as_str()).collect();
+            Failure::Denied(format!("HTTP {} for {path}: {}", answer.status.as_u16(), messages.join(": ")))
+        };
+        interpret(&answer, &path)?.map(|page| page.content).ok_or_else(refusal)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response, Failure> {
+        let ask = async {
+            let response = match method {
+                Method::POST => self.octocrab._post(path, body).await,
+                Method::PATCH => self.octocrab._patch(path, body).await,
+                _ => self.octocrab._get(path).await,
+            };
+            let response = response.map_err(|error| Error::no_answer(&error))?;
+            Response::read_redacted(response.map(reqwest::Body::wrap).into(), &[&self.token]).await
+        };
+        tokio::time::timeout(CALL_TIMEOUT, ask).await.map_err(|error| Error::no_answer(&error))?
+    }
+
+    fn no_access(&self) -> Failure {
+        Failure::Denied(format!("the token cannot see {} and its pull requests", self.repository))
+    }
+}
+
+pub fn check_token(token: &str) -> Result<(), &'static str> {
+    token.bytes().all(|byte| byte.is_ascii_graphic()).then_some(()).ok_or("has a character that no token has")
+}
+
+struct Page<T> {
+    content: T,
+    has_next: bool,
+}
+
+fn interpret<T: DeserializeOwned>(answer: &Response, path: &str) -> Result<Option<Page<T>>, Failure> {
+    #[derive(Deserialize)]
+    struct Problem {
+        message: String,
+    }
+    if answer.status.is_success() {
+        let has_next =
+            answer.headers.get_all(LINK).iter().any(|it| it.to_str().is_ok_and(|it| it.contains("rel=\"next\"")));
+        return Ok(Some(Page { content: answer.success()?, has_next }));
+    }
+    let message = answer.parse::<Problem>().map(|problem| problem.message);
+    if let Some(seconds) = rate_limit_pause(answer, message.as_deref().unwrap_or_default()) {
+        let why = format!("the rate limit is used up for {seconds} s");
+        return Err(Failure::Unknown { why, pause: Some(Duration::from_secs(seconds)) });
+    }
+    match (answer.status.as_u16(), message) {
+        (404 | 422, Some(_)) => Ok(None),
+        (status, Some(message)) if answer.is_refusal() => {
+            Err(Failure::Denied(format!("HTTP {status} for {path}: {message}")))
+        }
+        _ => Err(answer.not_understood()),
+    }
+}
+
+fn rate_limit_pause(answer: &Response, message: &str) -> Option<u64> {
+    let status = answer.status.as_u16();
+    if !matches!(status, 403 | 429) {
+        return None;
+    }
+    let is_used_up = answer.number_in("x-ratelimit-remaining") == Some(0);
+    let until_reset = |reset: u64| reset.saturating_sub(Timestamp::now().as_second().unsigned_abs());
+    let is_limit = status == 429 || is_used_up || message.contains("rate limit");
+    answer
+        .number_in("retry-after")
+        .or_else(|| answer.number_in("x-ratelimit-reset").filter(|_| is_used_up).map(until_reset))
+        .or(is_limit.then_some(RATE_LIMIT_PAUSE_SECONDS))
+}

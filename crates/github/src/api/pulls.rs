@@ -1,0 +1,135 @@
+//! A commit, a branch and a pull request. Each call is safe to repeat, also after a lost answer.
+
+use cellfence_client::retry::{Failure, retry};
+use cellfence_core::Commit;
+use jiff::Timestamp;
+use percent_encoding::utf8_percent_encode;
+use reqwest::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{GitHub, IN_PATH};
+use crate::checkout::{File, Tree};
+use crate::review::{Repository, RepositoryId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PullRequest {
+    pub number: u64,
+    pub url: String,
+    pub branch: String,
+    pub is_open: bool,
+    pub is_merged: bool,
+}
+
+/// A commit that no branch may have yet.
+#[derive(Deserialize)]
+pub struct GitCommit {
+    sha: String,
+    tree: Object,
+    parents: Vec<Object>,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Object {
+    sha: String,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    object: Object,
+}
+
+#[derive(Deserialize)]
+struct Pull {
+    number: u64,
+    html_url: String,
+    state: String,
+    merged_at: Option<Timestamp>,
+    head: Side,
+    base: Side,
+}
+
+#[derive(Deserialize)]
+struct Side {
+    #[serde(rename = "ref")]
+    branch: String,
+    repo: Option<RepositoryId>,
+}
+
+impl From<Pull> for PullRequest {
+    fn from(pull: Pull) -> Self {
+        let (is_open, is_merged) = (pull.state == "open", pull.merged_at.is_some());
+        Self { number: pull.number, url: pull.html_url, branch: pull.head.branch, is_open, is_merged }
+    }
+}
+
+impl GitHub {
+    pub async fn repository(&self) -> Result<Repository, Failure> {
+        self.get("").await?.map(|page| page.content).ok_or_else(|| self.no_access())
+    }
+
+    /// The newest hundred.
+    pub async fn open_pulls(&self, repository: &Repository) -> Result<Vec<PullRequest>, Failure> {
+        self.own_pulls(repository, "state=open").await
+    }
+
+    pub async fn pulls_from(&self, repository: &Repository, branch: &str) -> Result<Vec<PullRequest>, Failure> {
+        let owner = self.repository.0.split('/').next().unwrap_or_default();
+        let query = format!("state=all&head={owner}:{}", utf8_percent_encode(branch, IN_PATH));
+        Ok(self.own_pulls(repository, &query).await?.into_iter().filter(|pull| pull.branch == branch).collect())
+    }
+
+    /// Anybody can give a fork's branch any name, so those are left out.
+    async fn own_pulls(&self, repository: &Repository, query: &str) -> Result<Vec<PullRequest>, Failure> {
+        let page = self.get::<Vec<Pull>>(&format!("/pulls?{query}&per_page=100")).await?;
+        let is_own = |pull: &Pull| {
+            pull.head.repo.as_ref().is_some_and(|repo| repo.id == repository.id)
+                && pull.base.branch == repository.default_branch
+        };
+        Ok(page.ok_or_else(|| self.no_access())?.content.into_iter().filter(is_own).map(PullRequest::from).collect())
+    }
+
+    /// One commit on top of `base`, with these files replaced. They must be UTF-8.
+    pub async fn commit(&self, base: &Tree, files: &[File], message: &str) -> Result<GitCommit, Failure> {
+        let entry = |File { path, mode, bytes }: &File| json!({"path": path, "mode": mode, "type": "blob", "content": String::from_utf8_lossy(bytes)});
+        let entries: Vec<Value> = files.iter().map(entry).collect();
+        let tree: Object = self.post("/git/trees", json!({"base_tree": base.id, "tree": entries})).await?;
+        let parents: [&Commit; 1] = [&base.commit];
+        self.post("/git/commits", json!({"message": message, "tree": tree.sha, "parents": parents})).await
+    }
+
+    /// Whether `branch` now holds `commit`, or an earlier try's twin of it. A branch that exists is never moved.
+    pub async fn create_branch(&self, branch: &str, commit: &GitCommit) -> Result<bool, Failure> {
+        let request = json!({"ref": format!("refs/heads/{branch}"), "sha": commit.sha});
+        let refusal = match self.post::<Reference>("/git/refs", request).await {
+            Err(refusal @ Failure::Denied(_)) => refusal,
+            other => return other.map(|_| true),
+        };
+        let path = format!("/git/ref/heads/{}", utf8_percent_encode(branch, IN_PATH));
+        let tip = self.get::<Reference>(&path).await?.ok_or(refusal)?.content.object.sha;
+        let found = self.get::<GitCommit>(&format!("/git/commits/{}", utf8_percent_encode(&tip, IN_PATH))).await?;
+        Ok(found.is_some_and(|found| found.content.tree == commit.tree && found.content.parents == commit.parents))
+    }
+
+    /// GitHub refuses a second open pull request from one branch; the first is then the answer.
+    pub async fn open_pull(
+        &self,
+        repository: &Repository,
+        branch: &str,
+        title: &str,
+        description: &str,
+    ) -> Result<PullRequest, Failure> {
+        let request = json!({"title": title, "body": description, "head": branch, "base": repository.default_branch});
+        match self.post::<Pull>("/pulls", request).await {
+            Err(refusal @ Failure::Denied(_)) => {
+                self.pulls_from(repository, branch).await?.into_iter().find(|pull| pull.is_open).ok_or(refusal)
+            }
+            other => other.map(PullRequest::from),
+        }
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T, Failure> {
+        retry("GitHub", || self.write(Method::POST, path, &body)).await
+    }
+}

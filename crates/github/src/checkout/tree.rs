@@ -1,0 +1,141 @@
+//! The files of one commit, as they were committed: no line ending is converted, and the work tree plays no part.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use cellfence_core::Commit;
+
+use super::{Git, in_time, top_of};
+
+const MAX_LINKS: usize = 40;
+const MAX_LINK_BYTES: usize = 4096;
+const DIRECTORY: &str = "040000";
+const LINK: &str = "120000";
+const SUBMODULE: &str = "160000";
+
+pub struct Tree {
+    pub commit: Commit,
+    /// The id of its top directory.
+    pub id: String,
+    git: Git,
+    listings: HashMap<String, BTreeMap<String, Entry>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    /// From the top of the repository, with every link followed.
+    pub path: String,
+    pub mode: String,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    mode: String,
+    id: String,
+    size: usize,
+}
+
+impl Tree {
+    /// `revision` of the checkout that holds `path`.
+    pub async fn open(path: &Path, revision: &str) -> anyhow::Result<Self> {
+        in_time(async {
+            let git = Git::open(&top_of(path).await?)?.without_filters().await?;
+            let commit: Commit = object_id(&git, revision, "commit").await?.parse()?;
+            let id = object_id(&git, commit.as_str(), "tree").await?;
+            Ok(Self { commit, id, git, listings: HashMap::new() })
+        })
+        .await
+    }
+
+    /// The sorted names in a directory, or `None` if there is no such directory.
+    pub async fn names(&mut self, path: &str) -> anyhow::Result<Option<Vec<String>>> {
+        match self.resolve(path).await? {
+            Some((_, entry)) if entry.mode == DIRECTORY => {
+                Ok(Some(self.listing(&entry.id).await?.keys().cloned().collect()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub async fn file(&mut self, path: &str, max_bytes: usize) -> anyhow::Result<Option<File>> {
+        let Some((path, entry)) = self.resolve(path).await?.filter(|(_, entry)| entry.mode != DIRECTORY) else {
+            return Ok(None);
+        };
+        ensure!(entry.size <= max_bytes, "{path} is larger than {} MiB", max_bytes >> 20);
+        Ok(Some(File { path, bytes: in_time(self.git.blob(&entry.id)).await?, mode: entry.mode }))
+    }
+
+    /// The paths that differ between the two commits.
+    pub async fn changed_since(&self, base: &Self) -> anyhow::Result<Vec<String>> {
+        self.paths(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", &base.id, &self.id], 0).await
+    }
+
+    /// Those of `paths` that have changes in the work tree or the index.
+    pub async fn uncommitted(&self, paths: &[&str]) -> anyhow::Result<Vec<String>> {
+        let status = ["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--"];
+        self.paths(&[&status, paths].concat(), "XY ".len()).await
+    }
+
+    async fn paths(&self, args: &[&str], skip: usize) -> anyhow::Result<Vec<String>> {
+        let mut paths = Vec::new();
+        let add = |record: &[u8]| paths.push(String::from_utf8_lossy(record.get(skip..).unwrap_or_default()).into());
+        in_time(self.git.records(args, add)).await?;
+        Ok(paths)
+    }
+
+    /// Follows links as a file system would, as long as they stay in the repository.
+    async fn resolve(&mut self, path: &str) -> anyhow::Result<Option<(String, Entry)>> {
+        let top = Entry { mode: DIRECTORY.to_owned(), id: self.id.clone(), size: 0 };
+        let mut ahead: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
+        let (mut walked, mut links) = (Vec::<(String, Entry)>::new(), 0);
+        while let Some(name) = ahead.pop() {
+            let here = walked.last().map_or(&top, |(_, entry)| entry);
+            match name.as_str() {
+                _ if here.mode != DIRECTORY => return Ok(None),
+                "" | "." => continue,
+                ".." => {
+                    walked.pop().with_context(|| format!("{path} leads out of the repository"))?;
+                    continue;
+                }
+                _ => {}
+            }
+            let Some(entry) = self.listing(&here.id).await?.get(&name).cloned() else { return Ok(None) };
+            match entry.mode.as_str() {
+                SUBMODULE => bail!("{path} is in a submodule, which a commit to this repository cannot change"),
+                LINK => {
+                    links += 1;
+                    ensure!(links <= MAX_LINKS && entry.size <= MAX_LINK_BYTES, "{path} is a link that leads nowhere");
+                    let target = String::from_utf8_lossy(&in_time(self.git.blob(&entry.id)).await?).into_owned();
+                    ensure!(!target.starts_with('/'), "{path} leads out of the repository");
+                    ahead.extend(target.rsplit('/').map(str::to_owned));
+                }
+                _ => walked.push((name, entry)),
+            }
+        }
+        let path = walked.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join("/");
+        Ok(Some((path, walked.pop().map_or(top, |(_, entry)| entry))))
+    }
+
+    async fn listing(&mut self, id: &str) -> anyhow::Result<&BTreeMap<String, Entry>> {
+        if !self.listings.contains_key(id) {
+            let mut entries = BTreeMap::new();
+            in_time(self.git.records(&["ls-tree", "-z", "--long", id], |record| entries.extend(entry(record)))).await?;
+            self.listings.insert(id.to_owned(), entries);
+        }
+        Ok(&self.listings[id])
+    }
+}
+
+async fn object_id(git: &Git, revision: &str, kind: &str) -> anyhow::Result<String> {
+    let id = git.line(&["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{{kind}}}")]).await;
+    Ok(String::from_utf8(id.with_context(|| format!("the checkout has no commit {revision}"))?)?)
+}
+
+/// From "MODE TYPE ID SIZE\tNAME".
+fn entry(record: &[u8]) -> Option<(String, Entry)> {
+    let (fields, name) = str::from_utf8(record).ok()?.split_once('\t')?;
+    let [mode, _, id, size] = fields.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    Some((name.to_owned(), Entry { mode: mode.to_owned(), id: id.to_owned(), size: size.parse().unwrap_or(0) }))
+}

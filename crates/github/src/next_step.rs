@@ -1,0 +1,87 @@
+//! The command that starts the next run, ready to paste.
+
+use cellfence_core::api::broker::{Mode, Next};
+use cellfence_core::{AttemptId, CellId, Commit};
+use cellfence_process::log;
+
+use crate::api::RepositoryName;
+
+const FENCE_FILE: &str = "fence.yml";
+
+/// Where the next run is started.
+#[derive(Default)]
+pub struct Workflows {
+    /// As `gh` takes it: with its host on GitHub Enterprise.
+    repository: Option<String>,
+    /// Set if this run belongs to the fence workflow, whatever that is called.
+    fence_file: Option<String>,
+}
+
+/// What the next run is about.
+#[derive(Clone, Copy, Default)]
+pub struct Subject<'a> {
+    pub cell: Option<&'a CellId>,
+    pub commit: Option<Revision<'a>>,
+    pub attempt_id: Option<&'a AttemptId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Revision<'a> {
+    Known(&'a Commit),
+    /// Whatever merging this pull request makes.
+    MergeOf(u64),
+    /// The same, for one that has no number yet.
+    MergeOfBranch(&'a str),
+}
+
+impl Workflows {
+    /// `fence_ref` looks like `acme/infra/.github/workflows/fence.yml@refs/heads/main`.
+    pub fn new(repository: &RepositoryName, server_url: Option<&str>, fence_ref: Option<&str>) -> Self {
+        let host = server_url
+            .and_then(|url| url.trim_end_matches('/').strip_prefix("https://"))
+            .filter(|host| *host != "github.com");
+        let file = fence_ref.and_then(|text| text.split_once("/.github/workflows/")?.1.split('@').next());
+        Self {
+            repository: Some(host.map_or_else(|| repository.to_string(), |host| format!("{host}/{repository}"))),
+            fence_file: file.map(str::to_owned),
+        }
+    }
+
+    /// `None` if the mode needs a cell or a commit that is not known.
+    pub fn command(&self, next: Next, subject: Subject) -> Option<String> {
+        let repository = self.repository.as_ref().map(|name| format!(" --repo {}", quoted(name))).unwrap_or_default();
+        let cell = subject.cell.map(|cell| format!(" -f cell={cell}"));
+        let (file, fields) = match next {
+            Next::Status => ("status.yml", cell.unwrap_or_default()),
+            Next::Propose => ("propose.yml", format!(" -f change=fence{}", cell?)),
+            Next::Run(mode) => {
+                (self.fence_file.as_deref().unwrap_or(FENCE_FILE), run_fields(mode, subject, &repository)?)
+            }
+        };
+        Some(format!("gh workflow run {}{repository}{fields}", quoted(file)))
+    }
+}
+
+fn run_fields(mode: Mode, subject: Subject, repository: &str) -> Option<String> {
+    let cell = subject.cell?;
+    let merge_of =
+        |pull: String| format!("\"$(gh pr view {pull}{repository} --json mergeCommit --jq .mergeCommit.oid)\"");
+    let commit = match subject.commit? {
+        Revision::Known(commit) => commit.to_string(),
+        Revision::MergeOf(number) => merge_of(number.to_string()),
+        Revision::MergeOfBranch(branch) => merge_of(quoted(branch)),
+    };
+    let attempt = subject.attempt_id.map(|id| format!(" -f attempt_id={id}")).unwrap_or_default();
+    Some(format!(
+        " -f mode={mode} -f cell={cell} -f fence_commit={commit} -f confirm='{}'{attempt}",
+        mode.confirmation(cell)
+    ))
+}
+
+fn quoted(word: &str) -> String {
+    if word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./:".contains(it)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", log::one_line(word).replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,197 @@
+//! The rule for a reviewed commit. It is pure; [`crate::api`] fetches its facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cellfence_core::{Check, Commit, Reason};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+/// What GitHub says about one commit.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub repository: Repository,
+    /// Whether the default branch contains the commit now.
+    pub on_default_branch: bool,
+    /// Every pull request that GitHub associates with the commit.
+    pub pulls: Vec<Pull>,
+    /// The reviews of the pull request that [landed](landed_by) the commit, oldest first.
+    pub reviews: Vec<Review>,
+    /// The reviewers who may write to the repository.
+    pub writers: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Repository {
+    pub id: u64,
+    pub default_branch: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Pull {
+    pub number: u64,
+    pub user: Option<User>,
+    pub merged_at: Option<Timestamp>,
+    /// Once merged: the merge commit, the squashed commit, or the last of the rebased commits.
+    pub merge_commit_sha: Option<String>,
+    pub head: Head,
+    pub base: Base,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Head {
+    #[serde(rename = "ref", default)]
+    pub branch: String,
+    pub sha: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Base {
+    #[serde(rename = "ref")]
+    pub branch: String,
+    pub repo: RepositoryId,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct RepositoryId {
+    pub id: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct User {
+    pub login: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Review {
+    pub user: Option<User>,
+    pub state: ReviewState,
+    pub commit_id: Option<String>,
+    pub submitted_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ReviewState {
+    Approved,
+    ChangesRequested,
+    Dismissed,
+    /// A comment or a draft, which neither gives nor takes an approval.
+    #[serde(other)]
+    Remark,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub checks: Vec<Check>,
+    /// Set only when every check passed.
+    pub approval: Option<Approval>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Approval {
+    pub pull_request: u64,
+    pub approvers: Vec<String>,
+}
+
+/// Did `commit` reach the default branch by a pull request with `required` approvals that still stand?
+pub fn judge(commit: &Commit, facts: &Facts, required: usize) -> Verdict {
+    let check = |name, expected: String, observed: String, passed| {
+        Check::new(name, Reason::UnreviewedCommit, expected, observed, passed)
+    };
+    let branch = &facts.repository.default_branch;
+    let on_branch = format!("{} {branch}", if facts.on_default_branch { "on" } else { "not on" });
+    let mut checks = vec![check("fence commit", format!("on {branch}"), on_branch, facts.on_default_branch)];
+
+    let merged = "merged as this commit".to_owned();
+    let Some(pull) = landed_by(commit, &facts.repository, &facts.pulls) else {
+        let misses: Vec<_> = facts.pulls.iter().map(|pull| why_not_landed(pull, &facts.repository)).collect();
+        checks.push(check("pull request", merged, list_or_none(&misses), false));
+        return Verdict { checks, approval: None };
+    };
+    checks.push(check("pull request", merged, format!("merged as this commit (#{})", pull.number), true));
+
+    let (mut approvers, mut discounted) = (Vec::new(), Vec::new());
+    for (login, standing) in standings(pull, facts) {
+        match standing {
+            Ok(()) => approvers.push(login.to_owned()),
+            Err(why) => discounted.push(format!("{login} {why}")),
+        }
+    }
+    let mut observed = list_or_none(&approvers);
+    if !discounted.is_empty() {
+        observed = format!("{observed} (not counted: {})", discounted.join("; "));
+    }
+    checks.push(check("approvals", format!("at least {required}"), observed, approvers.len() >= required));
+    let approval = checks.iter().all(Check::passed).then_some(Approval { pull_request: pull.number, approvers });
+    Verdict { checks, approval }
+}
+
+/// The pull request whose merge produced exactly `commit`. One of its earlier commits is a tree that nobody approved.
+pub fn landed_by<'a>(commit: &Commit, repository: &Repository, pulls: &'a [Pull]) -> Option<&'a Pull> {
+    pulls.iter().find(|pull| {
+        pull.merged_at.is_some()
+            && pull.base.repo.id == repository.id
+            && pull.base.branch == repository.default_branch
+            && pull.merge_commit_sha.as_deref() == Some(commit.as_str())
+    })
+}
+
+/// How the name of a branch that `propose` makes for `login` ends.
+///
+/// A pull request that a workflow opens has a bot as its author, so its proposer could approve it alone. Unlike the
+/// description, the head branch of a pull request cannot be changed afterwards.
+pub fn proposer_suffix(login: &str) -> String {
+    let is_safe = |it: char| it.is_ascii_alphanumeric() || it == '_';
+    format!("/by/{}", login.to_ascii_lowercase().replace(|it| !is_safe(it), "-"))
+}
+
+fn why_not_landed(pull: &Pull, repository: &Repository) -> String {
+    let why = if pull.merged_at.is_none() {
+        "is not merged".to_owned()
+    } else if pull.base.repo.id != repository.id {
+        "was merged in another repository".to_owned()
+    } else if pull.base.branch != repository.default_branch {
+        format!("was merged into {}", pull.base.branch)
+    } else {
+        format!("was merged as {}", pull.merge_commit_sha.as_deref().unwrap_or("an unknown commit"))
+    };
+    format!("#{} {why}", pull.number)
+}
+
+fn list_or_none(items: &[String]) -> String {
+    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+}
+
+/// For each reviewer: whether their approval counts, or why not.
+fn standings<'a>(pull: &Pull, facts: &'a Facts) -> BTreeMap<&'a str, Result<(), &'static str>> {
+    let before_merge = |review: &Review| review.submitted_at.is_some() && review.submitted_at <= pull.merged_at;
+    let mut latest: BTreeMap<&str, (usize, &Review)> = BTreeMap::new();
+    for (order, review) in facts.reviews.iter().enumerate().filter(|(_, review)| review.state != ReviewState::Remark) {
+        let Some(user) = &review.user else { continue };
+        // After the merge an approval can be withdrawn, but neither given nor renewed.
+        let is_late_approval = review.state == ReviewState::Approved && !before_merge(review);
+        if !(is_late_approval && latest.contains_key(user.login.as_str())) {
+            latest.insert(&user.login, (order, review));
+        }
+    }
+    let last_objection = latest
+        .iter()
+        .filter(|(login, (_, review))| {
+            review.state == ReviewState::ChangesRequested && before_merge(review) && facts.writers.contains(**login)
+        })
+        .map(|(_, (order, _))| *order)
+        .max();
+
+    let standing = |login: &str, order, review: &Review| match review.state {
+        ReviewState::ChangesRequested => Err("requested changes"),
+        ReviewState::Dismissed | ReviewState::Remark => Err("had their review dismissed"),
+        _ if pull.user.as_ref().is_some_and(|author| author.login.eq_ignore_ascii_case(login)) => Err("is the author"),
+        _ if pull.head.branch.ends_with(&proposer_suffix(login)) => Err("proposed it"),
+        _ if !facts.writers.contains(login) => Err("has no write permission"),
+        _ if !before_merge(review) => Err("approved after the merge"),
+        _ if review.commit_id.as_ref() != Some(&pull.head.sha) => Err("approved an earlier commit"),
+        _ if last_objection > Some(order) => Err("approved before changes were requested"),
+        ReviewState::Approved => Ok(()),
+    };
+    latest.iter().map(|(login, (order, review))| (*login, standing(login, *order, review))).collect()
+}

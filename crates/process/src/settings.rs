@@ -1,0 +1,74 @@
+//! Settings from environment variables. Every mistake is collected, so that one deploy can mend them all.
+
+use std::{fmt::Display, str::FromStr, time::Duration};
+
+use jiff::SignedDuration;
+
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct Problems(Vec<String>);
+
+/// A getter returns `None` only after it has noted a problem.
+#[derive(Debug, Default)]
+pub struct Settings {
+    problems: Vec<String>,
+}
+
+/// A variable's value. Empty means unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A comma-separated variable.
+pub fn list(name: &str) -> Vec<String> {
+    let items = variable(name).unwrap_or_default();
+    items.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}
+
+impl Settings {
+    pub fn required<T: FromStr<Err: Display>>(&mut self, name: &str, example: &str) -> Option<T> {
+        match variable(name) {
+            Some(text) => self.parse(name, &text, example),
+            None => self.problem(format!("{name} is not set (example: {example})")),
+        }
+    }
+
+    pub fn or<T: FromStr<Err: Display>>(&mut self, name: &str, default: &str) -> Option<T> {
+        self.parse(name, &variable(name).unwrap_or_else(|| default.to_owned()), default)
+    }
+
+    pub fn duration(&mut self, name: &str, default: &str) -> Option<Duration> {
+        self.or::<Span>(name, default).map(|span| span.0)
+    }
+
+    pub fn problem<T>(&mut self, message: String) -> Option<T> {
+        self.problems.push(message);
+        None
+    }
+
+    /// The value that `read` builds, or everything that was wrong.
+    pub fn read<T>(read: impl FnOnce(&mut Self) -> Option<T>) -> Result<T, Problems> {
+        let mut settings = Self::default();
+        read(&mut settings).filter(|_| settings.problems.is_empty()).ok_or(Problems(settings.problems))
+    }
+
+    fn parse<T: FromStr<Err: Display>>(&mut self, name: &str, text: &str, example: &str) -> Option<T> {
+        text.parse().map_or_else(|error| self.problem(format!("{name}: {error} (example: {example})")), Some)
+    }
+}
+
+/// A positive duration such as `45s` or `10m`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let span = text.parse::<SignedDuration>().ok().and_then(|span| Duration::try_from(span).ok());
+        let span = span.filter(|span| !span.is_zero() && *span <= LONGEST);
+        span.map(Self).ok_or("expected a number and one of ms, s, m or h, above zero and under ten years")
+    }
+}

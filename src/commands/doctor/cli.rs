@@ -1,0 +1,47 @@
+//! `cellfence doctor`
+
+use std::path::PathBuf;
+
+use cellfence_core::checkup;
+use cellfence_process::log;
+
+use crate::commands::Answer;
+use crate::commands::doctor::terraform::{Choice, Engine};
+use crate::commands::doctor::{self, Report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The top of the repository
+    #[arg(default_value = ".")]
+    checkout: PathBuf,
+    /// The program that plans the root, with mock providers and in a copy
+    #[arg(long, value_enum, default_value_t = Choice::Auto)]
+    engine: Choice,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+    Ok(print(&doctor::report(&args.checkout, &Engine::find(args.engine)?)?))
+}
+
+pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Answer {
+    for finding in findings {
+        log::line(&finding.to_string());
+        log::line(&format!("  fix: {}", finding.fix));
+    }
+    for (finding, reason) in accepted {
+        log::line(&format!("accepted: {finding}"));
+        log::line(&format!("  reason: {reason}"));
+    }
+    unchecked.iter().for_each(|gap| log::line(&format!("not checked: {gap}")));
+    if !findings.is_empty() {
+        log::line(&format!("{}.", checkup::count(findings.len())));
+        return Answer::No;
+    }
+    let verdict = match (unchecked.is_empty(), accepted.is_empty()) {
+        (true, true) => "No findings in the checkout.",
+        (true, false) => "Every finding in the checkout is accepted.",
+        (false, _) => "The check is incomplete. What could be checked would not stop a fence.",
+    };
+    log::line(&format!("{verdict} The action's mode `doctor` also checks the broker and the cloud."));
+    Answer::Yes
+}

@@ -1,0 +1,173 @@
+//! Holds the configuration against the Terraform roots that it names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use cellfence_core::{CellId, Reason};
+use cellfence_formats::config::{self, Config, Root};
+use cellfence_formats::root;
+use cellfence_formats::sources::{self, Dialect, Group, Link, Place, Sources, without_keys};
+
+use super::groups::{self, ANY_CELL, cell_at, declaration};
+use super::{Finding, Report, needs};
+use crate::commands::doctor::terraform::{self, Engine, Session, Survey};
+
+pub(crate) const TERRAGRUNT_FILE: &str = "terragrunt.hcl";
+
+type Addresses = BTreeMap<CellId, String>;
+
+pub(super) struct Examiner<'a> {
+    pub checkout: &'a Path,
+    pub config: &'a Config,
+    /// Of the configuration.
+    pub text: &'a str,
+    pub engine: &'a Engine,
+    pub known: Option<&'a (Root, Survey)>,
+}
+
+impl Examiner<'_> {
+    /// Returns the directories of the roots.
+    pub fn examine(&self, report: &mut Report) -> BTreeSet<PathBuf> {
+        let mut roots: BTreeMap<Root, Addresses> = BTreeMap::new();
+        for cell in self.config.mentioned_cells().chain(ANY_CELL.parse()) {
+            let Ok(target) = self.config.target(&cell) else { continue };
+            if target.root.var_files.iter().chain([&target.root.dir]).any(|path| path.contains(ANY_CELL)) {
+                report.unchecked.push("cells that cellfence.toml does not name, since a path has {cell} in it".into());
+            } else {
+                roots.entry(target.root).or_default().insert(cell, target.address);
+            }
+        }
+        report.findings.extend(incident(self.checkout, self.config, self.text));
+        for (root, addresses) in &roots {
+            if let Err(error) = self.root(root, addresses, report) {
+                report.findings.push(Finding::new(Reason::ConfigInvalid, &error.place, error.cause));
+            }
+        }
+        roots.keys().map(|root| sources::tidy(Path::new(&root.dir))).collect()
+    }
+
+    fn root(&self, root: &Root, addresses: &Addresses, report: &mut Report) -> Result<(), sources::Error> {
+        let terragrunt = sources::tidy(&Path::new(&root.dir).join(TERRAGRUNT_FILE));
+        if self.checkout.join(&terragrunt).exists() {
+            let problem = "Terragrunt is not supported, so this root was not examined further";
+            report.findings.push(Finding::new(Reason::TerragruntUnsupported, &Place::file(terragrunt), problem));
+            return Ok(());
+        }
+        let program = self.engine.for_root(self.checkout, root);
+        let mut sources = Sources::read_root(self.checkout, root, Dialect::OpenTofu, &BTreeMap::new())?;
+        let variable = &root.fence_set_variable;
+        let ids_of = |group: &Group| {
+            let ids: Vec<String> = self.cells_at(group, addresses).collect();
+            (!ids.is_empty()).then_some(ids)
+        };
+        let known = self.known.filter(|(known, _)| known == root && sources.is_complete());
+        let asked = match (known, program) {
+            (Some((_, survey)), _) => Some(Ok(survey.clone())),
+            (None, Some(program)) => Some(Session::open(program, self.checkout, root).and_then(|session| {
+                let survey = session.survey(variable, ids_of);
+                sources = session.sources;
+                survey
+            })),
+            (None, None) => None,
+        };
+        report.findings.extend(needs::examine(&sources, self.config, root));
+        if let Err(error) = root::fence_set(self.checkout, root) {
+            report.findings.push(Finding::new(Reason::ConfigInvalid, &Place::file(config::FILE_NAME), error));
+        }
+        if !sources.declares(variable) {
+            let problem = format!("the root does not declare the fence set, `{variable}`");
+            let fix = format!("Declare it in a .tf file here, as {}.", declaration(variable));
+            let finding = Finding::new(Reason::SizeNotDerived, &Place::file(&root.dir), problem);
+            report.findings.push(Finding { fix, ..finding });
+        }
+        let why = match asked {
+            Some(Ok(survey)) => {
+                self.surveyed(root, addresses, &survey, report);
+                return Ok(());
+            }
+            Some(Err(terraform::Error::Failed { command, what, place: Some(place), is_invalid: true })) => {
+                report.findings.push(Finding::new(Reason::ConfigInvalid, &place, format!("`{command}` fails: {what}")));
+                "the engine does not accept its sources".to_owned()
+            }
+            Some(Err(error)) => error.to_string(),
+            None => "that needs `terraform` on PATH, or `tofu`, which alone reads .tofu files".to_owned(),
+        };
+        self.groups(root, addresses, &sources.groups(variable)?, sources.is_complete(), report);
+        report.unchecked.push(format!(
+            "whether {} can be planned, which groups and autoscalers it makes, how their sizes follow `{variable}`, \
+             and which data sources they need: {why}",
+            root.dir
+        ));
+        let unread = sources.unread_modules().iter();
+        report.unchecked.extend(unread.map(|place| format!("the module at {place}, which is not in the repository")));
+        Ok(())
+    }
+
+    fn surveyed(&self, root: &Root, addresses: &Addresses, survey: &Survey, report: &mut Report) {
+        self.groups(root, addresses, &survey.groups, true, report);
+        for source in &survey.data_sources {
+            needs::data_source(source, self.config, report);
+        }
+        for group in survey.groups.iter().filter(|it| it.link == Link::Unclear) {
+            if self.cells_at(group, addresses).next().is_some() {
+                let resource = without_keys(&group.address);
+                report.unchecked.push(format!("the size of {resource}, which depends on state or on a data source"));
+            }
+        }
+        let loose = survey.loose_autoscalers.iter();
+        report.unchecked.extend(loose.map(|place| format!("which group the autoscaler at {place} aims at")));
+    }
+
+    /// `are_all` if the root makes no group besides these.
+    fn groups(&self, root: &Root, addresses: &Addresses, all: &[Group], are_all: bool, report: &mut Report) {
+        for (cell, address) in addresses {
+            if are_all && all.iter().all(|group| cell_at(group, cell, address).is_none()) {
+                let problem = format!("{} declares no {}", root.dir, address.replace(ANY_CELL, "{cell}"));
+                let place = line_with(self.text, address).or_else(|| line_with(self.text, "group_address"));
+                let place = place.unwrap_or_else(|| Place::file(config::FILE_NAME));
+                report.findings.push(Finding::new(Reason::GroupMissing, &place, problem));
+            }
+        }
+        for group in all {
+            for cell in self.cells_at(group, addresses) {
+                report.findings.extend(groups::examine(group, &cell, &root.fence_set_variable));
+            }
+        }
+    }
+
+    /// The cells that the configuration places at this group. One that has a table of its own is where that says.
+    fn cells_at(&self, group: &Group, addresses: &Addresses) -> impl Iterator<Item = String> {
+        let named = self.config.named_cells();
+        addresses.iter().filter_map(move |(cell, address)| {
+            let id = cell_at(group, cell, address)?;
+            (cell.as_str() == id || named.iter().all(|it| it.as_str() != id)).then_some(id)
+        })
+    }
+}
+
+/// A fenced cell may stay in the fence set long after its incident, so only the replacement must be out of it.
+fn incident(checkout: &Path, config: &Config, text: &str) -> Vec<Finding> {
+    let roles = &config.incident;
+    let place = line_with(text, "[incident]").unwrap_or_else(|| Place::file(config::FILE_NAME));
+    let mut findings = Vec::new();
+    for cell in roles.to_fence().chain(&roles.replacement_target) {
+        let Ok(target) = config.target(cell) else { continue };
+        let Ok(set) = root::fence_set(checkout, &target.root) else { continue };
+        let set_place = format!("`{}` in {}", target.root.fence_set_variable, set.file.unwrap_or(target.root.dir));
+        let mut found = |reason, problem: String| findings.push(Finding::new(reason, &place, problem));
+        match (roles.replacement_target.as_ref() == Some(cell), set.cells.contains(cell.as_str())) {
+            (true, true) => found(Reason::ReplacementFenced, format!("{set_place} has the replacement, {cell}")),
+            (false, false) => found(Reason::NotInFenceSet, format!("{set_place} lacks {cell}")),
+            (false, true) if !target.policy.allows_fence() => {
+                found(Reason::PolicyForbids, format!("{cell} is to be fenced, and its policy is {}", target.policy));
+            }
+            _ => {}
+        }
+    }
+    findings
+}
+
+fn line_with(text: &str, wanted: &str) -> Option<Place> {
+    let line = text.lines().position(|line| !line.trim_start().starts_with('#') && line.contains(wanted))?;
+    Some(Place { file: config::FILE_NAME.into(), line: Some(line + 1) })
+}

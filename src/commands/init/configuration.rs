@@ -1,0 +1,45 @@
+//! The text of `cellfence.toml`.
+
+use std::collections::BTreeMap;
+
+use cellfence_core::{CellId, Environment};
+use cellfence_formats::config::PLACEHOLDER;
+use serde_json::json;
+
+use super::Proposal;
+
+pub(super) fn render(proposal: &Proposal, environment: &Environment) -> String {
+    let Proposal { root, var_files, fence_set_variable, cells, .. } = proposal;
+    let var_files = var_files.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(", ");
+    let (root, variable) = (quoted(root), quoted(fence_set_variable));
+    let mut text = format!(
+        "environment = \"{environment}\"\n\n[terraform]\nroot = {root}\nvar_files = [{var_files}]\n\
+         fence_set_variable = {variable}\n"
+    );
+    let shared = commonest_pattern(cells);
+    text.extend(shared.iter().map(|pattern| format!("group_address = {}\n", quoted(pattern))));
+    text.push_str("policy = \"apply\"\n");
+    for (cell, address) in cells.iter().filter(|(cell, address)| shared != Some(pattern(cell, address))) {
+        let key = if cell.as_str().contains('.') { quoted(cell.as_str()) } else { cell.to_string() };
+        text.push_str(&format!("\n[cells.{key}]\ngroup_address = {}\n", quoted(address)));
+    }
+    text + "\n# In an incident, name the source, or the failed_target and its replacement_target.\n[incident]\n"
+}
+
+fn commonest_pattern(cells: &BTreeMap<CellId, String>) -> Option<String> {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for pattern in cells.iter().map(|(cell, address)| pattern(cell, address)).filter(|it| it.contains(PLACEHOLDER)) {
+        *counts.entry(pattern).or_default() += 1;
+    }
+    counts.into_iter().max_by_key(|(_, count)| *count).map(|(pattern, _)| pattern)
+}
+
+/// Only a key counts. A pattern over resource names would also claim the root's other groups.
+fn pattern(cell: &CellId, address: &str) -> String {
+    address.replace(&format!("[\"{cell}\"]"), &format!("[\"{PLACEHOLDER}\"]"))
+}
+
+fn quoted(text: &str) -> String {
+    let is_literal = text.contains('"') && !text.contains(|it: char| it == '\'' || it.is_control());
+    if is_literal { format!("'{text}'") } else { json!(text).to_string() }
+}

@@ -1,0 +1,176 @@
+//! Works out a configuration and workflows for a Terraform root that exists already. Nothing here writes.
+
+pub(super) mod cli;
+mod configuration;
+mod search;
+mod workflows;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use cellfence_core::{CellId, Environment};
+use cellfence_formats::config::{self, Root};
+use cellfence_formats::sources::{self, Group, Link, Sources, UNKNOWN_KEY};
+use cellfence_formats::tfvars;
+
+pub use self::workflows::{Action, guard_step};
+use crate::commands::doctor::terraform::{self, Engine, Session, Survey};
+use crate::commands::doctor::{self, Report, size_fix};
+
+/// Each one that is tried as the fence set takes some seconds.
+const MAX_VARIABLES_TRIED: usize = 4;
+
+/// What the user chose. Whatever is absent is looked for.
+pub struct Choices<'a> {
+    pub checkout: &'a Path,
+    pub root: Option<&'a Path>,
+    pub action: &'a Action,
+    pub environment: &'a Environment,
+    pub var_files: &'a [String],
+    pub fence_set_variable: Option<&'a str>,
+}
+
+pub struct Proposal {
+    pub root: String,
+    pub var_files: Vec<String>,
+    pub fence_set_variable: String,
+    /// Each cell's group address.
+    pub cells: BTreeMap<CellId, String>,
+    /// One line for each group that is not among the cells, with what would change that.
+    pub left_out: Vec<String>,
+}
+
+/// A proposal, and what Terraform said on the way to it.
+pub struct Discovery {
+    pub proposal: Proposal,
+    /// Kept if every group is a cell, since `doctor` would then ask the very same.
+    survey: Option<(Root, Survey)>,
+}
+
+impl Discovery {
+    /// What `doctor` says once the files are written.
+    pub fn examine(&self, checkout: &Path, engine: &Engine) -> anyhow::Result<Report> {
+        doctor::report_knowing(checkout, engine, self.survey.as_ref())
+    }
+}
+
+/// Serves only the plain case. [`discover`] can ask Terraform.
+pub fn propose(choices: &Choices) -> anyhow::Result<Proposal> {
+    Ok(discover(choices, &Engine::default())?.proposal)
+}
+
+pub fn discover(choices: &Choices, engine: &Engine) -> anyhow::Result<Discovery> {
+    let checkout = choices.checkout;
+    let dir = choices.root.map_or_else(|| search::root(checkout), |dir| Ok(sources::tidy(dir)))?;
+    ensure!(dir.is_relative() && !dir.starts_with(".."), "give the root as a relative path within the repository");
+    ensure!(!checkout.join(&dir).join(doctor::TERRAGRUNT_FILE).exists(), search::NO_TERRAGRUNT);
+    let var_files = match choices.var_files {
+        [] => search::var_files(checkout, &dir, choices.environment)?,
+        given => given.to_vec(),
+    };
+    let sources = Sources::read(checkout, &dir, &var_files)?;
+    let name = Some(dir.to_str().context("the root's path is not UTF-8")?).filter(|it| !it.is_empty()).unwrap_or(".");
+    let mut root = Root { var_files, ..Root::plain(name, "default") };
+    let asked = engine.for_root(checkout, &root).map(|program| ask(&Session::open(program, checkout, &root)?, choices));
+    let (variable, groups, lists, survey) = match asked {
+        Some(Ok((variable, survey, lists))) => (variable, survey.groups.clone(), lists, Some(survey)),
+        failed => {
+            let given = choices.fence_set_variable.map(str::to_owned);
+            let variable = given.or(sources.fence_set_variable()?).unwrap_or(tfvars::DEFAULT_VARIABLE.to_owned());
+            let (groups, lists) = (sources.groups(&variable)?, lists(&sources, choices)?);
+            let is_plain = |group: &Group| {
+                let has_id = matches!(group.link, Link::Cell(_)) || (is_fixed(group, &lists) && group.own_id.is_some());
+                has_id && !group.address.contains(UNKNOWN_KEY)
+            };
+            match failed.and_then(Result::err) {
+                _ if sources.is_complete() && groups.iter().all(is_plain) => (variable, groups, lists, None),
+                Some(error) => {
+                    let unset = sources.unset_variables().map(|(name, _)| format!(" `{name}` has no value."));
+                    let unset: String = unset.collect();
+                    bail!("{error}.{unset} Correct that, or write {} by hand", config::FILE_NAME)
+                }
+                None => bail!(
+                    "only Terraform can tell which groups {name} makes and which ids they follow; put `terraform` on \
+                     PATH, or `tofu`, which alone reads .tofu files"
+                ),
+            }
+        }
+    };
+    let (cells, left_out) = cells(&groups, &variable, &lists);
+    ensure!(
+        !cells.is_empty(),
+        "found no cell's group in {name}. {}Check the variables files, or write {} by hand",
+        left_out.iter().map(|line| format!("{line} ")).collect::<String>(),
+        config::FILE_NAME
+    );
+    root.fence_set_variable.clone_from(&variable);
+    let is_settled = left_out.is_empty() && groups.iter().all(|group| matches!(group.link, Link::Cell(_)));
+    let survey = survey.filter(|_| is_settled).map(|survey| (root.clone(), survey));
+    let proposal =
+        Proposal { root: root.dir, var_files: root.var_files, fence_set_variable: variable, cells, left_out };
+    Ok(Discovery { proposal, survey })
+}
+
+/// The variables that could be the fence set.
+fn lists(sources: &Sources, choices: &Choices) -> Result<Vec<String>, sources::Error> {
+    choices.fence_set_variable.map_or_else(|| sources.possible_fence_sets(), |given| Ok(vec![given.to_owned()]))
+}
+
+/// The fence set's name, the groups as they follow it, and the variables that could be the fence set.
+fn ask(session: &Session, choices: &Choices) -> Result<(String, Survey, Vec<String>), terraform::Error> {
+    let lists = lists(&session.sources, choices)?;
+    for variable in lists.iter().take(MAX_VARIABLES_TRIED) {
+        match session.survey(variable, |_| Some(Vec::new())) {
+            Ok(survey) if survey.groups.iter().any(|group| matches!(group.link, Link::Cell(_))) => {
+                return Ok((variable.clone(), survey, vec![variable.clone()]));
+            }
+            // A list that is no fence set may well break the root when it is emptied.
+            Err(error) if lists.len() == 1 && choices.fence_set_variable.is_some() => return Err(error),
+            _ => {}
+        }
+    }
+    let variable = choices.fence_set_variable.unwrap_or(tfvars::DEFAULT_VARIABLE);
+    Ok((variable.to_owned(), session.survey(variable, |_| None)?, lists))
+}
+
+/// Whether no list could bear on its size, so that it has no id yet.
+fn is_fixed(group: &Group, lists: &[String]) -> bool {
+    lists.iter().all(|variable| !group.size_inputs.contains(variable))
+}
+
+/// The files to write, relative to the top of the repository.
+pub fn files(proposal: &Proposal, choices: &Choices) -> anyhow::Result<Vec<(PathBuf, String)>> {
+    let text = configuration::render(proposal, choices.environment);
+    config::read(text.as_bytes()).context("these choices do not make a valid configuration")?;
+    let workflows = workflows::render(choices.action, choices.environment);
+    Ok([(config::FILE_NAME.into(), text)].into_iter().chain(workflows).collect())
+}
+
+/// Once some groups follow the fence set, the others are taken to be no cells. Until then each gets a new id.
+fn cells(groups: &[Group], variable: &str, lists: &[String]) -> (BTreeMap<CellId, String>, Vec<String>) {
+    let some_follow = groups.iter().any(|group| matches!(group.link, Link::Cell(_)) || !is_fixed(group, lists));
+    let (mut cells, mut left_out) = (BTreeMap::new(), Vec::new());
+    for group in groups {
+        let id = match &group.link {
+            Link::Cell(id) => Some(id),
+            Link::Unclear | Link::None => group.own_id.as_ref().map(|(id, _)| id).filter(|_| is_fixed(group, lists)),
+        };
+        let by_hand = "If it is a cell, give it a table [cells.ID] with its group_address.";
+        let why = match id.and_then(|id| id.parse::<CellId>().ok()) {
+            None if is_fixed(group, lists) => format!("neither its key nor its name can serve as an id. {by_hand}"),
+            None => format!("no id was found that takes it to zero. {by_hand}"),
+            Some(id) if cells.contains_key(&id) => format!("another group is {id} already. {by_hand}"),
+            Some(id) if some_follow && !matches!(group.link, Link::Cell(_)) => {
+                let fix = size_fix(group, id.as_str(), variable);
+                format!("its size does not follow the fence set. If it is a cell: {fix} Then run init with --force.")
+            }
+            Some(id) => {
+                cells.insert(id, group.address.clone());
+                continue;
+            }
+        };
+        left_out.push(format!("{}: {}: {why}", group.size_place, group.address));
+    }
+    (cells, left_out)
+}

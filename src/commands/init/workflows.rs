@@ -1,0 +1,79 @@
+//! This project's own workflows, made to run a released action.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use cellfence_core::Environment;
+use cellfence_formats::workflow;
+
+macro_rules! template {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../../.github/workflows/", $name)))
+    };
+}
+
+const TEMPLATES: [(&str, &str); 7] = [
+    template!("status.yml"),
+    template!("propose.yml"),
+    template!("fence.yml"),
+    template!("doctor.yml"),
+    template!("fence-check.yml"),
+    template!("deploy-broker.yml"),
+    template!("bake-and-deploy.yml"),
+];
+const OWN_CHECKOUT: &str = "- name: Check out the action";
+
+/// `OWNER/cellfence@REF`.
+#[derive(Clone)]
+pub struct Action(String);
+
+impl FromStr for Action {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_word = |word: &str| {
+            word.starts_with(|it: char| it.is_ascii_alphanumeric())
+                && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+        };
+        let is_valid = text.split_once('@').is_some_and(|(name, version)| {
+            name.contains('/') && name.split('/').chain(version.split('/')).all(is_word)
+        });
+        is_valid.then(|| Self(text.to_owned())).ok_or("write it as OWNER/cellfence@REF, best with a commit SHA for REF")
+    }
+}
+
+pub(super) fn render(Action(action): &Action, environment: &Environment) -> impl Iterator<Item = (PathBuf, String)> {
+    TEMPLATES.into_iter().map(move |(name, template)| {
+        // Mode `doctor` reads the repository, so there the checkout stays.
+        let text = match name {
+            "doctor.yml" => template.replace(OWN_CHECKOUT, "- name: Check out the repository"),
+            _ => template.split_inclusive("\n\n").filter_map(without_own_checkout).collect(),
+        };
+        let text = text
+            .replace("uses: ./\n", &format!("uses: {action}\n"))
+            .replace("environment: production\n", &format!("environment: \"{environment}\"\n"));
+        (Path::new(workflow::DIR).join(name), text)
+    })
+}
+
+/// A step runs to the end of its paragraph.
+fn without_own_checkout(paragraph: &str) -> Option<&str> {
+    let kept = paragraph.split_once(OWN_CHECKOUT).map_or(paragraph, |(before, _)| before.trim_end_matches(' '));
+    Some(kept).filter(|kept| !kept.is_empty())
+}
+
+/// The step that an ordinary pipeline needs between `terraform plan -out=tfplan` and `terraform apply tfplan`.
+pub fn guard_step(root: &str) -> String {
+    format!(
+        r#"- name: Refuse a plan that fences or restores a cell
+  working-directory: {}
+  shell: bash
+  env:
+    IMAGE: ${{{{ vars.CELLFENCE_ACTION_IMAGE }}}}
+  run: >-
+    terraform show -json tfplan |
+    docker run --rm --interactive --network none --volume "$GITHUB_WORKSPACE/cellfence.toml:/cellfence.toml:ro"
+    "$IMAGE" plan guard --config /cellfence.toml -"#,
+        serde_json::json!(root)
+    )
+}

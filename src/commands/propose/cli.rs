@@ -1,0 +1,100 @@
+//! `cellfence propose`
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use cellfence_core::CellId;
+use cellfence_core::api::broker::{Mode, Next, Outcome};
+use cellfence_core::api::fleet::Fleet;
+use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_process::log;
+use cellfence_process::settings::variable;
+
+use crate::commands::github_access::Access;
+use crate::commands::propose::{self, Change, Choice, Draft, FenceRole, Proposal, Request};
+use crate::commands::status;
+use crate::commands::{Answer, complain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(ignore_case = true)]
+    change: Change,
+    #[arg(value_name = "CELL", required = true)]
+    cells: Vec<CellId>,
+    /// Why, for the reviewer
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// source or failed_target, for every CELL [default: source if healthy, failed_target if silent]
+    #[arg(long)]
+    role: Option<FenceRole>,
+    /// The cell that takes the work [default: the present one if it is fit, else the one with the most room]
+    #[arg(long, value_name = "CELL")]
+    replacement: Option<CellId>,
+    /// Print the pull request, and ask nothing of GitHub
+    #[arg(long)]
+    dry_run: bool,
+    /// A checkout of the default branch. It is only read
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    checkout: PathBuf,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    source: status::Source,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: &Args) -> anyhow::Result<Answer> {
+    let request = Request {
+        change: args.change,
+        cells: args.cells.iter().cloned().collect(),
+        reason: args.reason.clone(),
+        role: args.role,
+        replacement: args.replacement.clone(),
+        // Outside a workflow the proposer is the pull request's author, whose approval never counts.
+        proposer: variable("GITHUB_ACTOR"),
+    };
+    if args.dry_run {
+        return match Draft::new(&args.checkout, &request, fleet(args).await.as_ref()).await {
+            Ok(draft) => Ok(show(&draft)),
+            Err(stop) => conclude(&stop.into(), &request),
+        };
+    }
+    let github = args.access.connect(&args.checkout).await?;
+    conclude(&propose::propose(&github, &args.checkout, &request, fleet(args).await.as_ref()).await, &request)
+}
+
+async fn fleet(args: &Args) -> Option<Fleet> {
+    let report = args.source.read(None).await;
+    report.inspect_err(|error| complain(&format!("warning: going on without status: {error:#}"))).ok()?.fleet
+}
+
+fn show(draft: &Draft) -> Answer {
+    log::line(&format!("Title: {}", draft.title));
+    log::line(&format!("Branch: {}", draft.branch));
+    draft.paths().for_each(|path| log::line(&format!("Changes: {path}")));
+    log::line("");
+    draft.description.lines().for_each(log::line);
+    Answer::Yes
+}
+
+fn conclude(Proposal { report, roles, pull_request }: &Proposal, request: &Request) -> anyhow::Result<Answer> {
+    match report.result {
+        Outcome::Proposed | Outcome::Observed => {}
+        Outcome::Invalid => bail!("{}: {}", report.reason, report.message),
+        result => {
+            complain(&format!("{}: {}: {}", result.as_str(), report.reason, report.message));
+            complain(&format!("Next: {}", report.advice));
+            return Ok(Answer::No);
+        }
+    }
+    log::line(&report.message);
+    roles.iter().for_each(|Choice { cell, role, why }| log::line(&format!("  {role} = {cell}: {why}")));
+    log::line(&format!("Next: {}", report.advice));
+    if let (Some(next @ Next::Run(Mode::Drain)), Some(pull)) = (report.next, pull_request) {
+        let subject =
+            |cell| Subject { cell: Some(cell), commit: Some(Revision::MergeOf(pull.number)), attempt_id: None };
+        let commands = request.cells.iter().filter_map(|cell| Workflows::default().command(next, subject(cell)));
+        commands.for_each(|command| log::line(&format!("  {command}")));
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,113 @@
+//! The pull request's title and description: why, the roles, and the runbook.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use cellfence_core::CellId;
+use cellfence_core::api::broker::{Mode, Next};
+use cellfence_formats::config::Target;
+use cellfence_github::markdown;
+use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_process::log;
+
+use super::{Change, Choice, Request, joined, literal};
+
+const MAX_REASON_BYTES: usize = 2000;
+const CELLS_IN_TITLE: usize = 3;
+
+/// Also the commit's message, so it holds nothing that was typed but cell ids.
+pub(super) fn title(request: &Request) -> String {
+    let verb = if request.change == Change::Fence { "Fence" } else { "Unfence" };
+    let named = joined(request.cells.iter().take(CELLS_IN_TITLE));
+    match request.cells.len().saturating_sub(CELLS_IN_TITLE) {
+        0 => format!("{verb} {named}"),
+        more => format!("{verb} {named} and {more} more"),
+    }
+}
+
+pub(super) struct Description<'a> {
+    pub request: &'a Request,
+    pub roles: &'a [Choice],
+    pub targets: &'a BTreeMap<CellId, Target>,
+    pub branch: &'a str,
+}
+
+impl Display for Description<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Request { change, cells, reason, proposer, .. } = self.request;
+        let cells = joined(cells.iter().map(|cell| format!("`{cell}`")));
+        match change {
+            Change::Fence => writeln!(f, "Adds {cells} to the fence set. Merging stops no machine; `apply` does.")?,
+            Change::Unfence => {
+                writeln!(f, "Takes {cells} out of the fence set and `[incident]`. Merging starts no machine.")?
+            }
+        }
+        if let Some(login) = proposer {
+            writeln!(f, "\nProposed by {}, so somebody else must approve it.", literal::span(login))?;
+        }
+        if let Some(reason) = reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
+            writeln!(f, "\n## Reason\n\n{}", literal::block(&log::clip(reason, MAX_REASON_BYTES)))?;
+        }
+        match change {
+            Change::Fence => self.roles(f).and_then(|()| self.fence_runbook(f)),
+            Change::Unfence => self.unfence_runbook(f),
+        }
+    }
+}
+
+impl Description<'_> {
+    fn roles(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n## Roles\n\n| Cell | Role | Why |\n|---|---|---|")?;
+        for Choice { cell, role, why } in self.roles {
+            writeln!(f, "| `{cell}` | `{role}` | {} |", markdown::text(why))?;
+        }
+        for (cell, Target { policy, .. }) in self.targets.iter().filter(|(_, target)| !target.policy.allows_fence()) {
+            writeln!(
+                f,
+                "\n**The policy of `{cell}` is `{policy}`, so its fence cannot be applied.** Set `policy = \"apply\"` \
+                 in cellfence.toml before you merge."
+            )?;
+        }
+        Ok(())
+    }
+
+    fn fence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let run = |mode: Mode, cell: &CellId| {
+            let subject =
+                Subject { cell: Some(cell), commit: Some(Revision::MergeOfBranch(self.branch)), attempt_id: None };
+            Workflows::default().command(Next::Run(mode), subject).unwrap_or_default()
+        };
+        writeln!(
+            f,
+            "\n## After the merge\n\nWait for each run to end: its summary gives the next step. Without a terminal, \
+             start the workflow *Fence a cell* under Actions, with the same inputs and the merge commit's SHA."
+        )?;
+        self.step(f, "1. Switch admission off and move the work.", |cell| run(Mode::Drain, cell))?;
+        self.step(f, "2. Check the guards and plan. Read the summary.", |cell| run(Mode::Prepare, cell))?;
+        self.step(f, "3. Stop the machine, and prove that it is off.", |cell| run(Mode::Apply, cell))?;
+        self.step(f, "4. Check the signed evidence. The summary of `apply` gives the attempt's id.", |cell| {
+            let expected = format!("--cell {cell} --result fenced");
+            format!("cellfence-ctl evidence ATTEMPT_ID | cellfence evidence verify --key evidence.pub {expected} -")
+        })
+    }
+
+    fn unfence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n## After the merge")?;
+        self.step(f, "1. Let new incarnations call. Do this before the machine starts.", |cell| {
+            format!("cellfence-ctl reopen {cell}")
+        })?;
+        let quoted = |target: &Target| log::one_line(&target.address).replace('\'', r"'\''");
+        let flags: String = self.targets.values().map(|it| format!(" --allow-restore '{}'", quoted(it))).collect();
+        writeln!(f, "\n2. Run your ordinary apply, with this as its guard.\n")?;
+        writeln!(f, "   ```sh\n   terraform show -json tfplan | cellfence plan guard{flags} -\n   ```")?;
+        self.step(f, "3. When `status` shows the cell healthy, let it take work.", |cell| {
+            format!("cellfence-ctl admission {cell} on")
+        })
+    }
+
+    fn step(&self, f: &mut Formatter<'_>, what: &str, command: impl Fn(&CellId) -> String) -> fmt::Result {
+        writeln!(f, "\n{what}\n\n   ```sh")?;
+        self.targets.keys().try_for_each(|cell| writeln!(f, "   {}", command(cell)))?;
+        writeln!(f, "   ```")
+    }
+}

@@ -1,0 +1,172 @@
+//! Everything about a proposal that can be worked out without GitHub.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use cellfence_core::api::broker::Outcome;
+use cellfence_core::api::fleet::Fleet;
+use cellfence_core::{CellId, Reason};
+use cellfence_formats::config::{Incident, Target};
+use cellfence_formats::edit;
+use cellfence_github::checkout::{File, Tree};
+use cellfence_github::review;
+use sha2::{Digest, Sha256};
+
+use super::committed::Committed;
+use super::description::{self, Description};
+use super::{Change, Choice, Request, Stop, joined, roles};
+
+/// The runbook for so many still fits in a description.
+const MAX_CELLS: usize = 20;
+const MAX_LOGIN_BYTES: usize = 100;
+
+pub struct Draft {
+    pub title: String,
+    /// In Markdown.
+    pub description: String,
+    pub branch: String,
+    pub roles: Vec<Choice>,
+    /// How the branch of every proposal with this request begins, whoever made it and from whichever commit.
+    pub(super) branch_stem: String,
+    pub(super) base: Tree,
+    pub(super) files: Vec<File>,
+}
+
+impl Draft {
+    pub async fn new(checkout: &Path, request: &Request, fleet: Option<&Fleet>) -> Result<Self, Stop> {
+        validate(request)?;
+        let unreadable = |error: anyhow::Error| {
+            Stop::refused(Reason::NoCheckout, format!("Cannot read the checkout at {}: {error:#}", checkout.display()))
+                .advise("Check out the default branch first, then propose again.")
+        };
+        let tree = Tree::open(checkout, "HEAD").await.map_err(unreadable)?;
+        let mut committed = Committed::read(tree).await.map_err(invalid_config)?;
+        let target = |cell: &CellId| Ok((cell.clone(), committed.config.target(cell)?));
+        let targets = request.cells.iter().map(target).collect::<anyhow::Result<_>>().map_err(invalid_config)?;
+
+        let (incident, roles) = decide(&mut committed, request, fleet.unwrap_or(&Fleet::default())).await?;
+        let files = edits(&mut committed, request.change, &targets, &incident).await?;
+        if files.is_empty() {
+            return Err(nothing_to_propose(&committed, request));
+        }
+        let paths: Vec<&str> = files.iter().map(|file| file.path.as_str()).collect();
+        let dirty = committed.tree.uncommitted(&paths).await.map_err(unreadable)?;
+        if !dirty.is_empty() {
+            return Err(Stop::refused(Reason::DirtyCheckout, format!("There are changes to {}.", joined(dirty)))
+                .advise("The proposal would leave them out. Undo or stash them, then propose again."));
+        }
+        let (branch_stem, branch) = branch(request, &committed.tree, &files);
+        let description = Description { request, roles: &roles, targets: &targets, branch: &branch }.to_string();
+        Ok(Self {
+            title: description::title(request),
+            description,
+            branch,
+            roles,
+            branch_stem,
+            base: committed.tree,
+            files,
+        })
+    }
+
+    /// The files that the commit changes.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.path.as_str())
+    }
+}
+
+fn validate(request: &Request) -> Result<(), Stop> {
+    let fault = if !(1..=MAX_CELLS).contains(&request.cells.len()) {
+        format!("Name at least one cell, and at most {MAX_CELLS}.")
+    } else if request.change == Change::Unfence && (request.role.is_some() || request.replacement.is_some()) {
+        "A role and a replacement are for `fence`. Leave them out to unfence.".to_owned()
+    } else if request.proposer.as_ref().is_some_and(|login| !(1..=MAX_LOGIN_BYTES).contains(&login.len())) {
+        "The proposer is not a GitHub login.".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Stop::new(Outcome::Invalid, Reason::InvalidInput, fault).advise("Correct that, then propose again."))
+}
+
+async fn decide(committed: &mut Committed, request: &Request, fleet: &Fleet) -> Result<(Incident, Vec<Choice>), Stop> {
+    let before = committed.config.incident.clone();
+    if request.change == Change::Unfence {
+        let mut concerned = BTreeSet::new();
+        for cell in &request.cells {
+            if committed.lists(cell).await.map_err(invalid_config)? || before.role(cell).is_some() {
+                concerned.insert(cell.clone());
+            }
+        }
+        if concerned.is_empty() {
+            return Err(nothing_to_propose(committed, request));
+        }
+        return Ok((roles::unfence(&concerned, &before, fleet)?, Vec::new()));
+    }
+    let mut listed = BTreeSet::new();
+    let others =
+        fleet.cells.iter().map(|view| &view.cell).chain(&request.replacement).chain(&before.replacement_target);
+    for cell in others {
+        // Another cell's broken root must not stand in the way of this fence.
+        if committed.lists(cell).await.unwrap_or(false) {
+            listed.insert(cell.clone());
+        }
+    }
+    roles::fence(request, &before, &listed, fleet)
+}
+
+async fn edits(
+    committed: &mut Committed,
+    change: Change,
+    targets: &BTreeMap<CellId, Target>,
+    incident: &Incident,
+) -> Result<Vec<File>, Stop> {
+    let uneditable =
+        |path: &str, error: edit::Error| Stop::refused(Reason::FileUneditable, format!("{path}: {error}."));
+    let (mut files, listed) = (BTreeMap::<String, File>::new(), change == Change::Fence);
+    for (cell, Target { root, .. }) in targets {
+        let set = committed.fence_set(cell).await.map_err(invalid_config)?;
+        if set.cells.contains(cell.as_str()) == listed {
+            continue;
+        }
+        let Some((name, file)) = &set.file else {
+            let (dir, variable) = (&root.dir, &root.fence_set_variable);
+            let message =
+                format!("{dir} has no variables file. Commit a terraform.tfvars there with `{variable} = []`.");
+            return Err(Stop::refused(Reason::FileUneditable, message));
+        };
+        let file = files.entry(file.path.clone()).or_insert_with(|| file.clone());
+        let edited = edit::fence_set(name, &file.bytes, &root.fence_set_variable, cell, listed);
+        file.bytes = edited.map_err(|error| uneditable(&file.path, error))?.into_bytes();
+    }
+    if *incident != committed.config.incident {
+        let file = &committed.config_file;
+        let bytes = edit::incident(&file.bytes, incident).map_err(|error| uneditable(&file.path, error))?.into_bytes();
+        files.insert(file.path.clone(), File { bytes, ..file.clone() });
+    }
+    Ok(files.into_values().collect())
+}
+
+/// The stem, from the request, and the whole name, which also tells the commit's content and the proposer.
+fn branch(request: &Request, base: &Tree, files: &[File]) -> (String, String) {
+    let short = |digest: Sha256| format!("{:.6x}", digest.finalize());
+    let role = request.role.map(|role| role.as_str());
+    let asked = format!("{} {} {}", joined(&request.cells), joined(role), joined(&request.replacement));
+    // Git forbids some uses of a dot.
+    let first = joined(request.cells.first()).replace('.', "-");
+    let stem = format!("cellfence/{}-{first}-{}", request.change.as_str(), short(Sha256::new_with_prefix(asked)));
+    let on_base = Sha256::new_with_prefix(base.commit.as_str());
+    let content = files.iter().fold(on_base, |digest, file| digest.chain_update(&file.path).chain_update(&file.bytes));
+    let proposer = request.proposer.as_deref().map(review::proposer_suffix).unwrap_or_default();
+    let name = format!("{stem}-{}{proposer}", short(content));
+    (stem, name)
+}
+
+fn invalid_config(error: anyhow::Error) -> Stop {
+    Stop::refused(Reason::ConfigInvalid, format!("The configuration cannot be used: {error:#}."))
+        .advise("Merge a commit that corrects it, then propose again. `cellfence doctor` names what is wrong.")
+}
+
+fn nothing_to_propose(committed: &Committed, request: &Request) -> Stop {
+    let (commit, side) = (&committed.tree.commit, if request.change == Change::Fence { "in" } else { "out of" });
+    let message = format!("Commit {commit} has {} {side} the fence set and `[incident]`.", joined(&request.cells));
+    Stop::new(Outcome::Observed, Reason::NothingToPropose, message)
+}

@@ -1,0 +1,127 @@
+//! An explanation as Markdown that fits in a comment.
+
+use std::fmt::{self, Display, Formatter};
+
+use cellfence_core::{CellId, Role};
+use cellfence_github::markdown;
+use cellfence_process::log;
+
+use super::Explanation;
+use crate::commands::propose::literal;
+
+/// With [`MAX_QUOTE_BYTES`], this keeps all sections together within GitHub's 65,536 characters.
+const MAX_ITEMS: usize = 30;
+const MAX_QUOTE_BYTES: usize = 200;
+
+const SOURCE_GUARDS: &str = "A `source` is fenced only once it is drained: admission off, every assignment migrating \
+    to a healthy cell, and no lease or connection left, by the word of the machine that runs now.";
+const FAILED_TARGET_GUARDS: &str = "A `failed_target` is fenced **with its work, leases and connections still on it**. \
+    Its admission must be off, and the replacement admitting, fresh and with room.";
+const SHARED_GUARDS: &str = "Every fence also needs another healthy, admitting cell, a route that leads to the cell's \
+    group alone, and a confirmed `apply` of a plan that takes that one group from 1 to 0.";
+
+impl Display for Explanation {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.is_news() {
+            return writeln!(f, "Merging this changes nothing about fencing.");
+        }
+        writeln!(f, "## What merging this will allow\n\nThe merge itself stops and starts no machine.")?;
+        section(f, "Warnings", self.warnings())?;
+        self.fences(f)?;
+        let restorable = self.before.listed.difference(&self.after.listed).map(|cell| {
+            format!(
+                "`{cell}` leaves the fence set. An ordinary apply with `plan guard --allow-restore` can then start it."
+            )
+        });
+        section(f, "Can be brought back", restorable.collect())?;
+        section(f, "Other changes", self.other_changes())
+    }
+}
+
+impl Explanation {
+    fn fences(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { before, after, .. } = self;
+        let is_new =
+            |cell: &&CellId| !before.can_fence(cell) || before.incident.role(cell) != after.incident.role(cell);
+        let cells = after.listed.iter().filter(|cell| after.can_fence(cell)).filter(is_new);
+        let roles: Vec<(&CellId, Role)> = cells.filter_map(|cell| Some((cell, after.incident.role(cell)?))).collect();
+        let to = after.incident.replacement_target.as_ref().map(|to| format!(" Its work moves to `{to}`."));
+        let line = |(cell, role): &(&CellId, Role)| {
+            format!("`{cell}`, as a `{}`.{}", role.key(), to.as_deref().unwrap_or_default())
+        };
+        section(f, "Can be drained and fenced", roles.iter().map(line).collect())?;
+        let sources = roles.iter().filter(|(_, role)| *role == Role::Source).count();
+        [(sources, SOURCE_GUARDS), (roles.len() - sources, FAILED_TARGET_GUARDS), (roles.len(), SHARED_GUARDS)]
+            .iter()
+            .filter(|(cells, _)| *cells > 0)
+            .try_for_each(|(_, guards)| writeln!(f, "\n{guards}"))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let (after, incident) = (&self.after, &self.after.incident);
+        let quote = |text: &str| literal::span(&log::clip(&log::one_line(text), MAX_QUOTE_BYTES));
+        let mut warnings = Vec::new();
+        if let Some(why) = &self.unreadable_base {
+            warnings.push(format!("The base cannot be read, so it is taken to fence nothing: {}", quote(why)));
+        }
+        for cell in &after.listed {
+            let why = match after.policy(cell) {
+                _ if incident.replacement_target.as_ref() == Some(cell) => {
+                    "and is the `replacement_target`. Name another replacement".to_owned()
+                }
+                _ if incident.role(cell).is_none() => {
+                    "without a role, so `prepare` refuses it. Name it in `[incident]`".to_owned()
+                }
+                Some(policy) if !policy.allows_fence() => {
+                    format!("under the policy `{policy}`, which never applies a fence. Set `policy = \"apply\"`")
+                }
+                _ => continue,
+            };
+            warnings.push(format!("`{cell}` is in the fence set {why}."));
+        }
+        for cell in incident.to_fence().filter(|cell| !after.listed.contains(cell)) {
+            warnings.push(format!("`{cell}` has a role and is not in the fence set, so it cannot be fenced."));
+        }
+        if !incident.source.is_empty() && incident.replacement_target.is_none() {
+            warnings.push("There is no `replacement_target`, so `drain` has nowhere to move work to.".to_owned());
+        }
+        for (id, path) in &after.strays {
+            warnings.push(format!("{} lists {}, which is no cell of that root.", quote(path), quote(id)));
+        }
+        warnings
+    }
+
+    fn other_changes(&self) -> Vec<String> {
+        let (before, after) = (&self.before.incident, &self.after.incident);
+        let mut changes = Vec::new();
+        for (cell, old, new) in self.policy_changes() {
+            let whose = cell.map_or_else(|| "[terraform]".to_owned(), String::from);
+            let effect = if new.allows_fence() { "allows" } else { "does not allow" };
+            changes.push(format!("The policy of `{whose}` goes from `{old}` to `{new}`, which {effect} a fence."));
+        }
+        if let Some(old) =
+            before.replacement_target.as_ref().filter(|old| after.replacement_target.as_ref() != Some(old))
+        {
+            changes.push(format!("`{old}` is no longer the replacement."));
+        }
+        if let Some(new) =
+            after.replacement_target.as_ref().filter(|new| before.replacement_target.as_ref() != Some(new))
+        {
+            changes.push(format!("`{new}` becomes the replacement."));
+        }
+        let roleless = before.to_fence().filter(|cell| after.role(cell).is_none());
+        changes.extend(roleless.map(|cell| format!("`{cell}` loses its role, so no new fence of it can start.")));
+        changes
+    }
+}
+
+fn section(f: &mut Formatter<'_>, title: &str, items: Vec<String>) -> fmt::Result {
+    if !items.is_empty() {
+        writeln!(f, "\n### {title}\n")?;
+    }
+    items.iter().take(MAX_ITEMS).try_for_each(|item| writeln!(f, "- {item}"))?;
+    match items.len().saturating_sub(MAX_ITEMS) {
+        0 => Ok(()),
+        more => writeln!(f, "- And {more} more: see the changed files."),
+    }
+}

@@ -1,0 +1,142 @@
+//! Opens the pull request that fences cells or brings them back, and explains one to its reviewer.
+
+pub(super) mod cli;
+mod committed;
+mod description;
+mod draft;
+mod explain;
+mod literal;
+mod publish;
+mod roles;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::str::FromStr;
+
+use cellfence_core::api::broker::{Mode, Next, Outcome, Report};
+use cellfence_core::api::fleet::Fleet;
+use cellfence_core::{CellId, Reason};
+use cellfence_github::api::{GitHub, PullRequest};
+
+pub use self::draft::Draft;
+pub use self::explain::{Explanation, explain};
+pub use self::roles::Choice;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub change: Change,
+    pub cells: BTreeSet<CellId>,
+    /// Why, in the proposer's words.
+    pub reason: Option<String>,
+    /// For all of `cells`, in place of what status suggests.
+    pub role: Option<FenceRole>,
+    pub replacement: Option<CellId>,
+    /// The GitHub login of whoever asks. Their approval will not count.
+    pub proposer: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Change {
+    /// Add the cells to the fence set, and give them roles
+    Fence,
+    /// Take the cells out of the fence set and [incident]
+    Unfence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceRole {
+    Source,
+    FailedTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proposal {
+    /// Its texts are plain, and may quote GitHub. Its `next` of `drain` is for after the merge.
+    pub report: Report,
+    /// The roles that the pull request gives. Empty if it is an earlier one, whose roles may differ.
+    pub roles: Vec<Choice>,
+    pub pull_request: Option<PullRequest>,
+}
+
+/// Makes one commit on a new branch, on top of the checkout's `HEAD`, and opens its pull request.
+///
+/// `fleet` is what status shows, if anything. The checkout is only read. A repeat gives the same pull request.
+pub async fn propose(github: &GitHub, checkout: &Path, request: &Request, fleet: Option<&Fleet>) -> Proposal {
+    let proposal = async { publish::publish(github, Draft::new(checkout, request, fleet).await?).await };
+    let mut proposal = proposal.await.unwrap_or_else(Proposal::from);
+    proposal.report.next = match (proposal.report.result, request.change) {
+        (Outcome::Proposed, Change::Fence) => Some(Next::Run(Mode::Drain)),
+        (Outcome::Unfinished, _) => Some(Next::Propose),
+        (Outcome::Observed, _) => Some(Next::Status),
+        _ => None,
+    };
+    proposal
+}
+
+/// Why there is no pull request.
+#[derive(Debug)]
+pub struct Stop(Box<Report>);
+
+impl From<Stop> for Proposal {
+    fn from(Stop(report): Stop) -> Self {
+        Self { report: *report, roles: Vec::new(), pull_request: None }
+    }
+}
+
+impl Stop {
+    fn new(outcome: Outcome, reason: Reason, message: impl Into<String>) -> Self {
+        Self(Box::new(Report::new(outcome, reason, message)))
+    }
+
+    fn refused(reason: Reason, message: impl Into<String>) -> Self {
+        Self::new(Outcome::Refused, reason, message)
+    }
+
+    /// For a reason whose usual advice is about a fence that is merged already.
+    fn advise(mut self, advice: &str) -> Self {
+        advice.clone_into(&mut self.0.advice);
+        self
+    }
+}
+
+impl Change {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Fence => "fence",
+            Self::Unfence => "unfence",
+        }
+    }
+}
+
+impl FromStr for Change {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = [Self::Fence, Self::Unfence].into_iter().find(|it| it.as_str().eq_ignore_ascii_case(text));
+        named.ok_or("not fence or unfence")
+    }
+}
+
+impl FenceRole {
+    /// Its key in `[incident]`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::FailedTarget => "failed_target",
+        }
+    }
+}
+
+impl FromStr for FenceRole {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.replace('-', "_");
+        let named = [Self::Source, Self::FailedTarget].into_iter().find(|it| it.as_str().eq_ignore_ascii_case(&text));
+        named.ok_or("not source or failed_target")
+    }
+}
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,65 @@
+//! Takes a draft to GitHub, or finds that an earlier run did.
+
+use cellfence_client::retry::Failure;
+use cellfence_core::Reason;
+use cellfence_core::api::broker::{Outcome, Report};
+use cellfence_github::api::{GitHub, PullRequest};
+
+use super::{Draft, Proposal, Stop};
+
+pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, Stop> {
+    let Draft { title, description, branch, roles, branch_stem, base, files } = draft;
+    let repository = github.repository().await?;
+    let default_branch = &repository.default_branch;
+    let (is_on_default_branch, same, open) = tokio::try_join!(
+        github.contains(default_branch, &base.commit),
+        github.pulls_from(&repository, &branch),
+        github.open_pulls(&repository),
+    )?;
+    let elsewhere = |message: String| {
+        Stop::refused(Reason::CheckoutElsewhere, message)
+            .advise("Check out the newest commit of the default branch, then propose again.")
+    };
+    if !is_on_default_branch {
+        return Err(elsewhere(format!("The checkout is at {}, which is not on {default_branch}.", base.commit)));
+    }
+    if let Some(pull) = same.iter().find(|pull| pull.is_open) {
+        return Ok(Proposal { roles, ..proposed(pull.clone(), "was open already") });
+    }
+    if let Some(pull) = same.iter().find(|pull| pull.is_merged) {
+        return Err(elsewhere(format!("The checkout is older than the merge of this very change, {}", pull.url)));
+    }
+    if let Some(pull) = open.into_iter().find(|pull| pull.branch.starts_with(&branch_stem)) {
+        let mut proposal = proposed(pull, "asks for this already");
+        proposal.report.advice.push_str(" If what it says is out of date, close it and propose again.");
+        return Ok(proposal);
+    }
+    let commit = github.commit(&base, &files, &title).await?;
+    if !github.create_branch(&branch, &commit).await? {
+        return Err(Stop::refused(
+            Reason::ProposalDenied,
+            format!("The branch {branch} exists and holds other changes."),
+        )
+        .advise("Delete that branch, then propose again."));
+    }
+    let pull = github.open_pull(&repository, &branch, &title, &description).await?;
+    Ok(Proposal { roles, ..proposed(pull, "is open") })
+}
+
+fn proposed(pull: PullRequest, state: &str) -> Proposal {
+    let message = format!("Pull request #{} {state}: {}", pull.number, pull.url);
+    let report = Report::new(Outcome::Proposed, Reason::PullRequestOpen, message);
+    Proposal { report, roles: Vec::new(), pull_request: Some(pull) }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Denied(why) => Self::refused(Reason::ProposalDenied, format!("GitHub refused: {why}")),
+            Failure::Unknown { why, .. } => {
+                Self::new(Outcome::Unfinished, Reason::GithubUnavailable, format!("GitHub did not answer: {why}"))
+                    .advise("Propose again. That finishes what was begun, and opens no second pull request.")
+            }
+        }
+    }
+}
