@@ -71,7 +71,7 @@ pub(super) struct Tokens {
     pub github: Token,
 }
 
-pub(super) struct Identity<'a> {
+pub(super) struct TokenSource<'a> {
     client: &'a Client,
     federation: &'a Federation,
     broker_audience: &'a str,
@@ -79,7 +79,7 @@ pub(super) struct Identity<'a> {
     held: Option<Tokens>,
 }
 
-impl<'a> Identity<'a> {
+impl<'a> TokenSource<'a> {
     pub fn new(client: &'a Client, federation: &'a Federation, broker: &'a Url, request_audience: String) -> Self {
         Self { client, federation, broker_audience: base(broker), request_audience, held: None }
     }

@@ -186,12 +186,12 @@ fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
     let fence_commit =
         faults.required("fence_commit", &inputs.fence_commit, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
 
-    let example_cell = cell.clone().or_else(|| CellId::EXAMPLE.parse().ok())?;
-    let wanted = mode.unwrap_or(Mode::Prepare).confirmation(&example_cell);
-    let confirm = faults.required("confirm", &inputs.confirm, &wanted, |text| {
-        // With a bad mode or cell there is nothing to compare it with.
-        let is_wrong = mode.is_some() && cell.is_some() && text != wanted;
-        if is_wrong { Err("not the words for this mode and cell") } else { Ok(text.to_owned()) }
+    // With a bad mode or cell there is nothing to compare the words with.
+    let wanted = mode.zip(cell.as_ref()).map(|(mode, cell)| mode.confirmation(cell));
+    let example_cell = cell.clone().or_else(|| CellId::EXAMPLE.parse().ok());
+    let example = example_cell.map(|cell| mode.unwrap_or(Mode::Prepare).confirmation(&cell)).unwrap_or_default();
+    let confirm = faults.required("confirm", &inputs.confirm, &example, |text| {
+        wanted.is_none_or(|it| it == text).then(|| text.to_owned()).ok_or("not the words for this mode and cell")
     });
     let attempt_id = faults.optional("attempt_id", &inputs.attempt_id, AttemptId::EXAMPLE, id);
     Some(Request { mode: mode?, cell: cell?, fence_commit: fence_commit?, confirm: confirm?, attempt_id })

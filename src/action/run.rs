@@ -20,7 +20,7 @@ use reqwest::Client;
 use tokio::time::sleep;
 
 use super::Stop;
-use super::identity::Identity;
+use super::identity::TokenSource;
 use super::inputs::Settings;
 use super::task::Task;
 use crate::commands::doctor::terraform::Engine;
@@ -147,7 +147,7 @@ impl<'a> Job<'a> {
             (Err(stop), Some(url)) if stop.reason == Reason::BrokerUnavailable => (&stop.message, url),
             _ => return asked,
         };
-        let token = Identity::new(client, &self.settings.federation, director, String::new()).google_token().await?;
+        let token = TokenSource::new(client, &self.settings.federation, director, String::new()).google_token().await?;
         status::from_director(client, director, &token.text, gap.clone(), cell)
             .await
             .map_err(|failure| Stop::unknown(Reason::BrokerUnavailable, format!("{gap} The director gave {failure}.")))
@@ -191,7 +191,7 @@ impl<'a> Job<'a> {
     async fn follow(&mut self, client: &Client, github: &GitHub, task: &Task) -> Result<Report, Stop> {
         let settings = self.settings;
         let mut broker = Broker::new(client, &settings.broker, task.call(), task.fence().map(|it| &it.cell));
-        let mut identity = Identity::new(client, &settings.federation, &settings.broker, broker.audience());
+        let mut identity = TokenSource::new(client, &settings.federation, &settings.broker, broker.audience());
         let reviewed = async {
             if let Some(commit) = task.commit_to_check() {
                 self.check_review(github, commit).await?;

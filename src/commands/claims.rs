@@ -7,7 +7,7 @@ use cellfence_core::Time;
 use cellfence_formats::claims::{Claims, Severity};
 use cellfence_process::log;
 
-use super::{Answer, Input, complain};
+use super::{Exit, Input, complain};
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
@@ -43,7 +43,7 @@ fn read(inputs: &[Input]) -> anyhow::Result<Claims> {
     Ok(claims)
 }
 
-pub(super) fn check(args: &CheckArgs) -> anyhow::Result<Answer> {
+pub(super) fn check(args: &CheckArgs) -> anyhow::Result<Exit> {
     let claims = read(&args.paths)?;
     if claims.valid.is_empty() && claims.findings.is_empty() {
         bail!("found no TFWorkspaceClaim in any .yaml or .yml file there");
@@ -58,10 +58,10 @@ pub(super) fn check(args: &CheckArgs) -> anyhow::Result<Answer> {
     }
     let errors = claims.errors().count();
     log::line(&format!("valid workspaces: {}, errors: {errors}", claims.valid.len()));
-    Ok(if errors == 0 { Answer::Yes } else { Answer::No })
+    Ok(if errors == 0 { Exit::Yes } else { Exit::No })
 }
 
-pub(super) fn next(args: &NextArgs) -> anyhow::Result<Answer> {
+pub(super) fn next(args: &NextArgs) -> anyhow::Result<Exit> {
     let claims = read(std::slice::from_ref(&args.file))?;
     if let Some(error) = claims.errors().next() {
         bail!("{error}");
@@ -75,11 +75,11 @@ pub(super) fn next(args: &NextArgs) -> anyhow::Result<Answer> {
     });
     let Some(times) = lists.next().filter(|times| !times.is_empty() || args.count == 0) else {
         complain(&format!("{} has no sync that is enabled and ever due", args.file.name()));
-        return Ok(Answer::No);
+        return Ok(Exit::No);
     };
     if lists.any(|other| other != times) {
         bail!("{} has several schedules; pick one with --workspace and the claim's name", args.file.name());
     }
     times.iter().for_each(|time| log::line(&time.to_string()));
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -9,7 +9,7 @@ use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, blocking};
 use cellfence_formats::evidence;
 use cellfence_process::log;
 
-use super::{Answer, Input, complain};
+use super::{Exit, Input, complain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,18 +33,18 @@ fn commit(text: &str) -> Result<Commit, InvalidId> {
     text.trim().to_lowercase().parse()
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let key = evidence::read_key(&args.key.bytes(evidence::MAX_BYTES)?).with_context(|| args.key.name())?;
     let envelope = evidence::read(&args.file.bytes(evidence::MAX_BYTES)?).with_context(|| args.file.name())?;
     let verified = evidence::verify(&envelope, &key).map_err(|invalid| invalid.to_string());
     match verified.and_then(|statement| as_expected(args, statement.predicate)) {
         Ok(signed) => {
             describe(&signed).iter().try_for_each(|line| writeln!(io::stdout(), "{}", log::inert(line)))?;
-            Ok(Answer::Yes)
+            Ok(Exit::Yes)
         }
         Err(why) => {
             complain(&format!("not verified: {why}"));
-            Ok(Answer::No)
+            Ok(Exit::No)
         }
     }
 }

@@ -6,7 +6,7 @@ use cellfence_github::api::Commented;
 use cellfence_process::log;
 
 use super::github_access::Access;
-use super::{Answer, complain};
+use super::{Exit, complain};
 use crate::commands::propose;
 
 const MARKER: &str = "<!-- cellfence explain -->";
@@ -30,11 +30,11 @@ pub struct Args {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(super) async fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) async fn run(args: &Args) -> anyhow::Result<Exit> {
     let explanation = propose::explain(&args.checkout, &args.base, &args.head).await?;
     let text = explanation.to_string();
     text.lines().for_each(log::line);
-    let Some(number) = args.comment else { return Ok(Answer::Yes) };
+    let Some(number) = args.comment else { return Ok(Exit::Yes) };
     let github = args.access.connect(&args.checkout).await?;
     // A fork's token cannot write, and a missing comment must not hold up a merge during an incident.
     complain(&match github.keep_comment(number, MARKER, &text, explanation.is_news()).await {
@@ -45,5 +45,5 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<Answer> {
             "warning: cannot comment on #{number}: {failure}. That takes `pull-requests: write`, which a fork's job never has"
         ),
     });
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

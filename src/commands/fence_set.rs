@@ -4,7 +4,7 @@ use anyhow::Context;
 use cellfence_formats::tfvars;
 use cellfence_process::log;
 
-use super::{Answer, Input, complain};
+use super::{Exit, Input, complain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,15 +15,15 @@ pub struct Args {
     file: Input,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let name = args.file.name();
     let bytes = args.file.bytes(tfvars::MAX_BYTES)?;
     let Some(cells) = tfvars::fence_set(&name, &bytes, &args.variable).with_context(|| name.clone())? else {
         complain(&format!("{name} does not set `{}`; name another variable with --variable", args.variable));
-        return Ok(Answer::No);
+        return Ok(Exit::No);
     };
     for cell in &cells {
         log::line(cell);
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -81,7 +81,8 @@ pub enum PlanCommand {
     Guard(plan_guard::Args),
 }
 
-pub(crate) enum Answer {
+/// How a command ends that could read its input: with exit code 0 or 1.
+pub(crate) enum Exit {
     Yes,
     No,
 }
@@ -89,10 +90,10 @@ pub(crate) enum Answer {
 impl Command {
     /// `cli` describes the whole command line, for completions.
     pub fn run(self, cli: fn() -> clap::Command) -> ExitCode {
-        let answer = match self {
+        let exit = match self {
             Self::Status(args) => status::cli::run(&args),
             Self::Evidence(EvidenceCommand::Verify(args)) => evidence_verify::run(&args),
-            Self::Completions { shell } => completions::print(shell, cli(), "cellfence").map(|()| Answer::Yes),
+            Self::Completions { shell } => completions::print(shell, cli(), "cellfence").map(|()| Exit::Yes),
             Self::Init(args) => init::cli::run(&args),
             Self::Doctor(args) => doctor::cli::run(&args),
             Self::Plan(PlanCommand::Check(args)) => plan_check::run(&args),
@@ -104,9 +105,9 @@ impl Command {
             Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),
             Self::Claims(ClaimsCommand::Next(args)) => claims::next(&args),
         };
-        match answer {
-            Ok(Answer::Yes) => ExitCode::SUCCESS,
-            Ok(Answer::No) => ExitCode::from(1),
+        match exit {
+            Ok(Exit::Yes) => ExitCode::SUCCESS,
+            Ok(Exit::No) => ExitCode::from(1),
             Err(error) => {
                 complain(&format!("error: {error:#}"));
                 ExitCode::from(2)

@@ -3,7 +3,7 @@
 use cellfence_core::plan;
 use cellfence_process::log;
 
-use super::{Answer, Input};
+use super::{Exit, Input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,17 +15,17 @@ pub struct Args {
     plan: Input,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let address = args.address.trim();
     let plan = args.plan.read_plan_with(|input| cellfence_formats::plan::read(input, None))?;
     let violations = plan::check(&plan, address);
     if violations.is_empty() {
         log::line(&format!("accepted: the plan takes {address} from size 1 to 0 and does nothing else"));
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     log::line(&format!("rejected: the plan is not exactly a fence of {address}"));
     for violation in &violations {
         log::line(&format!("  {violation}"));
     }
-    Ok(Answer::No)
+    Ok(Exit::No)
 }

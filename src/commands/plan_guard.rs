@@ -9,7 +9,7 @@ use cellfence_core::plan::{self, GuardOptions, Rule};
 use cellfence_formats::{config, file, plan::read_with_groups};
 use cellfence_process::log;
 
-use super::{Answer, Input};
+use super::{Exit, Input};
 
 /// A `prepare` that is refused for a pending change sends the user here, with the fence commit merged.
 const BEFORE_THE_FENCE: &str = "To apply other changes before the fence, leave the size out of the plan. Either plan \
@@ -33,7 +33,7 @@ pub struct Args {
     plan: Input,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let cells = args.config.as_deref().map(CellAddresses::read).transpose()?;
     let (plan, groups) = args.plan.read_plan_with(read_with_groups)?;
     let is_cell = |address: &str| cells.as_ref().is_none_or(|cells| cells.contains(address));
@@ -48,7 +48,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         if !groups.changes.is_empty() && !groups.changes.iter().any(|group| is_cell(&group.address)) {
             log::line("note: none of the plan's groups is a cell; if one should be, correct group_address");
         }
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     log::line("rejected: an ordinary apply must not fence or restore a cell");
     for violation in &violations {
@@ -57,7 +57,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
     if violations.iter().any(|violation| violation.rule == Rule::ToZero) {
         log::line(BEFORE_THE_FENCE);
     }
-    Ok(Answer::No)
+    Ok(Exit::No)
 }
 
 /// The addresses that the configuration gives to cells.

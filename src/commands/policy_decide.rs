@@ -3,7 +3,7 @@
 use cellfence_core::policy::{Decision, Operation, Policies, PolicyError};
 use cellfence_process::log;
 
-use super::{Answer, complain};
+use super::{Exit, complain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     operation: Operation,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     // A shell variable that is not set arrives as an empty argument.
     let [general, sync] = [&args.policy, &args.sync_policy].map(|name| name.as_deref().filter(|name| !name.is_empty()));
     let decision = match Policies::read(general, sync, &args.claim) {
@@ -32,5 +32,5 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
         }
     };
     log::line(decision.as_str());
-    Ok(if decision == Decision::Refused { Answer::No } else { Answer::Yes })
+    Ok(if decision == Decision::Refused { Exit::No } else { Exit::Yes })
 }

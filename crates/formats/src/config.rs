@@ -14,6 +14,8 @@ pub const FILE_NAME: &str = "cellfence.toml";
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_MARKS: usize = 100_000;
 pub const PLACEHOLDER: &str = "{cell}";
+/// Ids to fill the placeholder with when `[terraform]` is read for no particular cell.
+const STAND_IN_IDS: [&str; 2] = ["cell-1", "cell-2"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{FILE_NAME}: {0}")]
@@ -143,7 +145,7 @@ pub fn read(bytes: &[u8]) -> Result<Config, Error> {
     }
     config.workspaces.iter().try_for_each(Workspaces::validate).map_err(Error)?;
     if config.terraform.group_address.is_some() || (config.cells.is_empty() && config.workspaces.is_none()) {
-        config.resolve(&config.terraform, CellId::EXAMPLE)?;
+        config.resolve(&config.terraform, STAND_IN_IDS[0])?;
     }
     config.named_cells().iter().try_for_each(|cell| config.target(cell).map(drop))?;
     Ok(config)
@@ -162,8 +164,9 @@ impl Config {
 
     /// The settings of the root in `dir`, if it is one that declares cells.
     pub fn root_at(&self, dir: &str) -> Option<Root> {
-        let in_path = dir.split('/').chain([CellId::EXAMPLE]).filter_map(|part| part.parse().ok());
+        let in_path = dir.split('/').filter_map(|part| part.parse().ok());
         let roots = self.named_cells().into_iter().chain(in_path).filter_map(|cell| self.target(&cell).ok());
+        let roots = roots.chain(self.resolve(&self.terraform, STAND_IN_IDS[0]).ok());
         let parts =
             |dir: &str| dir.split('/').filter(|part| !["", "."].contains(part)).map(str::to_owned).collect::<Vec<_>>();
         roots.map(|target| target.root).find(|root| parts(&root.dir) == parts(dir))
@@ -171,8 +174,7 @@ impl Config {
 
     /// The root of every cell that has no table of its own, unless `[terraform]` gives each cell another.
     pub fn shared_root(&self) -> Option<Root> {
-        // If the placeholder is used, filling it with itself gives another result than leaving it out.
-        let [one, other] = ["", PLACEHOLDER].map(|id| self.resolve(&self.terraform, id).ok().map(|it| it.root));
+        let [one, other] = STAND_IN_IDS.map(|id| self.resolve(&self.terraform, id).ok().map(|it| it.root));
         if one == other { one } else { None }
     }
 
@@ -340,6 +342,15 @@ mod tests {
         assert_eq!((b.root.dir.as_str(), b.policy), ("legacy", Policy::Apply));
         assert_eq!(b.root.var_files, ["b.tfvars"]);
         assert_eq!((b.root.backend["bucket"].as_str(), b.root.backend["prefix"].as_str()), ("b", "b"));
+    }
+
+    #[test]
+    fn the_shared_root_is_found_whatever_the_cells_are_called() {
+        let url_map = "url_map = 'projects/p/global/urlMaps/{cell}'";
+        let config = parse(&format!("{url_map}\n[cells.cell-1]\nroot = 'legacy'\n")).unwrap();
+        assert_eq!(config.shared_root().unwrap().dir, "infra");
+        assert_eq!(config.root_at("infra"), config.shared_root());
+        assert_eq!(parse("var_files = ['{cell}.tfvars']").unwrap().shared_root(), None);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::{
 
 pub use cellfence_core::workspace::StateLocation;
 
+use crate::sources::{is_override, is_source};
 use crate::{bulk, config::Root, file, text, tfvars};
 
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +74,7 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     let mut settings = BTreeMap::new();
     let mut names = file_names(checkout, root)?;
     names.retain(|name| is_source(name));
-    names.sort_by_key(|name| is_override(name.trim_end_matches(".json")));
+    names.sort_by_key(|name| is_override(name));
     for name in names {
         let (_, bytes) = read(checkout, root, &name)?;
         settings = text::decode(&bytes).ok().and_then(|text| backend_block(&name, &text)).unwrap_or(settings);
@@ -83,10 +84,6 @@ pub fn state_location(checkout: &Path, root: &Root) -> Result<StateLocation, Err
     Ok(StateLocation::new(bucket, settings.get("prefix").map_or("", String::as_str), &root.workspace))
 }
 
-pub(crate) fn is_override(name: &str) -> bool {
-    name == "override.tf" || name.ends_with("_override.tf")
-}
-
 /// Whether any of the root's own sources has this text.
 pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error> {
     // A file that cannot be read here, such as a very large one, may have it.
@@ -94,12 +91,6 @@ pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error>
         read(checkout, root, name).ok().is_none_or(|(_, bytes)| String::from_utf8_lossy(&bytes).contains(text))
     };
     Ok(file_names(checkout, root)?.iter().filter(|name| is_source(name)).any(has_it))
-}
-
-/// Terraform passes over names that start with a dot, such as an editor's lock files.
-fn is_source(name: &str) -> bool {
-    let bare = name.strip_suffix(".json").unwrap_or(name);
-    !name.starts_with('.') && (bare.ends_with(".tf") || bare.ends_with(".tofu"))
 }
 
 fn backend_block(name: &str, text: &str) -> Option<BTreeMap<String, String>> {

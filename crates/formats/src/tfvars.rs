@@ -9,7 +9,7 @@ use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::outline::{self, Invalid, Item};
+use crate::scanner::{self, Invalid, Item};
 use crate::{bulk, text};
 
 pub const DEFAULT_VARIABLE: &str = "relay_gce_fenced_cells";
@@ -103,9 +103,9 @@ fn value_in_hcl(text: &str, variable: &str) -> Result<Option<Range<usize>>, Erro
         return Err(Error::CarriageReturns);
     }
     let (mut names, mut found) = (BTreeSet::new(), None);
-    for item in outline::items(text) {
+    for item in scanner::items(text) {
         match item.map_err(|Invalid(offset)| invalid_at(text, offset))? {
-            Item::Block { .. } => return Err(Error::Block),
+            Item::BlockStart { .. } | Item::BlockEnd(_) => return Err(Error::Block),
             Item::Attribute { name, start, .. } if !names.insert(name) => return Err(invalid_at(text, start)),
             Item::Attribute { name, value, .. } if name == variable => found = Some(value),
             Item::Attribute { .. } => {}

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use cellfence_core::checkup;
 use cellfence_process::log;
 
-use crate::commands::Answer;
-use crate::commands::doctor::terraform::{Choice, Engine};
+use super::terraform::{Engine, EngineChoice};
+use crate::commands::Exit;
 use crate::commands::doctor::{self, Report};
 
 #[derive(clap::Args)]
@@ -15,15 +15,15 @@ pub struct Args {
     #[arg(default_value = ".")]
     checkout: PathBuf,
     /// The program that plans the root, with mock providers and in a copy
-    #[arg(long, value_enum, default_value_t = Choice::Auto)]
-    engine: Choice,
+    #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
+    engine: EngineChoice,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     Ok(print(&doctor::report(&args.checkout, &Engine::find(args.engine)?)?))
 }
 
-pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Answer {
+pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Exit {
     for finding in findings {
         log::line(&finding.to_string());
         log::line(&format!("  fix: {}", finding.fix));
@@ -35,7 +35,7 @@ pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Answer
     unchecked.iter().for_each(|gap| log::line(&format!("not checked: {gap}")));
     if !findings.is_empty() {
         log::line(&format!("{}.", checkup::count(findings.len())));
-        return Answer::No;
+        return Exit::No;
     }
     let verdict = match (unchecked.is_empty(), accepted.is_empty()) {
         (true, true) => "No findings in the checkout.",
@@ -43,5 +43,5 @@ pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Answer
         (false, _) => "The check is incomplete. What could be checked would not stop a fence.",
     };
     log::line(&format!("{verdict} The action's mode `doctor` also checks the broker and the cloud."));
-    Answer::Yes
+    Exit::Yes
 }

@@ -16,8 +16,8 @@ use cellfence_core::{Check, Reason, checkup};
 use cellfence_formats::config::{self, Root};
 use cellfence_formats::sources::{self, Place};
 
+use self::terraform::{Engine, Survey};
 pub(crate) use self::{groups::size_fix, roots::TERRAGRUNT_FILE};
-use crate::commands::doctor::terraform::{Engine, Survey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {

@@ -2,22 +2,18 @@
 
 use cellfence_core::{Reason, gate};
 use cellfence_formats::config::{self, Config, Root};
+use cellfence_formats::provider::{ALWAYS_ALLOWED, Provider};
 use cellfence_formats::sources::{Place, Setting, Sources};
 
+use super::terraform::DataSource;
 use super::{Finding, Report};
-use crate::commands::doctor::terraform::DataSource;
-
-const ALWAYS_ALLOWED: [&str; 5] =
-    ["hashicorp/google", "hashicorp/google-beta", "hashicorp/random", "hashicorp/null", "hashicorp/time"];
-const PUBLIC_REGISTRIES: [&str; 2] = ["registry.terraform.io/", "registry.opentofu.org/"];
 
 pub(super) fn examine(sources: &Sources, config: &Config, root: &Root) -> Vec<Finding> {
     let mut findings = backend(sources, root);
     findings.extend(sources.google_settings().iter().filter_map(|setting| bypass(setting, "the provider")));
     let allowed = config.providers.allow.iter().map(String::as_str).chain(ALWAYS_ALLOWED);
-    let allowed: Vec<String> = allowed.map(without_public_registry).collect();
-    for (source, place) in sources.providers().iter().filter(|(it, _)| !allowed.contains(&without_public_registry(it)))
-    {
+    let allowed: Vec<_> = allowed.map(Provider::new).collect();
+    for (source, place) in sources.providers().iter().filter(|(it, _)| !allowed.contains(&Provider::new(it))) {
         findings.push(Finding::new(Reason::ProviderNotAllowed, place, format!("the root needs the provider {source}")));
     }
     for (name, place) in sources.unset_variables().filter(|(name, _)| *name != root.fence_set_variable) {
@@ -59,11 +55,6 @@ fn bypass(Setting { name, place }: &Setting, owner: &str) -> Option<Finding> {
     let problem = format!("{owner} sets `{name}`, which the broker's gate does not allow");
     let fix = format!("Take `{name}` out, and set GOOGLE_{variable} in your own pipeline instead.");
     Some(Finding { fix, ..Finding::new(Reason::GateBypassed, place, problem) })
-}
-
-fn without_public_registry(source: &str) -> String {
-    let source = source.to_lowercase();
-    PUBLIC_REGISTRIES.iter().find_map(|host| source.strip_prefix(host)).unwrap_or(&source).to_owned()
 }
 
 /// A plan reads its data sources even without a refresh, and only through the gate.

@@ -9,8 +9,8 @@ use cellfence_formats::root;
 use cellfence_formats::sources::{self, Dialect, Group, Link, Place, Sources, without_keys};
 
 use super::groups::{self, ANY_CELL, cell_at, declaration};
+use super::terraform::{self, Engine, Session, Survey};
 use super::{Finding, Report, needs};
-use crate::commands::doctor::terraform::{self, Engine, Session, Survey};
 
 pub(crate) const TERRAGRUNT_FILE: &str = "terragrunt.hcl";
 

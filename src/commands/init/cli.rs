@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 use cellfence_core::Environment;
 use cellfence_process::log;
 
-use crate::commands::doctor::terraform::{Choice, Engine};
+use crate::commands::doctor::terraform::{Engine, EngineChoice};
 use crate::commands::init::{self, Action, Choices, Proposal};
-use crate::commands::{Answer, doctor};
+use crate::commands::{Exit, doctor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = ".")]
     checkout: PathBuf,
     /// The name of the director's environment, and of the protected one on GitHub
-    #[arg(long, value_name = "NAME", default_value = Environment::EXAMPLE)]
+    #[arg(long, value_name = "NAME", default_value = "production")]
     environment: Environment,
     /// A variables file, from the root; repeat for more [default: the only one, or the environment's]
     #[arg(long, value_name = "FILE")]
@@ -36,11 +36,11 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     /// The program that plans the root, with mock providers and in a copy
-    #[arg(long, value_enum, default_value_t = Choice::Auto)]
-    engine: Choice,
+    #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
+    engine: EngineChoice,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     ensure!(args.checkout.is_dir(), "--checkout {} is not a directory", args.checkout.display());
     let choices = Choices {
         checkout: &args.checkout,

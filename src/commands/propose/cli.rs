@@ -13,7 +13,7 @@ use cellfence_process::settings::variable;
 use crate::commands::github_access::Access;
 use crate::commands::propose::{self, Change, Choice, Draft, FenceRole, Proposal, Request};
 use crate::commands::status;
-use crate::commands::{Answer, complain};
+use crate::commands::{Exit, complain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) async fn run(args: &Args) -> anyhow::Result<Exit> {
     let request = Request {
         change: args.change,
         cells: args.cells.iter().cloned().collect(),
@@ -68,23 +68,23 @@ async fn fleet(args: &Args) -> Option<Fleet> {
     report.inspect_err(|error| complain(&format!("warning: going on without status: {error:#}"))).ok()?.fleet
 }
 
-fn show(draft: &Draft) -> Answer {
+fn show(draft: &Draft) -> Exit {
     log::line(&format!("Title: {}", draft.title));
     log::line(&format!("Branch: {}", draft.branch));
     draft.paths().for_each(|path| log::line(&format!("Changes: {path}")));
     log::line("");
     draft.description.lines().for_each(log::line);
-    Answer::Yes
+    Exit::Yes
 }
 
-fn conclude(Proposal { report, roles, pull_request }: &Proposal, request: &Request) -> anyhow::Result<Answer> {
+fn conclude(Proposal { report, roles, pull_request }: &Proposal, request: &Request) -> anyhow::Result<Exit> {
     match report.result {
         Outcome::Proposed | Outcome::Observed => {}
         Outcome::Invalid => bail!("{}: {}", report.reason, report.message),
         result => {
             complain(&format!("{}: {}: {}", result.as_str(), report.reason, report.message));
             complain(&format!("Next: {}", report.advice));
-            return Ok(Answer::No);
+            return Ok(Exit::No);
         }
     }
     log::line(&report.message);
@@ -96,5 +96,5 @@ fn conclude(Proposal { report, roles, pull_request }: &Proposal, request: &Reque
         let commands = request.cells.iter().filter_map(|cell| Workflows::default().command(next, subject(cell)));
         commands.for_each(|command| log::line(&format!("  {command}")));
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -13,7 +13,7 @@ use cellfence_process::{log, table};
 use serde_json::json;
 
 use crate::commands::status;
-use crate::commands::{Answer, complain};
+use crate::commands::{Exit, complain};
 
 const WATCH_PAUSE: Duration = Duration::from_secs(5);
 const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
@@ -33,14 +33,14 @@ pub struct Args {
     source: status::Source,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     loop {
         match runtime.block_on(args.source.read(args.cell.as_ref())) {
             Ok(report) => {
                 show(args, &report).context("cannot print the status")?;
                 if !args.watch {
-                    return Ok(if report.result == Outcome::Alarm { Answer::No } else { Answer::Yes });
+                    return Ok(if report.result == Outcome::Alarm { Exit::No } else { Exit::Yes });
                 }
             }
             Err(error) if args.watch => complain(&format!("error: {error:#}")),

@@ -6,7 +6,6 @@ mod lock_file;
 mod modules;
 mod program;
 mod providers;
-mod sources;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,10 +13,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cellfence_client::{endpoint, http};
-use cellfence_core::{CellId, Check, Commit};
+use cellfence_core::{Check, Commit};
 use cellfence_engine::variables;
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
+use cellfence_formats::provider::{ALWAYS_ALLOWED, Provider};
 use cellfence_formats::{file, root};
 use cellfence_github::api::{GitHub, PUBLIC_API};
 use cellfence_github::checkout::{self, Checkout};
@@ -29,10 +29,6 @@ use self::context::{BuildContext, Builder, ImageName};
 use self::engine::Engine;
 use self::lock_file::LockFile;
 use self::providers::{Store, Unavailable};
-use self::sources::Provider;
-
-/// None of these runs a program or fetches a URL of the root's choosing.
-const ALWAYS_ALLOWED: [&str; 5] = ["google", "google-beta", "random", "null", "time"];
 
 #[derive(clap::Args)]
 #[command(after_help = "The review is read from GitHub with GITHUB_REPOSITORY (owner/name), GITHUB_TOKEN and, for \
@@ -195,13 +191,8 @@ async fn complete_root(context: &BuildContext, root: &Root, allowed: &BTreeSet<P
 
 /// The roots of the named cells, and the one that all other cells share if there is one.
 fn roots(config: &Config) -> Result<BTreeSet<Root>> {
-    let root_of = |cell: &CellId| config.target(cell).map(|target| target.root);
-    let mut roots = config.named_cells().iter().map(root_of).collect::<Result<BTreeSet<_>, _>>()?;
-    let (one, other) = (root_of(&"any-cell".parse()?).ok(), root_of(&"any-other-cell".parse()?).ok());
-    if one == other {
-        roots.extend(one);
-    }
-    Ok(roots)
+    let named = config.named_cells().into_iter().map(|cell| Ok(config.target(&cell)?.root));
+    named.chain(config.shared_root().map(Ok)).collect()
 }
 
 fn allowed_providers(config: &Config, args: &Args) -> Result<BTreeSet<Provider>> {

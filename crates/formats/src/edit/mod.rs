@@ -1,7 +1,8 @@
 //! Changes the fence set and `[incident]` in place.
 //!
 //! Parsers only say where things are. The text is then spliced, so every other byte stays as it was, and the result
-//! is read back by the reader that the broker uses.
+//! is read back by the reader that the broker uses. `toml_edit` would change CRLF line endings and the order of dotted
+//! keys.
 
 mod incident;
 mod list;

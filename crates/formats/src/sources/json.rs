@@ -67,6 +67,6 @@ fn blocks(kind: &str, labels: &[String], count: usize, value: &Value, place: &Pl
 fn as_hcl(value: &Value) -> String {
     let inner = value.as_str().and_then(|text| text.strip_prefix("${")?.strip_suffix('}'));
     inner
-        .filter(|it| super::outline::expression_len(it) == Some(it.len()))
+        .filter(|it| crate::scanner::expression_len(it) == Some(it.len()))
         .map_or_else(|| value.to_string(), Into::into)
 }

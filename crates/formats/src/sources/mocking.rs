@@ -133,8 +133,8 @@ fn shown_ids(module: &Module) -> String {
 /// The second argument, if `source` starts with a call of `contains`.
 fn looked_up(source: &str) -> Option<&str> {
     let set = source.strip_prefix("contains(")?.trim_start();
-    let id = set[outline::expression_len(set)?..].trim_start().strip_prefix(',')?.trim_start();
-    let (id, rest) = id.split_at(outline::expression_len(id)?);
+    let id = set[crate::scanner::expression_len(set)?..].trim_start().strip_prefix(',')?.trim_start();
+    let (id, rest) = id.split_at(crate::scanner::expression_len(id)?);
     rest.trim_start().starts_with([')', ',']).then_some(id)
 }
 

@@ -18,9 +18,10 @@ use std::{
 
 pub use cellfence_core::plan::{REGIONAL_GROUP, ZONAL_GROUP};
 
+pub(crate) use self::module::is_override;
 pub use self::{
     files::{file_names, is_read_unasked, is_source, read_text, tidy},
-    needs::{Backend, Setting},
+    needs::{Backend, ModuleNeeds, Setting},
 };
 use self::{
     module::{Module, Reader},
@@ -279,7 +280,7 @@ pub fn without_keys(address: &str) -> String {
     let (mut bare, mut rest) = (String::new(), address);
     while let Some((before, key)) = rest.split_once('[') {
         bare.push_str(before);
-        let after = outline::expression_len(key).and_then(|len| key[len..].strip_prefix(']'));
+        let after = crate::scanner::expression_len(key).and_then(|len| key[len..].strip_prefix(']'));
         rest = after.unwrap_or_default();
     }
     bare + rest

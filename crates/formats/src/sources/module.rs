@@ -98,7 +98,7 @@ pub(super) fn is_json(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == "json")
 }
 
-pub(super) fn is_override(name: &str) -> bool {
+pub(crate) fn is_override(name: &str) -> bool {
     let name = name.trim_end_matches(".json");
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
     stem == "override" || stem.ends_with("_override")

@@ -1,15 +1,18 @@
 //! What a root needs from whoever runs it: providers, a backend, an identity, values.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use hcl::Expression;
 
 use super::{
     Place, Sources,
     module::Module,
-    outline::{Attribute, Block},
+    outline::{self, Attribute, Block},
     plain,
 };
+use crate::provider::Provider;
+use crate::text;
 
 const BUILT_IN: &str = "terraform";
 
@@ -101,13 +104,50 @@ impl Sources {
     }
 }
 
+/// Which providers and modules one module asks for. A file that is not understood hides only itself.
+#[derive(Debug, Default)]
+pub struct ModuleNeeds {
+    pub providers: BTreeSet<Provider>,
+    /// Relative to the module's directory.
+    pub local_modules: Vec<String>,
+    /// Also set if a file is JSON or was not understood, since only Terraform can then tell.
+    pub may_call_remote_modules: bool,
+}
+
+impl ModuleNeeds {
+    /// `None` stands for a file that is too large to read.
+    pub fn of(files: impl IntoIterator<Item = Option<impl AsRef<[u8]>>>) -> Self {
+        let mut module = Module { top: Block::new("", Vec::new(), Place::file("")), files: Vec::new() };
+        let mut needs = Self::default();
+        for bytes in files {
+            match bytes.and_then(|it| outline::read(Path::new(""), &text::decode(it.as_ref()).ok()?, &mut 0).ok()) {
+                Some(file) => module.top.blocks.extend(file.blocks),
+                None => needs.may_call_remote_modules = true,
+            }
+        }
+        // An unread file may declare what a provider's name means.
+        let used = providers(&module).into_iter().filter(|_| !needs.may_call_remote_modules);
+        needs.providers = used.chain(declared(&module)).map(|(_, (source, _))| Provider::new(&source)).collect();
+        needs.providers.retain(|it| *it != Provider::new(BUILT_IN));
+        for source in module.top.all("module").filter_map(|block| block.get("source")) {
+            match source.string() {
+                Some(path) if path.starts_with("./") || path.starts_with("../") => needs.local_modules.push(path),
+                _ => needs.may_call_remote_modules = true,
+            }
+        }
+        needs
+    }
+}
+
 /// The source of each provider that a module names or implies, by its name in that module.
 pub(super) fn providers(module: &Module) -> BTreeMap<String, (String, Place)> {
     let mut all = BTreeMap::new();
     for block in &module.top.blocks {
         let name = match (block.kind.as_str(), block.get("provider")) {
             ("provider", _) => Some(block.name()),
-            ("resource" | "data" | "ephemeral", Some(chosen)) => chosen.source.trim_matches('"').split('.').next(),
+            ("resource" | "data" | "ephemeral", Some(chosen)) => {
+                chosen.source.trim_matches('"').split(['.', '[']).next()
+            }
             ("resource" | "data" | "ephemeral", None) => block.first_label().split('_').next(),
             _ => None,
         };
@@ -115,19 +155,64 @@ pub(super) fn providers(module: &Module) -> BTreeMap<String, (String, Place)> {
             all.entry(name.to_owned()).or_insert_with(|| (format!("hashicorp/{name}"), block.place.clone()));
         }
     }
-    for required in module.settings().filter(|it| it.kind == "required_providers").flat_map(|it| &it.attributes) {
-        let source = source_of(required).unwrap_or_else(|| format!("hashicorp/{}", required.name));
-        all.insert(required.name.clone(), (source.to_lowercase(), required.place.clone()));
-    }
+    all.extend(declared(module));
     all.remove(BUILT_IN);
     all
+}
+
+/// The entries of `required_providers`.
+fn declared(module: &Module) -> impl Iterator<Item = (String, (String, Place))> {
+    module.settings().filter(|it| it.kind == "required_providers").flat_map(|it| &it.attributes).map(|required| {
+        let source = source_of(required).unwrap_or_else(|| Provider::new(&required.name).to_string());
+        (required.name.clone(), (source.to_lowercase(), required.place.clone()))
+    })
 }
 
 fn source_of(required: &Attribute) -> Option<String> {
     let Expression::Object(fields) = required.expression()? else { return None };
     match fields.into_iter().find(|(key, _)| key.to_string().trim_matches('"') == "source")?.1 {
         Expression::String(source) if source.contains('/') => Some(source),
-        Expression::String(name) => Some(format!("hashicorp/{name}")),
+        Expression::String(name) => Some(Provider::new(&name).to_string()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn needs_in(files: &[&str]) -> ModuleNeeds {
+        ModuleNeeds::of(files.iter().map(|text| Some(text.as_bytes())))
+    }
+
+    #[test]
+    fn providers_are_found_whether_declared_or_implied() {
+        let declare = |entry: &str| format!("terraform {{\n required_providers {{\n {entry}\n }}\n}}");
+        let group = "resource \"google_compute_instance\" \"a\" {}";
+        let cases: [(&[&str], &[&str]); 9] = [
+            (&[group], &["hashicorp/google"]),
+            (&["data \"external\" \"a\" {\n query = { a = 1, a = 2 }\n}"], &["hashicorp/external"]),
+            (&["data \"external\" \"a\" {}", "provider \"random\" {}"], &["hashicorp/external", "hashicorp/random"]),
+            (&["resource \"google_x\" \"a\" { provider = google-beta.west }"], &["hashicorp/google-beta"]),
+            (&["data \"terraform_remote_state\" \"a\" {}"], &[]),
+            (&[group, &declare("google = { source = \"other/google\" }")], &["other/google"]),
+            (&[&declare("g = { source = \"registry.terraform.io/HashiCorp/google\" }")], &["hashicorp/google"]),
+            (&[&declare("tls = \"~> 4.0\"")], &["hashicorp/tls"]),
+            (&["resource \"mine_x\" \"a\" {}", "{\"terraform\": {}}"], &[]),
+        ];
+        for (files, expected) in cases {
+            let found: Vec<_> = needs_in(files).providers.iter().map(Provider::to_string).collect();
+            assert_eq!(found, expected, "{files:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_relative_path_is_a_local_module() {
+        let calling = |source: &str| needs_in(&[&format!("module \"a\" {{ source = {source} }}")]);
+        assert_eq!(calling("\"../cells\"").local_modules, ["../cells"]);
+        assert!(!calling("\"./cells\"").may_call_remote_modules);
+        assert!(calling("\"example/cells/google\"").may_call_remote_modules);
+        assert!(calling("var.source").may_call_remote_modules);
+        assert!(needs_in(&["{\"module\": {}}"]).may_call_remote_modules);
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! An expression is parsed only when its value is needed, so one that our parser dislikes stops nothing else.
 
-use std::{cell::OnceCell, collections::BTreeSet, ops::Range, path::Path};
+use std::{cell::OnceCell, collections::BTreeSet, mem, ops::Range, path::Path};
 
 use hcl::Expression;
 
 use super::{Error, Place};
 use crate::bulk;
+use crate::scanner::{self, Invalid, Item};
 
 const MAX_DEPTH: usize = 64;
 const MAX_EXPRESSION_MARKS: usize = 50_000;
@@ -96,142 +97,38 @@ fn is_name_char(it: char) -> bool {
 
 /// The file as a block with no kind. `items` counts what has been read.
 pub(super) fn read(file: &Path, text: &str, items: &mut usize) -> Result<Block, Error> {
-    let breaks = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let mut scanner = Scanner { file, text, breaks, at: 0, items };
-    let mut top = Block::new("", Vec::new(), Place::file(file));
-    scanner.body(&mut top, 0)?;
-    if scanner.rest().is_empty() { Ok(top) } else { Err(scanner.invalid(scanner.at)) }
-}
-
-struct Scanner<'a> {
-    file: &'a Path,
-    text: &'a str,
-    breaks: Vec<usize>,
-    at: usize,
-    items: &'a mut usize,
-}
-
-impl<'a> Scanner<'a> {
-    fn body(&mut self, outer: &mut Block, depth: usize) -> Result<(), Error> {
-        loop {
-            self.at += blank_len(self.rest(), true);
-            let start = self.at;
-            if self.rest().is_empty() || self.rest().starts_with('}') {
-                return Ok(());
+    let breaks: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let place = |offset| Place { file: file.to_owned(), line: Some(1 + breaks.partition_point(|it| *it < offset)) };
+    let invalid =
+        |Invalid(at)| Error { place: place(at), cause: "not valid HCL; `terraform validate` says why".into() };
+    let (mut block, mut outer) = (Block::new("", Vec::new(), Place::file(file)), Vec::new());
+    for item in scanner::items(text) {
+        let start = match item.map_err(invalid)? {
+            Item::Attribute { name, start, value } => {
+                block.attributes.push(Attribute::new(name, place(start), text[value].trim_end().to_owned()));
+                start
             }
-            *self.items += 1;
-            if *self.items > MAX_ITEMS || depth > MAX_DEPTH {
-                let cause = format!("the root has over {MAX_ITEMS} blocks and attributes, or blocks over 64 deep");
-                return Err(Error { place: self.place(start), cause });
+            Item::BlockStart { name, start, labels } => {
+                let inner =
+                    Block::new(name, labels.into_iter().take(MAX_DEPTH).map(str::to_owned).collect(), place(start));
+                outer.push(mem::replace(&mut block, Block { span: start..start, ..inner }));
+                start
             }
-            let name = self.word().ok_or_else(|| self.invalid(start))?;
-            if self.eat('=') {
-                self.at += blank_len(self.rest(), false);
-                let len = expression_len(self.rest()).filter(|len| *len > 0).ok_or_else(|| self.invalid(start))?;
-                outer.attributes.push(Attribute::new(name, self.place(start), self.rest()[..len].to_owned()));
-                self.at += len;
+            Item::BlockEnd(end) => {
+                let mut ended = mem::replace(&mut block, outer.pop().ok_or_else(|| invalid(Invalid(end)))?);
+                ended.span.end = end;
+                ended.attributes.shrink_to_fit();
+                block.blocks.push(ended);
                 continue;
             }
-            let labels = std::iter::from_fn(|| self.word()).take(MAX_DEPTH).map(str::to_owned).collect();
-            let mut block = Block::new(name, labels, self.place(start));
-            self.eat('{').then_some(()).ok_or_else(|| self.invalid(start))?;
-            self.body(&mut block, depth + 1)?;
-            self.eat('}').then_some(()).ok_or_else(|| self.invalid(start))?;
-            block.attributes.shrink_to_fit();
-            outer.blocks.push(Block { span: start..self.at, ..block });
-        }
-    }
-
-    /// A name or a quoted label.
-    fn word(&mut self) -> Option<&'a str> {
-        self.at += blank_len(self.rest(), false);
-        let rest = self.rest();
-        let (word, len) = match rest.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"').map(|(word, _)| (word, word.len() + 2))?,
-            None => rest.split(|it| !is_name_char(it)).next().filter(|it| !it.is_empty()).map(|it| (it, it.len()))?,
         };
-        self.at += len;
-        Some(word)
-    }
-
-    fn eat(&mut self, mark: char) -> bool {
-        self.at += blank_len(self.rest(), false);
-        let is_there = self.rest().starts_with(mark);
-        self.at += usize::from(is_there);
-        is_there
-    }
-
-    fn rest(&self) -> &'a str {
-        &self.text[self.at..]
-    }
-
-    fn place(&self, offset: usize) -> Place {
-        Place { file: self.file.to_owned(), line: Some(1 + self.breaks.partition_point(|it| *it < offset)) }
-    }
-
-    fn invalid(&self, offset: usize) -> Error {
-        Error { place: self.place(offset), cause: "not valid HCL; `terraform validate` says why".to_owned() }
-    }
-}
-
-/// Spaces and comments at the start of `text`.
-fn blank_len(text: &str, with_breaks: bool) -> usize {
-    let mut rest = text;
-    loop {
-        rest = rest.trim_start_matches(|it: char| it.is_whitespace() && (with_breaks || it != '\n'));
-        if rest.starts_with('#') || rest.starts_with("//") {
-            rest = &rest[rest.find('\n').unwrap_or(rest.len())..];
-        } else if let Some(comment) = rest.strip_prefix("/*") {
-            rest = comment.split_once("*/").map_or("", |(_, after)| after);
-        } else {
-            return text.len() - rest.len();
+        *items += 1;
+        if *items > MAX_ITEMS || outer.len() > MAX_DEPTH {
+            let cause = format!("the root has over {MAX_ITEMS} blocks and attributes, or blocks over {MAX_DEPTH} deep");
+            return Err(Error { place: place(start), cause });
         }
     }
-}
-
-/// The length of the expression that `text` starts with. It ends at a line break, comma or closing bracket that is
-/// not its own. `None` if it leaves something open.
-pub(super) fn expression_len(text: &str) -> Option<usize> {
-    // For each open bracket or string, whether it is a string.
-    let (mut open, mut at, mut end) = (Vec::new(), 0, 0);
-    loop {
-        let is_in_string = open.last() == Some(&true);
-        if !is_in_string {
-            at += blank_len(&text[at..], !open.is_empty());
-        }
-        let rest = &text[at..];
-        let Some(next) = rest.chars().next() else { return open.is_empty().then_some(end) };
-        let mut len = next.len_utf8();
-        match (is_in_string, next) {
-            (true, '\n') => return None,
-            (true, '\\') => len += rest[1..].chars().next()?.len_utf8(),
-            (true, _) if rest.starts_with("$${") || rest.starts_with("%%{") => len = 3,
-            (true, _) if rest.starts_with("${") || rest.starts_with("%{") => {
-                open.push(false);
-                len = 2;
-            }
-            (false, '\n' | ',' | ')' | ']' | '}') if open.is_empty() => return Some(end),
-            (true, '"') | (false, ')' | ']' | '}') => drop(open.pop()),
-            (false, '"' | '(' | '[' | '{') => open.push(next == '"'),
-            (false, '<') if rest.starts_with("<<") => len = heredoc_len(rest)?,
-            _ => {}
-        }
-        at += len;
-        end = at;
-    }
-}
-
-fn heredoc_len(text: &str) -> Option<usize> {
-    let mut lines = text.split('\n');
-    let first = lines.next()?;
-    let (marker, mut len) = (first.trim_start_matches(['<', '-']).trim(), first.len());
-    for line in lines {
-        len += 1 + line.len();
-        if line.trim() == marker {
-            return Some(len);
-        }
-    }
-    None
+    Ok(block)
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ struct Comment {
 }
 
 impl GitHub {
-    /// Makes this token's comment that starts with `marker` say `text`. Only news is worth a first comment.
+    /// Makes this token's comment that starts with `marker` say `text`. If there is none, posts one only if `is_news`.
     pub async fn keep_comment(&self, pull: u64, marker: &str, text: &str, is_news: bool) -> Result<Commented, Failure> {
         let (login, path) = (self.login().await?, format!("/issues/{pull}/comments"));
         let body = format!("{marker}\n{}", text.trim_end());

@@ -1,7 +1,7 @@
 //! The few things that cellfence asks of GitHub's REST API.
 //!
 //! Answers are read into narrow types of our own: octocrab's models insist on many fields that are not needed here,
-//! and its typed calls hide the rate-limit headers.
+//! and its typed calls and paging hide the rate-limit headers.
 
 mod comments;
 mod pulls;

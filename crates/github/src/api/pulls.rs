@@ -99,7 +99,7 @@ impl GitHub {
         self.post("/git/commits", json!({"message": message, "tree": tree.sha, "parents": parents})).await
     }
 
-    /// Whether `branch` now holds `commit`, or an earlier try's twin of it. A branch that exists is never moved.
+    /// Whether `branch` now holds `commit`, or one with the same tree and parent from an earlier try. A branch that exists is never moved.
     pub async fn create_branch(&self, branch: &str, commit: &GitCommit) -> Result<bool, Failure> {
         let request = json!({"ref": format!("refs/heads/{branch}"), "sha": commit.sha});
         let refusal = match self.post::<Reference>("/git/refs", request).await {

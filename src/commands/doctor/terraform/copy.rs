@@ -16,12 +16,12 @@ const LEFT_OUT: [&str; 2] = [".git", ".terraform"];
 const LINKED_WHOLE: &str = "node_modules";
 const LOCK_FILE: &str = ".terraform.lock.hcl";
 
-pub(super) struct Copy {
+pub(super) struct CheckoutCopy {
     top: PathBuf,
     _owner: TempDir,
 }
 
-impl Copy {
+impl CheckoutCopy {
     pub fn of(checkout: &Path) -> io::Result<Self> {
         let owner =
             tempfile::Builder::new().prefix("cellfence-").permissions(fs::Permissions::from_mode(0o700)).tempdir()?;

@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(20);
 const HIDDEN_PREFIXES: [&str; 4] = ["TF_VAR_", "TF_CLI_ARGS", "TF_DATA_DIR", "TF_LOG"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Choice {
+pub enum EngineChoice {
     /// `terraform`, or else `tofu`; for a root with .tofu files, `tofu` first
     Auto,
     Terraform,
@@ -45,14 +45,14 @@ pub(crate) struct Program {
 
 impl Engine {
     /// Looks on `PATH`. Fails only if the program that was asked for by name is not there.
-    pub fn find(choice: Choice) -> anyhow::Result<Self> {
+    pub fn find(choice: EngineChoice) -> anyhow::Result<Self> {
         let terraform = || Program::on_path("terraform", Dialect::Terraform);
         let tofu = || Program::on_path("tofu", Dialect::OpenTofu);
         Ok(Self(match choice {
-            Choice::Auto => terraform().into_iter().chain(tofu()).collect(),
-            Choice::Terraform => vec![terraform().context("--engine terraform: it is not on PATH")?],
-            Choice::Tofu => vec![tofu().context("--engine tofu: it is not on PATH")?],
-            Choice::None => Vec::new(),
+            EngineChoice::Auto => terraform().into_iter().chain(tofu()).collect(),
+            EngineChoice::Terraform => vec![terraform().context("--engine terraform: it is not on PATH")?],
+            EngineChoice::Tofu => vec![tofu().context("--engine tofu: it is not on PATH")?],
+            EngineChoice::None => Vec::new(),
         }))
     }
 

@@ -9,7 +9,7 @@ mod probe;
 
 use cellfence_formats::sources::{self, Place};
 
-pub use self::engine::{Choice, Engine};
+pub use self::engine::{Engine, EngineChoice};
 pub(crate) use self::{
     output::DataSource,
     probe::{Session, Survey},

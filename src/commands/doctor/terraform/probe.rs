@@ -10,7 +10,7 @@ use cellfence_formats::sources::{self, AUTOSCALERS, Group, Link, Place, Sources,
 use serde::Deserialize;
 use serde_json::json;
 
-use super::copy::Copy;
+use super::copy::CheckoutCopy;
 use super::engine::Program;
 use super::output::{self, Change, Output};
 use super::{DataSource, Error};
@@ -33,7 +33,7 @@ pub(crate) struct Survey {
 pub(crate) struct Session<'a> {
     program: &'a Program,
     root: Root,
-    copy: Copy,
+    copy: CheckoutCopy,
     dir: PathBuf,
     /// With the modules that `init` downloaded.
     pub sources: Sources,
@@ -41,7 +41,7 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn open(program: &'a Program, checkout: &Path, root: &Root) -> Result<Self, Error> {
-        let copy = Copy::of(checkout).map_err(Error::Copy)?;
+        let copy = CheckoutCopy::of(checkout).map_err(Error::Copy)?;
         let dir = copy.dir(Path::new(&root.dir)).map_err(Error::Copy)?;
         fs::create_dir(dir.join(TEST_DIR)).map_err(Error::Copy)?;
         let read = |installed| Sources::read_root(copy.top(), root, program.dialect, installed);

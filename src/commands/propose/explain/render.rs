@@ -3,7 +3,6 @@
 use std::fmt::{self, Display, Formatter};
 
 use cellfence_core::{CellId, Role};
-use cellfence_github::markdown;
 use cellfence_process::log;
 
 use super::Explanation;

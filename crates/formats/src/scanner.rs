@@ -1,6 +1,6 @@
 //! Finds where the attributes and blocks of an HCL body are, without parsing their values.
 //!
-//! Our parser rejects some expressions that Terraform accepts. With an outline, a reader parses only the value that it
+//! Our parser rejects some expressions that Terraform accepts. With these positions, a reader parses only the value that it
 //! needs. Comments, strings and heredocs end exactly where they do for Terraform, so their text is never taken for code.
 
 use std::ops::Range;
@@ -17,22 +17,34 @@ pub enum Item<'a> {
         start: usize,
         value: Range<usize>,
     },
-    /// Labels are without their quotes, and the body without its braces.
-    Block {
+    /// Labels are without their quotes. The block's own items follow.
+    BlockStart {
         name: &'a str,
+        start: usize,
         labels: Vec<&'a str>,
-        body: &'a str,
     },
+    /// The offset after its closing brace.
+    BlockEnd(usize),
 }
 
-/// The items of a file, or of a block's body. It ends after the first error.
+/// The items of a file, nested ones included. It ends after the first error.
 pub fn items(text: &str) -> impl Iterator<Item = Result<Item<'_>, Invalid>> {
-    let mut scanner = Some(Scanner { text, at: 0 });
+    let mut scanner = Some(Scanner::new(text));
     std::iter::from_fn(move || {
         let item = scanner.as_mut()?.item().transpose()?;
         scanner.take_if(|_| item.is_err());
         Some(item)
     })
+}
+
+/// The length of the expression that `text` starts with. It ends at a line break, comma or closing bracket that is
+/// not its own. `None` if it leaves something open.
+pub fn expression_len(text: &str) -> Option<usize> {
+    let (mut scanner, mut end) = (Scanner::new(text), 0);
+    while !scanner.is_before("\r\n,)]}").ok()? && !scanner.rest().is_empty() {
+        end = scanner.token().ok()?.1.end;
+    }
+    Some(end)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,38 +70,49 @@ enum Open<'a> {
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
+    /// Where each block starts that has not ended yet.
+    blocks: Vec<usize>,
 }
 
 impl<'a> Scanner<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, at: 0, blocks: Vec::new() }
+    }
+
     fn item(&mut self) -> Result<Option<Item<'a>>, Invalid> {
         let (name, start) = loop {
+            if self.is_before("}")? && self.blocks.pop().is_some() {
+                self.at += 1;
+                return Ok(Some(Item::BlockEnd(self.at)));
+            }
             match self.token()? {
                 (Token::LineEnd, _) => {}
-                (Token::End, _) => return Ok(None),
+                (Token::End, _) => return self.blocks.pop().map_or(Ok(None), |start| Err(Invalid(start))),
                 (Token::Word, span) => break (&self.text[span.clone()], span.start),
                 (_, span) => return Err(Invalid(span.start)),
             }
         };
         let mut labels = Vec::new();
-        loop {
+        while !self.is_before("{")? {
             match self.token()? {
                 (Token::Symbol('='), _) if labels.is_empty() => {
                     return Ok(Some(Item::Attribute { name, start, value: self.value()? }));
                 }
                 (Token::Word | Token::Template, span) => labels.push(self.text[span].trim_matches('"')),
-                (Token::Brackets('{'), span) => {
-                    return Ok(Some(Item::Block { name, labels, body: &self.text[span.start + 1..span.end - 1] }));
-                }
                 (_, span) => return Err(Invalid(span.start)),
             }
         }
+        self.at += 1;
+        self.blocks.push(start);
+        Ok(Some(Item::BlockStart { name, start, labels }))
     }
 
-    /// Outside brackets a value ends with its line, and has an operator between any two operands.
+    /// Outside brackets a value ends with its line or its block, and has an operator between any two operands.
     fn value(&mut self) -> Result<Range<usize>, Invalid> {
         let (mut start, mut end, mut follows_operand) = (None, self.at, false);
         loop {
-            let (token, span) = self.token()?;
+            let ends_block = !self.blocks.is_empty() && self.is_before("}")?;
+            let (token, span) = if ends_block { (Token::End, self.at..self.at) } else { self.token()? };
             match token {
                 Token::LineEnd | Token::End => return start.map(|start| start..end).ok_or(Invalid(span.start)),
                 Token::Word | Token::Template | Token::Brackets('{') if follows_operand => {
@@ -205,6 +228,11 @@ impl<'a> Scanner<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// Skips blanks, and tells whether one of these characters comes next.
+    fn is_before(&mut self, marks: &str) -> Result<bool, Invalid> {
+        self.skip_blanks().map(|()| self.rest().starts_with(|next| marks.contains(next)))
     }
 
     fn rest(&self) -> &'a str {
