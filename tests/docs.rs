@@ -168,7 +168,8 @@ fn links_between_pages_lead_somewhere() {
 #[test]
 fn every_reason_names_a_next_step() {
     const STEPS: &str = "run propose merge correct check give put move keep take start point bring switch wait delete \
-        add find undo remove restore import change make name save grant enable apply call read stop treat have nothing";
+        add deploy find undo remove restore import change make name save grant enable apply call read \
+        stop treat have nothing";
     for reason in Reason::ALL {
         let advice = reason.advice().to_lowercase();
         let mut openings = advice.split(['.', ',', ':']).filter_map(|clause| clause.split_whitespace().next());
