@@ -157,14 +157,17 @@ async fn no_heartbeat_is_accepted_after_the_start_that_it_races(db: Database) {
         has_started.store(true, Ordering::SeqCst);
         started.started_at.unwrap()
     };
-    let beat_until_refused = async |store: &Store| loop {
+    let beat_past_the_start = async |store: &Store| loop {
         let is_late = has_started.load(Ordering::SeqCst);
         match store.heartbeat(&scene.cell, &idle(FIRST_LIFE)).await {
             Ok(_) => assert!(!is_late, "a cell that is being fenced had a heartbeat accepted"),
-            refused => return assert_eq!(reason(refused), Reason::CellClosed),
+            refused => assert_eq!(reason(refused), Reason::CellClosed),
+        }
+        if is_late {
+            return;
         }
     };
-    let ((), (), started_at) = tokio::join!(beat_until_refused(&other), beat_until_refused(&scene.store), begin);
+    let ((), (), started_at) = tokio::join!(beat_past_the_start(&other), beat_past_the_start(&scene.store), begin);
     let cell = scene.ledger().await.cell.unwrap();
     assert!(cell.heartbeat_at <= started_at && started_at <= cell.contact.at, "{cell:?} around {started_at}");
 }
