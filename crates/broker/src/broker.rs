@@ -7,22 +7,30 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use cellfence_core::{CellId, Reason, facts::Fact};
-use cellfence_engine::{image::Image, lease::Lease, plans::Plans, workdir::Workdir};
+use cellfence_core::{Attempt, CellId, Reason, api::broker::AttemptSummary, fences::facts::Fact};
+use cellfence_engine::{
+    clean_up::CleanUp,
+    image::Image,
+    lease::{Held, Lease},
+    plans::Plans,
+    workdir::Workdir,
+};
 use cellfence_formats::config::{Root, Target};
 use cellfence_google::{
     Api, compute::Compute, credentials::Metadata, http::Http, kms::Kms, secrets::Secrets, storage::Storage,
     token::Verifier,
 };
 use cellfence_service::{
+    auth::Authenticator,
     director::{Director, Identity},
-    door::Door,
     settings::{Endpoint, Settings},
 };
 use tokio::{
     sync::{Mutex, OnceCell, Semaphore},
+    task::JoinHandle,
     time::timeout,
 };
+use tracing::Instrument;
 
 use crate::{
     gate::{Service, Upstream},
@@ -35,11 +43,11 @@ use crate::{
 const LEASE_OBJECT: &str = "lease.json";
 const START_UPS_AT_ONCE: usize = 4;
 /// The deadline of a call that a run can do without.
-pub(crate) const GLANCE: Duration = Duration::from_secs(4);
+pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Broker {
     pub image: Image,
-    pub door: Door,
+    pub authenticator: Authenticator,
     pub google_tokens: Verifier,
     pub trust: Trust,
     pub waits: Waits,
@@ -92,9 +100,9 @@ impl Broker {
             workdir,
         };
         let broker = Self {
-            door: Door::new(http.clone(), &settings.trust.repository),
+            authenticator: Authenticator::new(http.clone(), &settings.trust.repository),
             google_tokens: Verifier::of_google(http.clone(), endpoints.google_keys.0.to_string()),
-            kms: Kms(api(&endpoints.kms).within(GLANCE)),
+            kms: Kms(api(&endpoints.kms).within(SHORT_DEADLINE)),
             evidence_key: settings.evidence_key,
             trust: settings.trust,
             waits: settings.waits,
@@ -142,9 +150,32 @@ impl Broker {
         roots
     }
 
-    /// The roots whose state this process has found.
-    pub(crate) async fn located_roots(&self) -> Vec<Arc<TerraformRoot>> {
-        self.roots.lock().await.values().filter(|root| root.is_located()).cloned().collect()
+    /// Removes leftovers and releases the lease. Detached, so that a stop in the middle leaves neither half done.
+    pub(crate) fn release(self: &Arc<Self>, held: Held) -> JoinHandle<()> {
+        let broker = self.clone();
+        tokio::spawn(
+            async move { broker.clean_up().await.release(held, broker.open_attempts()).await }.in_current_span(),
+        )
+    }
+
+    /// The lease, if there are leftovers that no living holder will remove.
+    pub(crate) async fn lease_for_clean_up(&self, latest: Option<&Attempt>) -> Option<Held> {
+        let taken = self.clean_up().await.lease_if_needed(latest, self.open_attempts()).await;
+        taken.inspect_err(|error| tracing::warn!(%error, "cannot look for leftovers")).ok()?
+    }
+
+    async fn clean_up(&self) -> CleanUp {
+        let states = self.roots.lock().await.values().filter_map(|root| root.known_location()).collect();
+        CleanUp {
+            lease: self.lease.clone(),
+            plans: self.plans.clone(),
+            states,
+            owner: self.tools.upstream.owner.clone(),
+        }
+    }
+
+    async fn open_attempts(&self) -> anyhow::Result<Vec<AttemptSummary>> {
+        Ok(self.director.open_attempts().await?)
     }
 
     /// Does what a first fence would wait for: `terraform init`, tokens, connections and the state. A failure is met
@@ -153,7 +184,7 @@ impl Broker {
         let roots = async {
             for root in self.roots_of(self.image.config.incident.to_fence().cloned()).await.into_values() {
                 match root.ready().await {
-                    Ok(()) => drop(timeout(GLANCE, root.state()).await),
+                    Ok(()) => drop(timeout(SHORT_DEADLINE, root.state()).await),
                     Err(obstacle) if obstacle.reason == Reason::BrokerMisconfigured => return Err(obstacle.message),
                     Err(obstacle) => {
                         tracing::warn!(problem = obstacle.message, "cannot initialise a root yet");
@@ -163,8 +194,11 @@ impl Broker {
             }
             Ok(())
         };
-        let (roots, ..) =
-            tokio::join!(roots, timeout(GLANCE, self.director.open_attempts()), timeout(GLANCE, self.lease.is_taken()));
+        let (roots, ..) = tokio::join!(
+            roots,
+            timeout(SHORT_DEADLINE, self.director.open_attempts()),
+            timeout(SHORT_DEADLINE, self.lease.is_taken())
+        );
         let _ = self.warm.set(roots);
     }
 }

@@ -1,7 +1,7 @@
 //! `cellfence-broker`: observes, asks the core what comes next, and does it.
 
 mod broker;
-mod checkup;
+mod doctor;
 mod fence;
 mod gate;
 mod outage;

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use cellfence_core::{Reason, facts::Unknown, next::Obstacle};
+use cellfence_core::{
+    Reason,
+    fences::{facts::Unknown, next::Obstacle},
+};
 use cellfence_service::director;
 
 pub(crate) fn compute_unknown(error: impl Display) -> Unknown {
@@ -15,6 +18,10 @@ pub(crate) fn storage_unknown(error: impl Display) -> Unknown {
 
 pub(crate) fn misconfigured(error: impl Into<anyhow::Error>) -> Unknown {
     Unknown::new(Reason::BrokerMisconfigured, format!("{:#}", error.into()))
+}
+
+pub(crate) fn lease_lost() -> Obstacle {
+    Obstacle::new(Reason::LeaseBusy, "this run lost the lease")
 }
 
 /// The client's errors name the director themselves.

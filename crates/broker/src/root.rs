@@ -7,12 +7,14 @@ use std::{
 
 use cellfence_core::{
     Reason,
-    facts::{Fact, Lock, Unknown},
-    next::Obstacle,
-    plan::{Plan, hold_back::HeldBack},
+    fences::{
+        facts::{Fact, Lock, Unknown},
+        next::Obstacle,
+        plan::{Plan, hold_back::HeldBack},
+    },
 };
 use cellfence_engine::{
-    lease::Tenure,
+    lease::LeaseGuard,
     state_lock,
     terraform::{self, Engine, PlanOptions, Terraform, Variables},
     variables,
@@ -95,20 +97,21 @@ impl TerraformRoot {
     /// The committed fence set, which cannot change within an image.
     pub(crate) async fn fence_set(&self) -> Fact<&FenceSet> {
         let ask = async || {
-            let _turn = self.tools.start_ups.acquire().await;
+            let _slot = self.tools.start_ups.acquire().await;
             variables::fence_set(&self.tools.engine.program, &self.tools.checkout, &self.config).await
         };
         self.fence_set.get_or_try_init(ask).await.map_err(misconfigured)
     }
 
-    pub(crate) fn is_located(&self) -> bool {
-        self.location.get().is_some()
+    /// The state's bucket and its place there, if they have been found out.
+    pub(crate) fn known_location(&self) -> Option<(Bucket, StateLocation)> {
+        self.location.get().map(|location| (self.tools.upstream.storage.bucket(&location.bucket), location.clone()))
     }
 
     /// Where the state is. An `init` that fails later, say at a provider, has still told us.
-    async fn location(self: &Arc<Self>) -> Fact<(Bucket, &StateLocation)> {
+    async fn location(self: &Arc<Self>) -> Fact<(Bucket, StateLocation)> {
         let mut failure = None;
-        if !self.is_located() {
+        if self.location.get().is_none() {
             // Detached, so that a caller who cannot wait still leaves the answer for the next.
             let root = self.clone();
             failure = tokio::spawn(async move { root.ready().await }).await.ok().and_then(Result::err);
@@ -117,8 +120,7 @@ impl TerraformRoot {
             Some(obstacle) => Unknown::new(obstacle.reason, obstacle.message),
             None => Unknown::new(Reason::TerraformFailed, "Terraform's `init` was cut short"),
         };
-        let location = self.location.get().ok_or_else(unknown)?;
-        Ok((self.tools.upstream.storage.bucket(&location.bucket), location))
+        self.known_location().ok_or_else(unknown)
     }
 
     /// The state and its generation, if there is one.
@@ -129,23 +131,15 @@ impl TerraformRoot {
         if let Some(cached) = self.cached.lock().await.clone().filter(|(known, _)| *known == object.generation) {
             return Ok(Some(cached));
         }
-        let read = match bucket.content(&object, state::MAX_BYTES).await.map_err(storage_unknown)? {
-            Some(bytes) => Some((object, bytes)),
-            None => bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)?,
-        };
+        let read = bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)?;
         let Some((object, bytes)) = read else { return Ok(None) };
         let state = state::read(&bytes).map_err(|error| Unknown::new(Reason::StorageUnavailable, error))?;
         Ok(Some(self.cached.lock().await.insert((object.generation, Arc::new(state))).clone()))
     }
 
-    /// The state as it was last read, which may be out of date.
-    pub(crate) async fn last_state(&self) -> Option<Arc<State>> {
-        self.cached.lock().await.as_ref().map(|(_, state)| state.clone())
-    }
-
     pub(crate) async fn lock(self: &Arc<Self>) -> Fact<Lock> {
         let (bucket, location) = self.location().await?;
-        state_lock::read(&bucket, location, &self.tools.upstream.owner).await.map_err(storage_unknown)
+        state_lock::read(&bucket, &location, &self.tools.upstream.owner).await.map_err(storage_unknown)
     }
 
     pub(crate) async fn unlock(self: &Arc<Self>, generation: i64) -> Fact<()> {
@@ -156,7 +150,7 @@ impl TerraformRoot {
     /// Runs `terraform init` until it has worked once.
     pub(crate) async fn ready(&self) -> Result<(), Obstacle> {
         let init = async || {
-            let _turn = self.tools.start_ups.acquire().await;
+            let _slot = self.tools.start_ups.acquire().await;
             let init = async |variables: Variables| self.terraform.init_own_backend(&variables).await;
             match (self.behind_gate(Purpose::Init, init).await, self.terraform.state_location()) {
                 (ended, Ok(location)) => {
@@ -171,8 +165,12 @@ impl TerraformRoot {
     }
 
     /// Plans the group alone, without a refresh, and again while that holds more pending changes back.
-    pub(crate) async fn plan(self: &Arc<Self>, tenure: &Tenure, request: PlanRequest<'_>) -> Result<Planned, Obstacle> {
-        let (session, secrets) = (self.session(tenure, request.address).await?, self.secrets().await?);
+    pub(crate) async fn plan(
+        self: &Arc<Self>,
+        lease_guard: &LeaseGuard,
+        request: PlanRequest<'_>,
+    ) -> Result<Planned, Obstacle> {
+        let (session, secrets) = (self.session(lease_guard, request.address).await?, self.secrets().await?);
         let uses = session.group.as_ref().map(|group| group.uses.clone()).unwrap_or_default();
         let options =
             PlanOptions { target: request.address, uses: &uses, refresh: false, fence_set: request.fence_set };
@@ -198,12 +196,12 @@ impl TerraformRoot {
 
     pub(crate) async fn apply(
         self: &Arc<Self>,
-        tenure: &Tenure,
+        lease_guard: &LeaseGuard,
         address: &str,
         plan: &[u8],
         apply: Apply,
     ) -> Result<(), Obstacle> {
-        let session = self.session(tenure, address).await?;
+        let session = self.session(lease_guard, address).await?;
         let dir = self.tools.workdir.private_dir().map_err(disk_failed)?;
         let file = dir.path().join(PLAN_FILE);
         tokio::fs::write(&file, plan).await.map_err(disk_failed)?;
@@ -213,11 +211,11 @@ impl TerraformRoot {
         self.behind_gate(Purpose::Apply { session, apply: Box::new(apply) }, command).await
     }
 
-    async fn session(self: &Arc<Self>, tenure: &Tenure, address: &str) -> Result<Session, Obstacle> {
+    async fn session(self: &Arc<Self>, lease_guard: &LeaseGuard, address: &str) -> Result<Session, Obstacle> {
         self.ready().await?;
-        let location = self.location().await?.1.clone();
-        let group = self.last_state().await.and_then(|state| state.groups.get(address).cloned());
-        Ok(Session { location, tenure: tenure.clone(), address: address.to_owned(), group })
+        let location = self.location().await?.1;
+        let group = self.cached.lock().await.as_ref().and_then(|(_, state)| state.groups.get(address).cloned());
+        Ok(Session { location, lease_guard: lease_guard.clone(), address: address.to_owned(), group })
     }
 
     async fn secrets(&self) -> Result<Variables, Obstacle> {

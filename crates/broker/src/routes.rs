@@ -14,27 +14,27 @@ use cellfence_core::{
     Reason,
     api::{
         audit::Event,
-        broker::{CHECKUPS_PATH, CheckupRequest, Progress, RUNS_PATH, Report, Request},
+        broker::{DOCTOR_PATH, DoctorRequest, Progress, RUNS_PATH, Report, Request},
         fleet::{STATUS_PATH, StatusRequest},
     },
 };
 use cellfence_service::{
-    door::{Follow, NoRun},
-    runs::{Journal, Runs},
+    auth::{Follow, Rejection},
+    limiter::{FairLimiter, Quota, Rate},
+    runs::{Reporter, Runs},
     serve::bearer,
-    turns::{Rate, Share, Turns},
 };
 use tokio::sync::Mutex;
 use tracing::Instrument;
 use utoipa::OpenApi;
 
 use crate::{
-    broker::{Broker, GLANCE},
-    checkup, fence, status,
+    broker::{Broker, SHORT_DEADLINE},
+    doctor, fence, status,
 };
 
 const AUDITED_REFUSALS_PER_SECOND: u32 = 1;
-const OPERATORS_LOOKS: Share = Share { at_once: 1, under_way: 8, per_second: 2 };
+const OPERATOR_STATUS_QUOTA: Quota = Quota { at_once: 1, under_way: 8, per_second: 2 };
 
 #[derive(Clone)]
 struct App {
@@ -42,9 +42,9 @@ struct App {
     broker: Result<Arc<Broker>, String>,
     runs: Runs,
     audited_refusals: Arc<Rate>,
-    /// A look reads every cell from the director and from Compute, which a fence needs too. So they take turns.
-    workflows_look: Arc<Mutex<()>>,
-    operators_looks: Arc<Turns>,
+    /// A look reads every cell from the director and from Compute, which a fence needs too. So they run one at a time.
+    workflow_status: Arc<Mutex<()>>,
+    operator_status: Arc<FairLimiter>,
 }
 
 pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
@@ -52,12 +52,12 @@ pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router 
         broker,
         runs,
         audited_refusals: Arc::new(Rate::per_second(AUDITED_REFUSALS_PER_SECOND)),
-        workflows_look: Arc::default(),
-        operators_looks: Arc::new(Turns::new(1, OPERATORS_LOOKS)),
+        workflow_status: Arc::default(),
+        operator_status: Arc::new(FairLimiter::new(1, OPERATOR_STATUS_QUOTA)),
     };
     Router::new()
         .route(RUNS_PATH, post(run))
-        .route(CHECKUPS_PATH, post(check_up))
+        .route(DOCTOR_PATH, post(check_up))
         .route(STATUS_PATH, post(follow_status).get(read_status))
         .route_layer(middleware::from_fn_with_state(app.clone(), audit_refusals))
         .route("/readyz", get(ready))
@@ -72,7 +72,7 @@ async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Respo
     if let (Ok(broker), Some(report)) = (&app.broker, refusal)
         && app.audited_refusals.check().is_ok()
     {
-        broker.director.within(GLANCE).audit(&Event::of_run(&route, None, None, report)).await;
+        broker.director.within(SHORT_DEADLINE).audit(&Event::of_run(&route, None, None, report)).await;
     }
     response
 }
@@ -94,27 +94,33 @@ async fn ready(State(app): State<App>) -> (StatusCode, String) {
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
-    let broker = app.broker.map_err(NoRun::misconfigured)?;
-    let admitted = broker.door.admit::<Request>(&broker.trust.fence, &[], call).await?;
+async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
+    let broker = app.broker.map_err(Rejection::misconfigured)?;
+    let admitted = broker.authenticator.admit::<Request>(&broker.trust.fence, &[], call).await?;
     let confirmation = admitted.request.mode.confirmation(&admitted.request.cell);
     if admitted.request.confirm != confirmation {
-        return Err(NoRun::bad(format!("confirm must be `{confirmation}`, and {} sent other words", admitted.actor)));
+        return Err(Rejection::bad(format!(
+            "confirm must be `{confirmation}`, and {} sent other words",
+            admitted.actor
+        )));
     }
-    admitted.follow(&app.runs, |request, actor, journal| fence::run(broker, request, actor, journal)).await
+    let mode = admitted.request.mode.as_str();
+    admitted.follow_as(mode, &app.runs, |request, actor, reporter| fence::run(broker, request, actor, reporter)).await
 }
 
 /// Starts or follows a check that every cell could be fenced. It plans, and never applies or saves a plan.
-#[utoipa::path(post, path = "/v1/checkups", params(Follow), request_body = CheckupRequest, responses(
+#[utoipa::path(post, path = "/v1/checkups", params(Follow), request_body = DoctorRequest, responses(
     (status = OK, body = Progress),
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
-    let broker = app.broker.map_err(NoRun::misconfigured)?;
+async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
+    let broker = app.broker.map_err(Rejection::misconfigured)?;
     let admitted =
-        broker.door.admit::<CheckupRequest>(&broker.trust.fence, broker.trust.doctor.as_slice(), call).await?;
-    admitted.follow(&app.runs, |request, actor, journal| checkup::run(broker, request, actor, journal)).await
+        broker.authenticator.admit::<DoctorRequest>(&broker.trust.fence, broker.trust.doctor.as_slice(), call).await?;
+    admitted
+        .follow_as("doctor", &app.runs, |request, actor, reporter| doctor::run(broker, request, actor, reporter))
+        .await
 }
 
 /// Starts or follows one look at every cell, for a workflow. It changes nothing.
@@ -123,24 +129,25 @@ async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, 
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
-    let broker = app.broker.map_err(NoRun::misconfigured)?;
-    let admitted = broker.door.admit::<StatusRequest>(&broker.trust.fence, &broker.trust.observers, call).await?;
-    let look = |request, actor: String, journal: Journal| {
+async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
+    let broker = app.broker.map_err(Rejection::misconfigured)?;
+    let admitted =
+        broker.authenticator.admit::<StatusRequest>(&broker.trust.fence, &broker.trust.observers, call).await?;
+    let look = |request, actor: String, reporter: Reporter| {
         let whole = async move {
             // A later caller must not be given this older look.
-            journal.decided();
+            reporter.decided();
             let in_turn = async {
-                let _turn = app.workflows_look.lock().await;
+                let _slot = app.workflow_status.lock().await;
                 status::look(&broker, &request).await
             };
-            if let Some(report) = journal.stop.run_until_cancelled(in_turn).await {
-                journal.end(report);
+            if let Some(report) = reporter.stop.run_until_cancelled(in_turn).await {
+                reporter.end(report);
             }
         };
         whole.instrument(tracing::info_span!("run", mode = "status", actor))
     };
-    admitted.follow(&app.runs, look).await
+    admitted.follow_as("status", &app.runs, look).await
 }
 
 /// One look at every cell, for an operator. Send a Google ID token in both headers.
@@ -148,15 +155,19 @@ async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progre
     (status = OK, body = Report),
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
 ))]
-async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, NoRun> {
-    let broker = app.broker.map_err(NoRun::misconfigured)?;
+async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, Rejection> {
+    let broker = app.broker.map_err(Rejection::misconfigured)?;
     let email = broker.google_tokens.email(bearer(&headers), &broker.trust.audiences).await?;
     if !broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
-        return Err(NoRun::refused(StatusCode::FORBIDDEN, Reason::Forbidden, format!("{email} is not an operator")));
+        return Err(Rejection::refused(
+            StatusCode::FORBIDDEN,
+            Reason::Forbidden,
+            format!("{email} is not an operator"),
+        ));
     }
-    let Query(request) = Query::try_from_uri(&uri).map_err(NoRun::bad)?;
-    let turn = app.operators_looks.take(&email).await?;
-    Ok(turn.end_with(Json(status::look(&broker, &request).await).into_response()).await)
+    let Query(request) = Query::try_from_uri(&uri).map_err(Rejection::bad)?;
+    let slot = app.operator_status.take(&email).await?;
+    Ok(slot.end_with(Json(status::look(&broker, &request).await).into_response()).await)
 }
 
 #[derive(OpenApi)]

@@ -1,6 +1,6 @@
 //! What the broker's commit says about a cell.
 
-use cellfence_core::{CellId, Review, next::Scope};
+use cellfence_core::{CellId, Review, fences::next::Scope};
 
 use crate::broker::Broker;
 

@@ -5,11 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use cellfence_engine::terraform::{Engine, FOR_SPEED};
 use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, kms, secrets, storage, token::GOOGLE_KEYS_URL};
 use cellfence_service::{
-    door::{Repository, Workflow},
+    auth::{Repository, Workflow},
     settings::{Endpoint, Settings, list, variable},
 };
 
-use crate::checkup;
+use crate::doctor;
 
 pub(crate) struct BrokerSettings {
     pub image_dir: PathBuf,
@@ -103,7 +103,7 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
     let compute = read.or("CELLFENCE_COMPUTE_URL", compute::DEFAULT_URL);
     let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
     let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
-    let resource_manager = read.or("CELLFENCE_RESOURCE_MANAGER_URL", checkup::RESOURCE_MANAGER_URL);
+    let resource_manager = read.or("CELLFENCE_RESOURCE_MANAGER_URL", doctor::RESOURCE_MANAGER_URL);
     let kms = read.or("CELLFENCE_KMS_URL", kms::DEFAULT_URL);
     let google_keys = read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL);
     let gate_services = match variable("CELLFENCE_GATE_SERVICES_URL") {

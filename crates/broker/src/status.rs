@@ -12,10 +12,12 @@ use cellfence_core::{
         director::Standing,
         fleet::{CellView, StatusRequest},
     },
-    facts::{Fact, Facts, Lock, Unknown},
-    ledger::Ledger,
-    route::{Routing, UrlMap},
-    status,
+    fences::{
+        facts::{Fact, Facts, Lock, Unknown},
+        ledger::Ledger,
+        route::{Routing, UrlMap},
+        status,
+    },
 };
 use cellfence_formats::{config::Root, state::State};
 use cellfence_google::compute::Compute;
@@ -27,7 +29,7 @@ use futures_util::{
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    broker::{Broker, GLANCE},
+    broker::{Broker, SHORT_DEADLINE},
     fence,
     outage::{compute_unknown, director_unknown, storage_unknown},
     root::TerraformRoot,
@@ -52,7 +54,7 @@ struct Placed {
 }
 
 pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
-    let director = broker.director.within(GLANCE);
+    let director = broker.director.within(SHORT_DEADLINE);
     let aggregates = tokio::try_join!(director.get("/v1/status/cells"), director.get::<Vec<_>>("/v1/status/runtime"));
     let known = aggregates.map(|(statuses, runtimes)| status::from_aggregates(statuses, &runtimes));
     let known = known.map_err(director_unknown);
@@ -60,13 +62,14 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
     let mut cells = place(broker, known.unwrap_or_default()).await;
     // If time runs out, the cells that matter have been read.
     cells.sort_by_key(|cell| cell.view.standing == Some(Standing::Open) && cell.view.healthy == Some(true));
-    let end = Instant::now() + broker.waits.call.max(GLANCE * 2);
+    let end = Instant::now() + broker.waits.call.max(SHORT_DEADLINE * 2);
     let ledgers = ledgers(broker, cells.iter().map(|cell| cell.view.cell.clone()).collect(), outage, end);
     let (ledgers, ()) = tokio::join!(ledgers, add_cloud(broker, &mut cells, end));
     let (mut views, mut gaps) = (Vec::new(), Vec::new());
     for (Placed { view, mut facts, .. }, ledger) in cells.into_iter().zip(ledgers) {
         if let Some(ledger) = ledger.as_ref().ok().filter(|ledger| ledger.status() == Some(Status::Started)) {
-            facts.machines_gone = or_unknown(end, fence::machines_gone(&hasty(broker), ledger)).await;
+            facts.machines_gone =
+                or_unknown(end, fence::machines_gone(&compute_within_short_deadline(broker), ledger)).await;
         }
         facts.ledger = ledger;
         let unread = [facts.ledger.as_ref().err(), facts.state.as_ref().err()].into_iter().flatten();
@@ -87,14 +90,14 @@ async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
     let config = &broker.image.config;
     let mut views: BTreeMap<CellId, CellView> = known.into_iter().map(|view| (view.cell.clone(), view)).collect();
     let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(config.mentioned_cells()).collect();
-    let sites = broker.roots_of(ids.iter().cloned()).await;
-    let read = async |(root, site): (Root, Arc<TerraformRoot>)| {
-        let both = timeout(GLANCE * 2, async { tokio::join!(site.state(), site.lock()) }).await;
+    let found = broker.roots_of(ids.iter().cloned()).await;
+    let read = async |(config, root): (Root, Arc<TerraformRoot>)| {
+        let both = timeout(SHORT_DEADLINE * 2, async { tokio::join!(root.state(), root.lock()) }).await;
         let silence = || storage_unknown("no answer in time");
         let (state, lock) = both.unwrap_or_else(|_| (Err(silence()), Err(silence())));
-        (root, Shared { state, lock })
+        (config, Shared { state, lock })
     };
-    let roots: BTreeMap<Root, Shared> = join_all(sites.into_iter().map(read)).await.into_iter().collect();
+    let roots: BTreeMap<Root, Shared> = join_all(found.into_iter().map(read)).await.into_iter().collect();
     let states = roots.values().filter_map(|shared| Some(&shared.state.as_ref().ok()?.as_ref()?.1));
     ids.extend(states.flat_map(|state| state.groups.keys()).filter_map(|address| config.cell_at(address)));
     let placed = |cell: CellId| {
@@ -122,7 +125,7 @@ async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, e
         return vec![Err(unknown); cells.len()];
     }
     let (director, replacement) =
-        (&broker.director.within(GLANCE), broker.image.config.incident.replacement_target.as_ref());
+        (&broker.director.within(SHORT_DEADLINE), broker.image.config.incident.replacement_target.as_ref());
     let read = |cell: CellId| async move {
         let ledger = timeout_at(end, director.ledger(&cell, replacement)).await;
         ledger.map_err(|_| director_unknown("the director gave no answer in time"))?.map_err(director_unknown)
@@ -132,7 +135,7 @@ async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, e
 
 /// Each zone has its own queue, so that one that is down keeps no other from being seen.
 async fn add_cloud(broker: &Broker, cells: &mut [Placed], end: Instant) {
-    let compute = &hasty(broker);
+    let compute = &compute_within_short_deadline(broker);
     let links: BTreeSet<Link> = cells.iter().flat_map(|cell| cell.url_maps.iter().cloned()).collect();
     let read = |link: Link| async move {
         let map = compute.url_map(&link).await.map_err(compute_unknown);
@@ -176,8 +179,8 @@ async fn add_group(
     (cell.facts.group, cell.facts.routing) = tokio::join!(or_unknown(end, group), or_unknown(end, routing));
 }
 
-fn hasty(broker: &Broker) -> Compute {
-    Compute(broker.compute.0.within(GLANCE))
+fn compute_within_short_deadline(broker: &Broker) -> Compute {
+    Compute(broker.compute.0.within(SHORT_DEADLINE))
 }
 
 async fn or_unknown<T>(end: Instant, read: impl Future<Output = Fact<T>>) -> Fact<T> {

@@ -1,30 +1,74 @@
-//! Public items of earlier releases that nothing here uses any more.
+//! The paths and names that earlier releases had.
+#![allow(deprecated)]
 
-use crate::{Check, Reason, checkup};
+#[deprecated = "moved into `fences` and `workspaces`"]
+pub use crate::{
+    fences::{attest, evidence, facts, gate, guards, picture, plan, route, status},
+    time::format_duration as spoken,
+    workspaces::{self as workspace, policy},
+};
 
-#[deprecated = "the broker plans without a refresh, so there is no second plan to compare"]
-pub fn needs_second_plan(refreshed: &[Check]) -> bool {
-    refreshed.iter().any(|check| check.reason == Reason::PlanRejected)
+pub(crate) mod broker_api {
+    #[deprecated = "renamed after mode `doctor`"]
+    pub use crate::api::broker::{DOCTOR_PATH as CHECKUPS_PATH, DoctorRequest as CheckupRequest};
 }
 
-#[deprecated = "use `checkup::plan`"]
-pub fn plans(refreshed: Vec<Check>, unrefreshed: Option<&[Check]>) -> Vec<Check> {
-    let cause = match unrefreshed {
-        None => Reason::PlanRejected,
-        Some([]) => Reason::ConsoleEdit,
-        Some(_) => Reason::UnappliedChange,
+#[deprecated = "use `fences::ledger` and `ownership`"]
+pub mod ledger {
+    pub use crate::{
+        fences::ledger::*,
+        ownership::{CellRecord, Contact, Replacement, Work},
     };
-    let explain = |check: Check| match check.reason {
-        Reason::UnappliedChange => Check { reason: cause.clone(), ..check },
-        _ => check,
-    };
-    checkup::plan(refreshed, &[]).into_iter().map(explain).collect()
+}
+
+#[deprecated = "use `fences::known::KnownFacts`"]
+pub mod sight {
+    pub use crate::fences::known::KnownFacts as Sight;
+}
+
+#[deprecated = "use `fences::next`"]
+pub mod next {
+    use crate::fences::ledger::Move;
+    pub use crate::fences::next::{FreshIds as Fresh, RunContext as Run, *};
+
+    impl Step {
+        #[deprecated = "the broker reads the ledger again before every step"]
+        pub fn is_safe_on_an_old_ledger(&self) -> bool {
+            let is_compared = |change: &Move| !matches!(change, Move::Advance { .. } | Move::Stall { .. });
+            matches!(self, Self::TakeLease | Self::Plan(_)) || matches!(self, Self::Move(change) if is_compared(change))
+        }
+    }
+}
+
+#[deprecated = "use `fences::doctor`"]
+pub mod checkup {
+    pub use crate::fences::doctor::*;
+    use crate::{Check, Reason};
+
+    #[deprecated = "the broker plans without a refresh, so there is no second plan to compare"]
+    pub fn needs_second_plan(refreshed: &[Check]) -> bool {
+        refreshed.iter().any(|check| check.reason == Reason::PlanRejected)
+    }
+
+    #[deprecated = "use `fences::doctor::plan`"]
+    pub fn plans(refreshed: Vec<Check>, unrefreshed: Option<&[Check]>) -> Vec<Check> {
+        let cause = match unrefreshed {
+            None => Reason::PlanRejected,
+            Some([]) => Reason::ConsoleEdit,
+            Some(_) => Reason::UnappliedChange,
+        };
+        let explain = |check: Check| match check.reason {
+            Reason::UnappliedChange => Check { reason: cause.clone(), ..check },
+            _ => check,
+        };
+        plan(refreshed, &[]).into_iter().map(explain).collect()
+    }
 }
 
 #[cfg(test)]
-#[expect(deprecated)]
 mod tests {
-    use super::*;
+    use super::checkup::*;
+    use crate::{Check, Reason};
 
     #[test]
     fn two_plans_are_told_apart_as_they_were() {

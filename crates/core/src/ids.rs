@@ -152,7 +152,7 @@ impl Digest {
 
     /// The digest of no bytes, bound when there is nothing left to apply.
     pub fn of_empty_plan() -> Self {
-        Self(Self::EXAMPLE.into())
+        Self("e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855".into())
     }
 }
 

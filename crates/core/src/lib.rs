@@ -1,30 +1,18 @@
 //! The rules and wire types of cellfence. Nothing here does I/O, reads a clock or draws a random number.
 
 pub mod api;
-mod attempt;
-pub mod attest;
 mod check;
-pub mod checkup;
 mod compat;
-pub mod evidence;
-pub mod facts;
-pub mod gate;
-pub mod guards;
+pub mod fences;
 mod ids;
-pub mod ledger;
-pub mod next;
-pub mod picture;
-pub mod plan;
-pub mod policy;
+pub mod ownership;
 mod reason;
-pub mod route;
-pub mod sight;
-pub mod status;
 mod time;
-pub mod workspace;
+pub mod workspaces;
 
-pub use attempt::*;
 pub use check::*;
+pub use compat::*;
+pub use fences::attempt::*;
 pub use ids::*;
 pub use reason::Reason;
-pub use time::{Time, spoken};
+pub use time::{Time, format_duration};

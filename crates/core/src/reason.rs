@@ -89,7 +89,7 @@ reasons! {
     Cancelled = "cancelled", "The job was cancelled. Work that the broker had begun goes on.",
         "Run this mode again to learn how it ends. It is safe to repeat.";
 
-    // The broker's door.
+    // The broker rejects the request.
     BrokerMisconfigured = "broker-misconfigured", "The broker's configuration is incomplete, so it refuses every mode.",
         "Correct what the message names, deploy the broker, and run this mode again.";
     BadRequest = "bad-request", "The service could not accept the request as it was sent.",

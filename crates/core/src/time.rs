@@ -47,7 +47,7 @@ impl fmt::Display for Time {
 }
 
 /// A span as a person would say it: `12 s`, `5 min`, `3 h`.
-pub fn spoken(span: Duration) -> String {
+pub fn format_duration(span: Duration) -> String {
     match span.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),

@@ -6,9 +6,11 @@ use std::{collections::BTreeSet, time::Duration};
 use cellfence_core::{
     Digest, Time,
     api::{broker::Outcome, workspaces::Mode},
-    plan::{Action, Kind, Plan, ResourceChange},
-    policy::{Decision, Operation, Policies, Policy},
-    workspace::*,
+    fences::plan::{Action, Kind, Plan, ResourceChange},
+    workspaces::{
+        policy::{Decision, Operation, Policies, Policy},
+        *,
+    },
 };
 
 fn minute(minutes: i64) -> Time {

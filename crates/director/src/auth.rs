@@ -88,7 +88,7 @@ impl Caller {
     }
 
     /// Whose share of the director the caller uses. Anybody can make accounts, so all without a role have one share.
-    pub(crate) fn share(&self) -> &str {
+    pub(crate) fn quota(&self) -> &str {
         if self.roles.is_empty() && self.cell.is_none() { "" } else { &self.email }
     }
 
@@ -97,13 +97,13 @@ impl Caller {
     }
 }
 
-pub(crate) struct Door {
+pub(crate) struct Authenticator {
     pub verifier: Verifier,
     pub audiences: Vec<String>,
     pub roles: Roles,
 }
 
-impl Door {
+impl Authenticator {
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Error> {
         match self.verifier.email(token, &self.audiences).await {
             Ok(email) => Ok(self.roles.caller(email)),

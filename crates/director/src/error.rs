@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cellfence_core::{Reason, api::director::Refusal};
-use cellfence_service::turns::Busy;
+use cellfence_service::limiter::Busy;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

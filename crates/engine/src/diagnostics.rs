@@ -1,6 +1,6 @@
 //! What may be said about a Terraform error. Its text can quote any value, so only our own words leave here.
 
-use cellfence_core::plan::hold_back::without_keys;
+use cellfence_core::fences::plan::hold_back::without_keys;
 
 pub(crate) const LOCKED: &str = "Error acquiring the state lock";
 pub(crate) const PENDING_MOVE: &str = "Moved resource instances excluded by targeting";

@@ -16,6 +16,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+#[expect(deprecated, reason = "this is its released path")]
+pub use crate::compat::Tenure;
+use crate::store::ObjectStore;
+
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 64 << 10;
 const RENEWALS_PER_TERM: u32 = 3;
@@ -32,34 +36,27 @@ struct Body {
 }
 
 #[derive(Clone, Debug)]
-pub struct Lease {
-    bucket: Bucket,
+pub struct Lease<S = Bucket> {
+    bucket: S,
     object: String,
     term: Duration,
     /// Names this process.
     holder: String,
     /// Locked by whichever run of this process holds the lease.
-    sighting: Arc<Mutex<Option<Sighting>>>,
-    /// What this process last read or wrote. A write that is conditional on its generation needs no read first.
-    last: watch::Sender<Option<Known>>,
+    first_seen: Arc<Mutex<Option<FirstSeen>>>,
+    /// When this process may next write the object.
+    writable_at: watch::Sender<Instant>,
 }
 
-#[derive(Clone, Debug)]
-struct Known {
-    generation: i64,
-    body: Body,
-    /// Set if this process wrote it.
-    written_at: Option<Instant>,
-}
-
+/// When this process first saw a generation of the object.
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct FirstSeen {
     generation: i64,
     first_at: Instant,
 }
 
-pub enum Taking {
-    Taken(Box<Held>),
+pub enum Taking<S = Bucket> {
+    Taken(Box<Held<S>>),
     /// Another run of this process has it.
     BusyHere,
     /// Another process has it, or died with it. The generation changes while it lives.
@@ -69,21 +66,21 @@ pub enum Taking {
 }
 
 /// Renewed until it is released or dropped.
-pub struct Held {
-    lease: Lease,
-    tenure: Tenure,
+pub struct Held<S = Bucket> {
+    lease: Lease<S>,
+    lease_guard: LeaseGuard,
     _renewal: AbortOnDropHandle<()>,
-    _local: OwnedMutexGuard<Option<Sighting>>,
+    _local: OwnedMutexGuard<Option<FirstSeen>>,
 }
 
-/// One period of holding, for whoever must stop when it ends.
+/// Tells whether the lease is still held, for work that must stop when it is not.
 #[derive(Clone, Debug)]
-pub struct Tenure {
+pub struct LeaseGuard {
     pub counter: u64,
     good_until: watch::Receiver<Instant>,
 }
 
-impl Tenure {
+impl LeaseGuard {
     /// False as soon as a process wakes from a freeze that outlasted the term.
     pub fn is_live(&self) -> bool {
         self.good_until.has_changed().is_ok() && Instant::now() < *self.good_until.borrow()
@@ -98,16 +95,16 @@ impl Tenure {
     }
 }
 
-impl Lease {
-    pub fn new(bucket: Bucket, object: &str, term: Duration) -> Self {
+impl<S: ObjectStore> Lease<S> {
+    pub fn new(bucket: S, object: &str, term: Duration) -> Self {
         let holder = uuid::Uuid::new_v4().to_string();
         Self {
             bucket,
             object: object.to_owned(),
             term,
             holder,
-            sighting: Arc::default(),
-            last: watch::Sender::new(None),
+            first_seen: Arc::default(),
+            writable_at: watch::Sender::new(Instant::now()),
         }
     }
 
@@ -117,43 +114,26 @@ impl Lease {
     }
 
     /// Never waits. Call it again and again to outwait a dead holder.
-    pub async fn try_take(&self) -> Result<Taking, Error> {
-        let Ok(mut local) = self.sighting.clone().try_lock_owned() else { return Ok(Taking::BusyHere) };
-        let free = self.last.borrow().clone().filter(|last| last.body.holder.is_none());
-        let guessed = match free {
-            Some(last) => self.take_from(&last.body, last.generation).await?,
-            None => None,
-        };
-        let (body, taken) = match guessed {
-            Some(taken) => taken,
-            None => {
-                let (generation, body) = self.read().await?;
-                let seen = local.filter(|seen| seen.generation == generation);
-                let seen = *local.insert(seen.unwrap_or(Sighting { generation, first_at: Instant::now() }));
-                let is_anothers = body.holder.as_ref().is_some_and(|holder| *holder != self.holder);
-                if is_anothers && seen.first_at.elapsed() < self.term {
-                    return Ok(Taking::BusyElsewhere { generation });
-                }
-                let Some(taken) = self.take_from(&body, generation).await? else {
-                    return Ok(Taking::BusyElsewhere { generation });
-                };
-                taken
-            }
-        };
-        let (extend, good_until) = watch::channel(Instant::now() + self.term);
-        let tenure = Tenure { counter: body.counter, good_until };
-        let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
-        Ok(Taking::Taken(Box::new(Held { lease: self.clone(), tenure, _renewal: renewal, _local: local })))
-    }
-
-    async fn take_from(&self, before: &Body, generation: i64) -> Result<Option<(Body, i64)>, Error> {
+    pub async fn try_take(&self) -> Result<Taking<S>, Error> {
+        let Ok(mut local) = self.first_seen.clone().try_lock_owned() else { return Ok(Taking::BusyHere) };
+        let (generation, before) = self.read().await?;
+        let seen = local.filter(|seen| seen.generation == generation);
+        let seen = *local.insert(seen.unwrap_or(FirstSeen { generation, first_at: Instant::now() }));
+        let is_anothers = before.holder.as_ref().is_some_and(|holder| *holder != self.holder);
+        if is_anothers && seen.first_at.elapsed() < self.term {
+            return Ok(Taking::BusyElsewhere { generation });
+        }
         let body =
             Body { version: VERSION, counter: before.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
-        Ok(self.write(&body, generation).await?.map(|taken| (body, taken)))
+        let Some(taken) = self.write(&body, generation).await? else { return Ok(Taking::BusyElsewhere { generation }) };
+        let (extend, good_until) = watch::channel(Instant::now() + self.term);
+        let lease_guard = LeaseGuard { counter: body.counter, good_until };
+        let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
+        Ok(Taking::Taken(Box::new(Held { lease: self.clone(), lease_guard, _renewal: renewal, _local: local })))
     }
 
     /// Outwaits a holder that has died, and gives way to one that lives.
-    pub async fn take_unless_alive(&self) -> Result<Option<Held>, Error> {
+    pub async fn take_unless_alive(&self) -> Result<Option<Held<S>>, Error> {
         let (end, mut first_seen) = (Instant::now() + self.term * 2, None);
         while Instant::now() < end {
             match self.try_take().await? {
@@ -166,7 +146,7 @@ impl Lease {
         Ok(None)
     }
 
-    /// Returning drops `extend`, which ends the tenure.
+    /// Returning drops `extend`, which ends the [`LeaseGuard`].
     async fn renew(self, body: Body, mut generation: i64, extend: watch::Sender<Instant>) {
         loop {
             tokio::time::sleep(self.term / RENEWALS_PER_TERM).await;
@@ -190,33 +170,20 @@ impl Lease {
         let found = self.bucket.read(&self.object, MAX_BYTES).await?;
         // A body that cannot be read counts as held, and is taken over like any other that is not renewed.
         let unreadable = |_| Body { holder: Some("unknown".to_owned()), ..Body::default() };
-        let (generation, body) = found.map_or((ABSENT, Body::default()), |(object, bytes)| {
+        Ok(found.map_or((ABSENT, Body::default()), |(object, bytes)| {
             (object.generation, serde_json::from_slice(&bytes).unwrap_or_else(unreadable))
-        });
-        self.last.send_modify(|last| {
-            let written_at = last.take().filter(|last| last.generation == generation).and_then(|last| last.written_at);
-            *last = Some(Known { generation, body: body.clone(), written_at });
-        });
-        Ok((generation, body))
+        }))
     }
 
     async fn write(&self, body: &Body, generation: i64) -> Result<Option<i64>, Error> {
         // Waiting out our own last write is quicker than being throttled and backing off.
-        let written_at = self.last.borrow().as_ref().and_then(|last| last.written_at);
-        tokio::time::sleep_until(written_at.map_or_else(Instant::now, |at| at + REWRITE_INTERVAL)).await;
+        let writable_at = *self.writable_at.borrow();
+        tokio::time::sleep_until(writable_at).await;
         let bytes = serde_json::json!(body).to_string();
         let upload = Upload { bytes: bytes.as_bytes(), if_generation: Some(generation), ..Upload::default() };
         let written = self.bucket.write(&self.object, upload).await?.map(|object| object.generation);
-        let known = |generation| Known { generation, body: body.clone(), written_at: Some(Instant::now()) };
-        self.last.send_replace(written.map(known));
+        self.writable_at.send_replace(Instant::now() + written.map_or(Duration::ZERO, |_| REWRITE_INTERVAL));
         Ok(written)
-    }
-
-    /// The generation that this process last saw while it held the lease under this counter.
-    fn last_held(&self, counter: u64) -> Option<i64> {
-        let last = self.last.borrow();
-        let is_ours = |last: &&Known| last.body.counter == counter && last.body.holder.as_ref() == Some(&self.holder);
-        last.as_ref().filter(is_ours).map(|last| last.generation)
     }
 
     /// The lease's generation, if this process holds it under this counter.
@@ -226,30 +193,23 @@ impl Lease {
     }
 }
 
-impl Held {
-    pub fn tenure(&self) -> &Tenure {
-        &self.tenure
+impl<S: ObjectStore> Held<S> {
+    pub fn lease_guard(&self) -> &LeaseGuard {
+        &self.lease_guard
     }
 
     /// Asks the bucket. Whatever was seen before a `true` was not made by a later holder.
     pub async fn confirm(&self) -> Result<bool, Error> {
-        let Self { lease, tenure, .. } = self;
-        if let Some(generation) = lease.last_held(tenure.counter)
-            && lease.bucket.stat(&lease.object).await?.is_some_and(|object| object.generation == generation)
-        {
-            return Ok(true);
-        }
-        Ok(lease.generation_held(tenure.counter).await?.is_some())
+        Ok(self.lease.generation_held(self.lease_guard.counter).await?.is_some())
     }
 
     pub async fn release(self) -> Result<(), Error> {
-        let Self { lease, tenure, _renewal: renewal, _local: local } = self;
+        let Self { lease, lease_guard, _renewal: renewal, _local: local } = self;
         drop(renewal);
-        let free = Body { version: VERSION, counter: tenure.counter, holder: None };
-        // A renewal that was under way may land after the guess, and even after the first read.
-        for guess in [lease.last_held(tenure.counter), None, None] {
-            let held = if guess.is_some() { guess } else { lease.generation_held(tenure.counter).await? };
-            let Some(generation) = held else { break };
+        let free = Body { version: VERSION, counter: lease_guard.counter, holder: None };
+        // A renewal that was under way may land after the first read.
+        for _ in 0..2 {
+            let Some(generation) = lease.generation_held(lease_guard.counter).await? else { break };
             if lease.write(&free, generation).await?.is_some() {
                 break;
             }

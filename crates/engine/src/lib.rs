@@ -1,5 +1,7 @@
 //! Running Terraform safely: in a private directory, one run at a time, with plans bound by their digest.
 
+pub mod clean_up;
+mod compat;
 mod diagnostics;
 pub mod image;
 pub mod lease;
@@ -7,6 +9,7 @@ mod overrides;
 pub mod plans;
 mod process;
 pub mod state_lock;
+pub mod store;
 pub mod terraform;
 pub mod variables;
 pub mod workdir;

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cellfence_core::plan::hold_back::{Block, Ignore};
+use cellfence_core::fences::plan::hold_back::{Block, Ignore};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

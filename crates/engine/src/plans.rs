@@ -1,17 +1,19 @@
 //! Saved plans in the private bucket, named by cell and digest.
 
-use cellfence_core::{CellId, Digest, facts::SavedPlan};
+use cellfence_core::{CellId, Digest, fences::facts::SavedPlan};
 use cellfence_google::{
     Error,
     storage::{Bucket, Object, Upload},
 };
 use sha2::{Digest as _, Sha256};
 
+use crate::store::ObjectStore;
+
 const PREFIX: &str = "plans/";
 const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Plans(pub Bucket);
+pub struct Plans<S = Bucket>(pub S);
 
 /// A plan that is in the bucket, whoever put it there.
 #[derive(Clone, Debug)]
@@ -24,12 +26,6 @@ impl Stored {
 }
 
 impl Plans {
-    pub async fn save(&self, cell: &CellId, bytes: &[u8]) -> Result<Digest, Error> {
-        let digest = digest_of(bytes);
-        self.0.write(&name(cell, &digest), Upload { bytes, ..Upload::default() }).await?;
-        Ok(digest)
-    }
-
     /// The plan's bytes, if they have this digest.
     pub async fn load(&self, cell: &CellId, digest: &Digest) -> Result<Result<Vec<u8>, SavedPlan>, Error> {
         Ok(match self.0.download(&name(cell, digest), MAX_BYTES).await? {
@@ -37,6 +33,14 @@ impl Plans {
             Some(_) => Err(SavedPlan::Tampered),
             None => Err(SavedPlan::Missing),
         })
+    }
+}
+
+impl<S: ObjectStore> Plans<S> {
+    pub async fn save(&self, cell: &CellId, bytes: &[u8]) -> Result<Digest, Error> {
+        let digest = digest_of(bytes);
+        self.0.write(&name(cell, &digest), Upload { bytes, ..Upload::default() }).await?;
+        Ok(digest)
     }
 
     pub async fn list(&self) -> Result<Vec<Stored>, Error> {

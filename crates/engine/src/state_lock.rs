@@ -1,8 +1,10 @@
 //! Telling our own state locks from everybody else's. Age is no proof; only the mark is.
 
-use cellfence_core::{facts::Lock, workspace::StateLocation};
-use cellfence_google::{Error, http::shorten, storage::Bucket};
+use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
+use cellfence_google::{Error, http::shorten};
 use serde::Deserialize;
+
+use crate::store::ObjectStore;
 
 /// Object metadata on a lock of ours: the name of its service's private bucket.
 pub const OWNER_STAMP: &str = "cellfence-broker";
@@ -15,7 +17,7 @@ struct LockInfo {
     created: Option<String>,
 }
 
-pub async fn read(bucket: &Bucket, location: &StateLocation, owner: &str) -> Result<Lock, Error> {
+pub async fn read(bucket: &impl ObjectStore, location: &StateLocation, owner: &str) -> Result<Lock, Error> {
     let Some((object, bytes)) = bucket.read(&location.lock_object(), MAX_BYTES).await? else { return Ok(Lock::Free) };
     if object.metadata.get(OWNER_STAMP).is_some_and(|stamp| stamp == owner) {
         return Ok(Lock::Ours { generation: object.generation });

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use cellfence_core::plan::{
+use cellfence_core::fences::plan::{
     Plan,
     hold_back::{Block, Ignore},
 };

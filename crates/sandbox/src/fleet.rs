@@ -42,7 +42,7 @@ pub async fn wait_for<T>(deadline: Duration, condition: impl Fn() -> Option<T>) 
 }
 
 #[derive(Default)]
-struct State {
+struct InstanceState {
     pid: Option<u32>,
     /// Set while it takes requests.
     url: Option<String>,
@@ -54,7 +54,7 @@ struct State {
 
 pub struct Instance {
     name: String,
-    state: Shared<State>,
+    state: Shared<InstanceState>,
 }
 
 impl Instance {

@@ -38,7 +38,7 @@ const HEAD_DEADLINE: Duration = Duration::from_secs(30);
 const EXCHANGE_DEADLINE: Duration = Duration::from_secs(300);
 
 /// One connection too many closes the one whose last request is oldest. Turning the new one away instead would let
-/// anybody lock the door by holding connections open.
+/// anybody lock everybody out by holding connections open.
 #[derive(Clone)]
 struct Open(Arc<Mutex<LruCache<u64, DropGuard>>>);
 

@@ -1,12 +1,12 @@
-//! What cellfence's services share: reading settings, serving HTTP, admitting and following runs, and calling the director.
+//! What cellfence's services share: serving HTTP, authenticating workflows, and starting and following runs.
 
+pub mod auth;
 mod compat;
 mod connections;
-pub mod door;
+pub mod limiter;
 pub mod metrics;
 pub mod runs;
 pub mod serve;
-pub mod turns;
 
-use cellfence_process::json_log as log;
-pub use compat::*;
+#[expect(deprecated, reason = "these are their released paths")]
+pub use compat::{director, door, settings, turns};

@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cellfence_core::{
     CellId,
-    plan::Action,
-    policy::{Decision, Operation},
-    workspace::{Condition, InFlight, Limits, StateLocation, describe, objections},
+    fences::plan::Action,
+    workspaces::{
+        Condition, InFlight, Limits, StateLocation, describe, objections,
+        policy::{Decision, Operation},
+    },
 };
 use cellfence_engine::plans::digest_of;
 use cellfence_formats::root;
@@ -16,9 +18,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     now,
     render::{Locations, cells_root, render},
-    roster::Entry,
     service::Service,
-    state::State,
+    state::WorkspaceState,
+    work_list::Entry,
 };
 
 /// A bucket takes one write a second to a name, and Terraform does not retry the upload of its state.
@@ -34,7 +36,7 @@ pub(crate) async fn execute(
     locations: &Locations,
 ) -> Result<Ending> {
     let record = entry.stored.record.clone();
-    let state = State::new(service, &record.state);
+    let state = WorkspaceState::new(service, &record.state);
     if let Some(why) = open_fence(service, &record.state).await {
         return Ok((Condition::Deferred, vec![why]));
     }

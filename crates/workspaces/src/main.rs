@@ -1,15 +1,15 @@
 //! `cellfence-workspaces`: reconciles and syncs claims, as far as each one's policy allows.
 
 mod execute;
+mod reconciler;
 mod records;
 mod render;
-mod roster;
 mod routes;
 mod run;
 mod service;
 mod settings;
 mod state;
-mod visit;
+mod work_list;
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! The durable records, one object each in the private bucket.
 
 use anyhow::{Context, Result, ensure};
-use cellfence_core::workspace::{RECORD_VERSION, Record};
+use cellfence_core::workspaces::{RECORD_VERSION, Record};
 use cellfence_google::storage::{ABSENT, Bucket, Upload};
 
 const PREFIX: &str = "records/";

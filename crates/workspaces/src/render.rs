@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, anyhow};
-use cellfence_core::workspace::{Module, Record, StateLocation};
+use cellfence_core::workspaces::{Module, Record, StateLocation};
 use cellfence_engine::{
     terraform::{Terraform, Variables},
     workdir::copy_tree,
@@ -15,7 +15,7 @@ use cellfence_formats::{
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::{service::Service, state::State};
+use crate::{service::Service, state::WorkspaceState};
 
 /// Where each claim's state is.
 pub(crate) type Locations = BTreeMap<String, StateLocation>;
@@ -85,7 +85,7 @@ async fn values(service: &Service, values: &Value, locations: &Locations) -> Res
         let value = match &reference {
             Reference::Output { claim, key } => {
                 let location = locations.get(claim).with_context(|| format!("{reference} names no workspace"))?;
-                State::new(service, location).inventory().await?.outputs.remove(key)
+                WorkspaceState::new(service, location).inventory().await?.outputs.remove(key)
             }
             Reference::Secret { name } => {
                 let missing =

@@ -13,7 +13,7 @@ use cellfence_core::api::{
     workspaces::{RUNS_PATH, Request},
 };
 use cellfence_service::{
-    door::{Follow, NoRun},
+    auth::{Follow, Rejection},
     runs::Runs,
 };
 use utoipa::OpenApi;
@@ -40,10 +40,11 @@ async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
     (status = "5XX", description = "Nothing is known. Repeat the call."),
 ))]
-async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<Progress>, NoRun> {
-    let service = service.map_err(NoRun::misconfigured)?;
-    let admitted = service.door.admit::<Request>(&service.workflow, &[], call).await?;
-    admitted.follow(&runs, |request, actor, journal| run::run(service, request, actor, journal)).await
+async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
+    let service = service.map_err(Rejection::misconfigured)?;
+    let admitted = service.authenticator.admit::<Request>(&service.workflow, &[], call).await?;
+    let mode = admitted.request.mode.as_str();
+    admitted.follow_as(mode, &runs, |request, actor, reporter| run::run(service, request, actor, reporter)).await
 }
 
 #[derive(OpenApi)]

@@ -8,51 +8,52 @@ use cellfence_core::{
         broker::{Outcome, Report},
         workspaces::Request,
     },
-    workspace,
+    workspaces,
 };
 use cellfence_google::http::shorten;
-use cellfence_service::runs::Journal;
+use cellfence_service::runs::Reporter;
 use tracing::Instrument;
 
-use crate::{now, render::Locations, roster::roster, service::Service, visit::Visit};
+use crate::{now, reconciler::Reconciler, render::Locations, service::Service, work_list::work_list};
 
 /// If the service must stop, the run ends with no report, and the caller asks again.
-pub(crate) async fn run(service: Arc<Service>, request: Request, actor: String, journal: Journal) {
+pub(crate) async fn run(service: Arc<Service>, request: Request, actor: String, reporter: Reporter) {
     let span = tracing::info_span!("run", mode = ?request.mode, actor);
-    if let Some(report) = report(&service, &request, &journal).instrument(span).await {
-        journal.end(Report { broker_commit: Some(service.image.bake.commit.clone()), ..report });
+    if let Some(report) = report(&service, &request, &reporter).instrument(span).await {
+        reporter.end(Report { broker_commit: Some(service.image.bake.commit.clone()), ..report });
     }
 }
 
-async fn report(service: &Service, request: &Request, journal: &Journal) -> Option<Report> {
+async fn report(service: &Service, request: &Request, reporter: &Reporter) -> Option<Report> {
     let commit = Check::equal("commit", Reason::WrongCommit, &service.image.bake.commit, &request.commit);
     if !commit.passed() {
         return Some(Report::new(Outcome::Refused, Reason::WrongCommit, commit.to_string()));
     }
     // Two runs of this process would only find each other's leases.
-    let _turn = journal.stop.run_until_cancelled(service.turn.lock()).await?;
+    let _turn = reporter.stop.run_until_cancelled(service.turn.lock()).await?;
     let records = match service.records.all().await {
         Ok(records) => records,
         Err(error) => return Some(Report::new(Outcome::Refused, Reason::StorageUnavailable, format!("{error:#}"))),
     };
-    let mut roster = roster(service, records, now());
-    let claimed = roster.entries.iter().map(|entry| &entry.stored.record);
+    let mut work_list = work_list(service, records, now());
+    let claimed = work_list.entries.iter().map(|entry| &entry.stored.record);
     let locations: Locations = claimed.map(|record| (record.desired.claim.clone(), record.state.clone())).collect();
     if let Some(name) = &request.workspace {
-        roster.entries.retain(|entry| entry.stored.record.desired.answers_to(name));
-        roster.invalid.retain(|_| roster.entries.is_empty());
-        if roster.entries.is_empty() && roster.invalid.is_empty() {
+        work_list.entries.retain(|entry| entry.stored.record.desired.answers_to(name));
+        work_list.invalid.retain(|_| work_list.entries.is_empty());
+        if work_list.entries.is_empty() && work_list.invalid.is_empty() {
             let message = format!("There is no workspace {}. Give the name of its claim.", shorten(name));
             return Some(Report::new(Outcome::Refused, Reason::NotFound, message));
         }
     }
-    let mut standings = roster.invalid;
-    for entry in roster.entries {
-        let visit = Visit { service, request, locations: &locations, journal, entry, operation: None, touched: false };
-        standings.push(visit.standing().await);
-        if journal.stop.is_cancelled() {
+    let mut standings = work_list.invalid;
+    for entry in work_list.entries {
+        let reconciler =
+            Reconciler { service, request, locations: &locations, reporter, entry, operation: None, touched: false };
+        standings.push(reconciler.standing().await);
+        if reporter.stop.is_cancelled() {
             return None;
         }
     }
-    Some(workspace::report(&standings))
+    Some(workspaces::report(&standings))
 }

@@ -20,8 +20,8 @@ use cellfence_google::{
     storage::{Bucket, Storage},
 };
 use cellfence_service::{
+    auth::{Authenticator, Workflow},
     director::{Director, Identity},
-    door::{Door, Workflow},
     settings::{Endpoint, Settings},
 };
 use tokio::sync::Mutex;
@@ -38,7 +38,7 @@ pub(crate) struct Service {
     pub image: Image,
     pub settings: Workspaces,
     pub claims: Claims,
-    pub door: Door,
+    pub authenticator: Authenticator,
     pub workflow: Workflow,
     pub waits: Waits,
     pub engine: Engine,
@@ -69,7 +69,7 @@ impl Service {
         let storage = Storage(api(&own.storage));
         Ok(Self {
             claims: claims(&image.checkout, &settings.claims)?,
-            door: Door::new(http.clone(), &own.repository),
+            authenticator: Authenticator::new(http.clone(), &own.repository),
             workflow: own.workflow,
             waits: own.waits,
             engine: own.engine,

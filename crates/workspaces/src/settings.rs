@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use cellfence_engine::terraform::Engine;
 use cellfence_google::{accounts, credentials::DEFAULT_METADATA_HOST, secrets, storage};
 use cellfence_service::{
-    door::{Repository, Workflow},
+    auth::{Repository, Workflow},
     settings::{Endpoint, Settings, variable},
 };
 

@@ -4,7 +4,7 @@
 //! lets a later run free it, and nobody can make the plan stale in between.
 
 use anyhow::{Context, Result};
-use cellfence_core::{facts::Lock, workspace::StateLocation};
+use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
 use cellfence_engine::state_lock::{self, OWNER_STAMP};
 use cellfence_formats::state::{self, Inventory};
 use cellfence_google::storage::{ABSENT, Bucket, Upload};
@@ -13,13 +13,13 @@ use uuid::Uuid;
 
 use crate::service::Service;
 
-pub(crate) struct State<'a> {
+pub(crate) struct WorkspaceState<'a> {
     bucket: Bucket,
     location: StateLocation,
     owner: &'a str,
 }
 
-impl<'a> State<'a> {
+impl<'a> WorkspaceState<'a> {
     pub(crate) fn new(service: &'a Service, location: &StateLocation) -> Self {
         Self {
             bucket: service.storage.bucket(&location.bucket),

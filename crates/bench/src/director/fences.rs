@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use cellfence_core::{
     Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId,
-    ledger::{Attestation, Ledger, Move},
+    fences::ledger::{Attestation, Ledger, Move},
 };
 use reqwest::Method;
 use serde_json::{Value, json};

@@ -1,15 +1,13 @@
 //! Signing the evidence of ended attempts. A failure here changes no verdict, and any later run tries again.
 
-use std::sync::Arc;
-
 use axum::http::Method;
-use cellfence_core::{Attempt, CellId, api::audit::History, evidence::Statement};
+use cellfence_core::{Attempt, api::audit::History, fences::evidence::Statement};
 use cellfence_formats::evidence::Unsigned;
-use cellfence_service::director::Director;
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use crate::broker::{Broker, GLANCE};
+use super::FenceRun;
+use crate::broker::SHORT_DEADLINE;
 
 pub(super) struct Record {
     pub history: History,
@@ -23,20 +21,12 @@ pub(super) enum NotSigned {
     Failed(String),
 }
 
-/// Works for one cell, apart from its run, so that it can sign while the run takes its last look.
-#[derive(Clone)]
-pub(super) struct Signer {
-    pub broker: Arc<Broker>,
-    pub director: Director,
-    pub cell: CellId,
-}
-
-impl Signer {
+impl FenceRun {
     /// Signs whatever the cell has unsigned, and returns the record of `attempt`.
-    pub(super) async fn record(self, attempt: Option<Attempt>) -> Option<Record> {
-        let wanted = attempt.as_ref().map(|attempt| format!("?attempt={}", attempt.id)).unwrap_or_default();
-        let path = format!("/v1/cells/{}/histories{wanted}", self.cell);
-        let (records, problem) = match self.director.within(GLANCE).get::<Vec<History>>(&path).await {
+    pub(super) async fn signed_record(&self, attempt: Option<&Attempt>) -> Option<Record> {
+        let wanted = attempt.map(|attempt| format!("?attempt={}", attempt.id)).unwrap_or_default();
+        let path = format!("/v1/cells/{}/histories{wanted}", self.request.cell);
+        let (records, problem) = match self.director.within(SHORT_DEADLINE).get::<Vec<History>>(&path).await {
             Ok(histories) => {
                 (join_all(histories.into_iter().map(|it| self.signed(it))).await, "the director lacks it".into())
             }
@@ -71,7 +61,11 @@ impl Signer {
         let signature = self.broker.kms.sign(key, unsigned.digest()).await;
         let evidence =
             unsigned.seal(Some((key, &signature.map_err(|error| failed(format!("Cloud KMS gave {error}")))?)));
-        let kept = self.director.within(GLANCE).call(Method::PUT, &format!("/v1/evidence/{id}"), Some(&evidence)).await;
+        let kept = self
+            .director
+            .within(SHORT_DEADLINE)
+            .call(Method::PUT, &format!("/v1/evidence/{id}"), Some(&evidence))
+            .await;
         kept.map_err(|error| failed(error.to_string()))
     }
 }

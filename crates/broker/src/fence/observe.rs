@@ -3,10 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
-    Attempt, CellId, Link, Reason, Resize, Stage, attest,
-    facts::{Fact, Facts, LiveGroup, SavedPlan, StateGroup, Unknown},
-    ledger::Ledger,
-    route::Routing,
+    Attempt, CellId, Link, Resize, Stage,
+    fences::{
+        attest,
+        facts::{Fact, Facts, LiveGroup, SavedPlan, StateGroup},
+        ledger::Ledger,
+        route::Routing,
+    },
 };
 use cellfence_formats::{config::Target, state};
 use cellfence_google::compute::Compute;
@@ -19,53 +22,38 @@ use crate::{
 };
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
-    let (target, site) = match broker.locate(cell).await {
+    let (target, root) = match broker.locate(cell).await {
         Ok(found) => found,
         Err(unknown) => return Facts { state: Err(unknown), ..Facts::of_ledger(Ok(ledger)) },
     };
     let attempt = ledger.attempt.as_ref();
-    let state_is_zero =
-        |state: Arc<state::State>| state.groups.get(&target.address).is_some_and(|group| group.size == 0);
-    let is_applied = attempt.is_some_and(|it| matches!(it.resize.stage, Stage::Done { .. }))
-        && site.last_state().await.is_some_and(state_is_zero);
     let ((state, group, routing), machines_gone, finished_resize, lock, saved_plan) = tokio::join!(
-        topology(broker, &site, &target),
+        topology(broker, &root, &target),
         machines_gone(&broker.compute, &ledger),
         finished_resize(broker, attempt),
-        site.lock(),
-        saved_plan(broker, attempt, is_applied),
+        root.lock(),
+        saved_plan(broker, attempt),
     );
     Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
 }
 
-/// The group and route that the last state named are read beside the state, and count only if it still names them.
+/// The group in state, and then the live group and the route that state names.
 async fn topology(
     broker: &Broker,
-    site: &Arc<TerraformRoot>,
+    root: &Arc<TerraformRoot>,
     target: &Target,
 ) -> (Fact<Option<StateGroup>>, Fact<Option<LiveGroup>>, Fact<Routing>) {
-    let live = async |declared: Option<&state::Group>| match declared.filter(|group| group.link.zone().is_some()) {
-        Some(declared) => {
-            let (group, routing) =
-                tokio::join!(broker.compute.group(&declared.link), routing(broker, declared, target));
-            (group.map_err(compute_unknown), routing)
+    let found = root.state().await.map(|found| {
+        let (generation, state) = found?;
+        state.group_at(&target.address, generation).map(|(group, declared)| (group, declared.clone()))
+    });
+    let (group, routing) = match &found {
+        Ok(Some((_, declared))) if declared.link.zone().is_some() => {
+            tokio::join!(broker.compute.group(&declared.link), routing(broker, declared, target))
         }
-        None => (Ok(None), Ok(Routing::default())),
+        _ => (Ok(None), Ok(Routing::default())),
     };
-    let last = site.last_state().await;
-    let expected = last.as_ref().and_then(|state| state.groups.get(&target.address));
-    let (found, mut seen) = tokio::join!(state_group(site, target), live(expected));
-    let declared = found.as_ref().ok().and_then(Option::as_ref).map(|(_, declared)| declared);
-    let names = |group: &state::Group| (group.link.clone(), group.backends.clone(), group.url_maps.clone());
-    if declared.map(names) != expected.map(names) {
-        seen = live(declared).await;
-    }
-    (found.map(|found| found.map(|(group, _)| group)), seen.0, seen.1)
-}
-
-async fn state_group(site: &Arc<TerraformRoot>, target: &Target) -> Fact<Option<(StateGroup, state::Group)>> {
-    let Some((generation, state)) = site.state().await? else { return Ok(None) };
-    Ok(state.group_at(&target.address, generation).map(|(found, declared)| (found, declared.clone())))
+    (found.map(|found| found.map(|(group, _)| group)), group.map_err(compute_unknown), routing)
 }
 
 async fn routing(broker: &Broker, group: &state::Group, target: &Target) -> Fact<Routing> {
@@ -100,11 +88,7 @@ async fn finished_resize(broker: &Broker, attempt: Option<&Attempt>) -> Fact<Opt
     Ok(None)
 }
 
-async fn saved_plan(broker: &Broker, attempt: Option<&Attempt>, is_applied: bool) -> Fact<SavedPlan> {
-    // The plan holds the whole state. If it is needed after all, the next look reads it.
-    if is_applied {
-        return Err(Unknown::new(Reason::StorageUnavailable, "not read, since it has been applied"));
-    }
+async fn saved_plan(broker: &Broker, attempt: Option<&Attempt>) -> Fact<SavedPlan> {
     let Some(open) = attempt.filter(|attempt| attempt.status.is_open()) else { return Ok(SavedPlan::Missing) };
     let loaded = broker.plans.load(&open.binding.cell, &open.binding.plan_digest).await.map_err(storage_unknown)?;
     Ok(loaded.err().unwrap_or(SavedPlan::Intact))

@@ -1,48 +1,45 @@
 //! Carrying out one step. Nothing here decides what comes next.
 
-use std::time::Duration;
-
 use cellfence_core::{
-    Attempt, Reason, blocking,
-    facts::Facts,
-    ledger::{Ledger, Move},
-    next::{Basis, Draft, Obstacle, Step},
-    plan,
+    Attempt, Reason, RequestId, blocking,
+    fences::{
+        facts::Facts,
+        ledger::Move,
+        next::{Basis, Draft, Obstacle, Step},
+        plan,
+        resize::ResizeProtocol,
+    },
 };
 use cellfence_engine::lease::{Held, Taking};
-use tokio::time::timeout;
-use tracing::Instrument;
 
-use super::{Fence, narrate};
+use super::{FenceRun, log_lines};
 use crate::{
-    gate::{Apply, lease_lost},
-    outage::{director_obstacle, storage_unknown},
+    gate::Apply,
+    outage::{director_obstacle, lease_lost, storage_unknown},
     root::{PlanRequest, Planned},
 };
 
-const LEDGER_AHEAD_DEADLINE: Duration = Duration::from_millis(250);
-
-pub(super) enum Outcome {
+pub(super) enum StepResult {
     Done,
     /// The step failed, or its answer was lost. The next look tells which.
-    Setback(Obstacle),
+    Failed(Obstacle),
     Waiting(Obstacle),
 }
 
-impl Fence {
-    pub(super) async fn perform(&mut self, step: Step, facts: &Facts) -> Outcome {
-        if let Some(line) = narrate::step(&step) {
-            self.journal.say(line);
+impl FenceRun {
+    pub(super) async fn perform(&mut self, step: Step, facts: &Facts) -> StepResult {
+        if let Some(line) = log_lines::step(&step) {
+            self.reporter.say(line);
         }
         let done = match step {
             Step::Finish(_) => Ok(()),
-            Step::Wait(obstacle) => return Outcome::Waiting(obstacle),
+            Step::Wait(obstacle) => return StepResult::Waiting(obstacle),
             Step::TakeLease => return self.take_lease().await,
             Step::ReleaseLock { generation } => self.release_lock(generation).await,
             Step::Plan(basis) => self.plan(basis).await,
-            Step::Move(change) => self.make_move(&change, facts).await,
+            Step::Move(change) => self.make_move(&change).await,
             Step::Apply { resize } => self.apply(facts, resize).await,
-            Step::Settle(id) => async { self.broker.resizer.send(attempt(facts)?, &id).await.map(drop) }.await,
+            Step::Settle(request) => self.repeat_resize(facts, request).await,
             Step::StopAdmitting => {
                 self.director.set_admission(&self.request.cell, false).await.map(drop).map_err(director_obstacle)
             }
@@ -50,45 +47,30 @@ impl Fence {
                 self.director.migrate(&self.request.cell, to).await.map(drop).map_err(director_obstacle)
             }
         };
-        done.map_or_else(Outcome::Setback, |()| Outcome::Done)
+        done.map_or_else(StepResult::Failed, |()| StepResult::Done)
     }
 
-    async fn make_move(&mut self, change: &Move, facts: &Facts) -> Result<(), Obstacle> {
-        // A sweep from before this move would not find the plan that it unbinds.
-        self.finish_giving_back().await;
-        let attempt = self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
-        match change {
-            // The look that says `fenced` reads everything anew.
-            Move::Attest { .. } => {
-                self.signing = Some(tokio::spawn(self.signer().record(Some(attempt)).in_current_span()))
-            }
-            // These change the attempt and nothing else that a ledger holds.
-            Move::Open { .. } | Move::Start { .. } => {
-                self.ledger_ahead = facts.ledger.clone().ok().map(|before| Ledger { attempt: Some(attempt), ..before });
-            }
-            _ => {}
-        }
+    async fn make_move(&mut self, change: &Move) -> Result<(), Obstacle> {
+        self.director.make_move(&self.request.cell, change).await.map_err(director_obstacle)?;
         self.memory.draft = None;
-        // No Terraform follows these.
-        if matches!(change, Move::Open { .. } | Move::Attest { .. }) {
-            self.start_giving_back();
-        }
         Ok(())
     }
 
-    async fn take_lease(&mut self) -> Outcome {
-        self.finish_giving_back().await;
-        let (taking, ledger) = self.with_ledger(self.broker.lease.try_take()).await;
-        match taking {
+    async fn take_lease(&mut self) -> StepResult {
+        match self.broker.lease.try_take().await {
             Ok(Taking::Taken(held)) => {
-                (self.lease, self.ledger_ahead) = (Some(*held), ledger);
-                Outcome::Done
+                self.lease = Some(*held);
+                StepResult::Done
             }
             Ok(Taking::BusyHere | Taking::BusyElsewhere { .. }) => {
-                Outcome::Waiting(Obstacle::new(Reason::LeaseBusy, "another run has the lease, or died with it"))
+                StepResult::Waiting(Obstacle::new(Reason::LeaseBusy, "another run has the lease, or died with it"))
             }
-            Err(error) => Outcome::Setback(storage_unknown(error).into()),
+            Err(error) => StepResult::Failed(storage_unknown(error).into()),
         }
+    }
+
+    async fn repeat_resize(&self, facts: &Facts, request: RequestId) -> Result<(), Obstacle> {
+        self.broker.resizer.run(&self.request.cell, ResizeProtocol::for_repeat(attempt(facts)?, request), None).await
     }
 
     async fn release_lock(&mut self, generation: i64) -> Result<(), Obstacle> {
@@ -105,16 +87,11 @@ impl Fence {
         let committed = root.fence_set().await?;
         let true_size = (basis.sizes.state == 0).then_some(basis.sizes.live);
         let request = PlanRequest { address: &target.address, true_size, fence_set: None };
-        let Planned { bytes, plan, held_back } = root.plan(self.held()?.tenure(), request).await?;
+        let Planned { bytes, plan, held_back } = root.plan(self.held()?.lease_guard(), request).await?;
         let checks = plan::fence_checks(&plan, &target.address, &committed.cells);
         let checked = match blocking(&checks) {
             Some(_) => Err(checks),
-            None => {
-                let (saved, ledger) = self.with_ledger(broker.plans.save(cell, &bytes)).await;
-                let digest = saved.map_err(storage_unknown)?;
-                self.ledger_ahead = ledger;
-                Ok(digest)
-            }
+            None => Ok(broker.plans.save(cell, &bytes).await.map_err(storage_unknown)?),
         };
         (self.memory.draft, self.memory.unusable_plan) = (Some(Draft { basis, checked, held_back }), None);
         Ok(())
@@ -128,17 +105,11 @@ impl Fence {
         let plan = broker.plans.load(cell, digest).await.map_err(storage_unknown)?.map_err(|_| changed())?;
         let apply = Apply { attempt: attempt.clone(), resize, state_generation: state.generation };
         let (target, root) = broker.locate(cell).await?;
-        let applied = root.apply(self.held()?.tenure(), &target.address, &plan, apply).await;
+        let applied = root.apply(self.held()?.lease_guard(), &target.address, &plan, apply).await;
         if applied.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::TerraformFailed) {
             (self.memory.draft, self.memory.unusable_plan) = (None, Some(digest.clone()));
         }
         applied
-    }
-
-    /// `work`, and a reading of the ledger if one arrives about as soon.
-    async fn with_ledger<T>(&self, work: impl Future<Output = T>) -> (T, Option<Ledger>) {
-        let (done, ledger) = tokio::join!(work, timeout(LEDGER_AHEAD_DEADLINE, self.read_ledger()));
-        (done, ledger.ok().and_then(Result::ok))
     }
 
     fn held(&self) -> Result<&Held, Obstacle> {

@@ -6,29 +6,18 @@ use cellfence_core::{
         audit::Event,
         broker::{Mode, Next, Outcome, Report},
     },
-    evidence::Statement,
-    facts::Facts,
-    ledger::Move,
-    next::Verdict,
-    picture::Picture,
+    fences::{evidence::Statement, facts::Facts, ledger::Move, next::Verdict, picture::Picture},
 };
 use cellfence_formats::evidence::Unsigned;
-use futures_util::future::OptionFuture;
-use tokio::task::JoinHandle;
 
 use super::{
-    Fence,
+    FenceRun,
     evidence::{NotSigned, Record},
 };
-use crate::broker::GLANCE;
+use crate::broker::SHORT_DEADLINE;
 
-impl Fence {
-    pub(super) async fn report(
-        &self,
-        verdict: Verdict,
-        facts: &Facts,
-        signing: Option<JoinHandle<Option<Record>>>,
-    ) -> Report {
+impl FenceRun {
+    pub(super) async fn report(&self, verdict: Verdict, facts: &Facts) -> Report {
         let attempt = facts.ledger.as_ref().ok().and_then(|ledger| ledger.attempt.as_ref());
         let mut message = verdict.message.clone();
         if let Some(since) = self.record_failure(&verdict, attempt).await {
@@ -47,15 +36,8 @@ impl Fence {
             return report;
         }
         let event = Event::of_run(self.request.mode.as_str(), Some(&self.request.cell), Some(&self.actor), &report);
-        let director = self.director.within(GLANCE);
-        let record = async {
-            let is_current = |record: &Record| Some(&record.history.attempt) == attempt;
-            match OptionFuture::from(signing).await.and_then(|signed| signed.ok()?).filter(is_current) {
-                Some(record) => Some(record),
-                None => self.signer().record(attempt.cloned()).await,
-            }
-        };
-        let (record, ()) = tokio::join!(record, director.audit(&event));
+        let director = self.director.within(SHORT_DEADLINE);
+        let (record, ()) = tokio::join!(self.signed_record(attempt), director.audit(&event));
         record.into_iter().fold(report, with_record)
     }
 
@@ -69,7 +51,7 @@ impl Fence {
             attempt: attempt.id.clone(),
             reason: verdict.reason.clone(),
             last_seen: verdict.message.clone(),
-            waited_ms: u64::try_from(self.patience.waited().as_millis()).unwrap_or(0),
+            waited_ms: u64::try_from(self.budget.waited().as_millis()).unwrap_or(0),
         };
         let recorded = self.director.make_move(&self.request.cell, &stall).await.ok()?;
         recorded.failure.map(|failure| failure.since)

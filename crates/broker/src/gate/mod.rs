@@ -21,8 +21,8 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use cellfence_core::{Attempt, Reason, next::Obstacle};
-use cellfence_engine::{lease::Tenure, terraform::Variables};
+use cellfence_core::{Attempt, Reason, fences::next::Obstacle};
+use cellfence_engine::{lease::LeaseGuard, terraform::Variables};
 use cellfence_formats::{root::StateLocation, state};
 use cellfence_google::{Api, compute::Compute, storage::Storage};
 use cellfence_service::serve::bearer;
@@ -35,7 +35,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::rules::{Passage, Rules};
-use crate::resize::Resizer;
+use crate::{outage::lease_lost, resize::Resizer};
 
 /// Object metadata on a state lock: the lease under which it was made.
 const COUNTER_STAMP: &str = "cellfence-lease";
@@ -76,7 +76,7 @@ pub(crate) enum Purpose {
 #[derive(Clone)]
 pub(crate) struct Session {
     pub location: StateLocation,
-    pub tenure: Tenure,
+    pub lease_guard: LeaseGuard,
     pub address: String,
     /// As the last look found it in state.
     pub group: Option<state::Group>,
@@ -179,17 +179,13 @@ impl Gate {
         let Some(session) = self.shared.purpose.session() else { return self.shared.trip.wait().await.clone() };
         tokio::select! {
             obstacle = self.shared.trip.wait() => obstacle.clone(),
-            () = session.tenure.ended() => lease_lost(),
+            () = session.lease_guard.ended() => lease_lost(),
         }
     }
 
     pub(crate) fn complaints(&self) -> Vec<String> {
         self.shared.complaints.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
     }
-}
-
-pub(crate) fn lease_lost() -> Obstacle {
-    Obstacle::new(Reason::LeaseBusy, "this run lost the lease")
 }
 
 async fn handle(State((gate, service)): State<(Arc<Shared>, Option<String>)>, request: Request) -> Response {

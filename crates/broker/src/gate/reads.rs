@@ -6,7 +6,10 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use cellfence_core::{Reason, facts::Unknown, gate, next::Obstacle};
+use cellfence_core::{
+    Reason,
+    fences::{facts::Unknown, gate, next::Obstacle},
+};
 use cellfence_formats::state;
 use cellfence_google::{Api, Error, http::Answer};
 use serde_json::Value;

@@ -7,16 +7,19 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use cellfence_core::{Reason, Stage, next::Obstacle};
+use cellfence_core::{
+    Reason,
+    fences::{next::Obstacle, resize::ResizeProtocol},
+};
 use cellfence_engine::state_lock::OWNER_STAMP;
 use cellfence_google::storage::{ABSENT, Object, Upload};
 use serde_json::json;
 
 use super::{
-    COUNTER_STAMP, Session, Shared, lease_lost, refusal, stopped,
+    COUNTER_STAMP, Session, Shared, refusal, stopped,
     upload::{self, Incoming, Received},
 };
-use crate::outage::{compute_unknown, storage_unknown};
+use crate::outage::{lease_lost, storage_unknown};
 
 /// What this run has written so far.
 #[derive(Default)]
@@ -30,18 +33,8 @@ impl Shared {
     /// Answers only when the operation is done, which spares the provider's ten-second poll.
     pub(super) async fn resize(&self) -> Result<Response, Obstacle> {
         let apply = self.purpose.apply().ok_or_else(|| stopped("a resize"))?;
-        let bound = &apply.attempt.binding.group;
-        if apply.resize {
-            // A resize takes no precondition. This last look is the nearest thing to one.
-            let live = self.upstream.compute.group(&bound.link).await.map_err(compute_unknown)?;
-            let Some(live) = live.filter(|live| live.identity == *bound) else {
-                return Err(Obstacle::new(Reason::KeepsChanging, "the group changed just before the resize"));
-            };
-            self.live_session()?;
-            if live.size != 0 || apply.attempt.resize.stage != Stage::Unsent {
-                self.upstream.resizer.complete(&apply.attempt).await?;
-            }
-        }
+        let protocol = ResizeProtocol::for_apply(&apply.attempt, apply.resize);
+        self.upstream.resizer.run(&apply.attempt.binding.cell, protocol, Some(&self.session()?.lease_guard)).await?;
         Ok(Json(json!({ "kind": "compute#operation", "name": "cellfence-gate", "status": "DONE" })).into_response())
     }
 
@@ -52,10 +45,10 @@ impl Shared {
             Some(Received::Part(answer)) => return Ok(answer),
             None => return Err(stopped("an upload that it cannot read")),
         };
-        let Session { location, tenure, .. } = self.live_session()?;
+        let Session { location, lease_guard, .. } = self.live_session()?;
         let upload = Upload { bytes: &incoming.bytes, kms_key: incoming.kms_key.clone(), ..Upload::default() };
         if incoming.name == location.lock_object() {
-            let stamp = [(OWNER_STAMP, self.upstream.owner.clone()), (COUNTER_STAMP, tenure.counter.to_string())];
+            let stamp = [(OWNER_STAMP, self.upstream.owner.clone()), (COUNTER_STAMP, lease_guard.counter.to_string())];
             let metadata = stamp.map(|(key, value)| (key.to_owned(), value)).into();
             let Some(lock) = self.write(&incoming.name, ABSENT, Upload { metadata, ..upload }).await? else {
                 return Ok(refusal(StatusCode::PRECONDITION_FAILED));
@@ -92,6 +85,6 @@ impl Shared {
     }
 
     fn live_session(&self) -> Result<&Session, Obstacle> {
-        self.session().and_then(|session| if session.tenure.is_live() { Ok(session) } else { Err(lease_lost()) })
+        self.session().and_then(|session| if session.lease_guard.is_live() { Ok(session) } else { Err(lease_lost()) })
     }
 }

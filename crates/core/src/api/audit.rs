@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::broker::{Outcome, Report};
-use crate::{Attempt, AttemptId, CellId, Check, Reason, Stage, Time, ledger::Move};
+use crate::{Attempt, AttemptId, CellId, Check, Reason, Stage, Time, fences::ledger::Move};
 
 /// With the number of entries in a history, this bounds the size of evidence.
 const MAX_MOMENT_CHARS: usize = 200;

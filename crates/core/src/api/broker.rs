@@ -5,7 +5,7 @@
 //! waits up to [`LONG_POLL`] for news. A broker that restarted simply starts the run again, which is safe.
 //!
 //! Whatever the broker itself has decided comes as a [`Progress`]: with status 200, or with a 4xx status and a
-//! `refused` report when it turns the request away at the door. Any other answer means that nothing is known.
+//! `refused` report when it rejects the request before any run. Any other answer means that nothing is known.
 
 use std::{fmt, time::Duration};
 
@@ -16,11 +16,14 @@ use utoipa::{
 };
 
 use super::{audit::Moment, fleet::Fleet};
-use crate::{AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time, picture::Picture};
+pub use crate::compat::broker_api::*;
+use crate::{
+    AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time, fences::picture::Picture,
+};
 
 pub const RUNS_PATH: &str = "/v1/runs";
-/// Takes a [`CheckupRequest`], and is followed in the same way.
-pub const CHECKUPS_PATH: &str = "/v1/checkups";
+/// Takes a [`DoctorRequest`], and is followed in the same way.
+pub const DOCTOR_PATH: &str = "/v1/checkups";
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 
 /// The audience of the GitHub token that vouches for one request, from the SHA-256 of the body as sent.
@@ -116,7 +119,8 @@ pub struct Request {
 /// Asks whether every cell could be fenced. Nothing is applied or saved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct CheckupRequest {
+#[schema(as = CheckupRequest)]
+pub struct DoctorRequest {
     /// The commit that the broker should be at.
     pub commit: Commit,
 }

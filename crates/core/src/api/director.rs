@@ -16,8 +16,8 @@
 //! | `POST /v1/cells/{cell}/migrations` | operator; broker with admission off | [`Migrate`], [`Evacuation`] |
 //! | `POST /v1/cells/{cell}/reopen` | operator | none, [`CellStatus`] |
 //! | `POST /v1/cells/{cell}/unproven-release` | operator | [`Vote`], [`Votes`] |
-//! | `GET /v1/cells/{cell}/ledger[?replacement=]` | broker | [`Ledger`](crate::ledger::Ledger) |
-//! | `POST /v1/cells/{cell}/moves[?actor=]` | broker | [`Move`](crate::ledger::Move), [`Attempt`](crate::Attempt) |
+//! | `GET /v1/cells/{cell}/ledger[?replacement=]` | broker | [`Ledger`](crate::fences::ledger::Ledger) |
+//! | `POST /v1/cells/{cell}/moves[?actor=]` | broker | [`Move`](crate::fences::ledger::Move), [`Attempt`](crate::Attempt) |
 //! | `GET /v1/cells/{cell}/histories[?attempt=]` | broker | list of [`History`](super::audit::History) |
 //! | `PUT /v1/evidence/{id}` | broker | the evidence, and the evidence that is kept |
 //! | `GET /v1/evidence/{id}` | requester, workspaces, operator, broker | the evidence |

@@ -1,15 +1,19 @@
-//! A broker, cut into the smallest steps that others can come between. Every decision is the real `next`'s.
+//! A broker, cut into the smallest steps that others can come between. Every decision is made by the core:
+//! by `next`, or by the resize protocol.
 //!
 //! A broker that has lost its lease still finishes the step that it is in, so nothing here leans on the lease.
 
 use cellfence_core::{
-    AttemptId, RequestId, Resize, Stage,
+    AttemptId, RequestId, Stage,
     api::broker::{Mode, Outcome, Request},
-    ledger::Move,
-    next::{self, Basis, Draft, Fresh, Memory, Run, Step},
+    fences::{
+        ledger::Move,
+        next::{self, Basis, Draft, FreshIds, Memory, RunContext, Step},
+        resize::{ResizeProtocol, ResizeStep},
+    },
 };
 
-use crate::world::{Operation, World};
+use crate::world::{Flaw, World};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Broker {
@@ -28,29 +32,12 @@ enum Doing {
     Unlock,
     LockToPlan(Box<Basis>),
     SavePlan(Box<Basis>),
-    Terraform(Job, At),
-}
-
-/// An apply, or with `settling` only its resize.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Job {
-    attempt: AttemptId,
-    request: RequestId,
-    group_life: u8,
-    serial: u64,
-    resize: bool,
-    settling: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum At {
-    Lock,
-    MarkSent,
-    Send,
-    Record(Stage),
-    Poll,
-    ReadGroup,
-    WriteState(u32),
+    /// Terraform is about to lock the state, for a plan that was made at this serial.
+    LockToApply(Box<ResizeProtocol>, u64),
+    /// With a serial, this is Terraform's resize. Without one it is a repeat, and no state is written after it.
+    Resize(Box<ResizeProtocol>, Option<u64>),
+    ReadSize(u64),
+    WriteState(u64, u32),
 }
 
 /// How a run ended: with a result and a `next`, or in a wait.
@@ -72,7 +59,7 @@ impl Broker {
 
     pub fn about_to_send(&self) -> Option<&RequestId> {
         match &self.doing {
-            Doing::Terraform(job, At::Send) => Some(&job.request),
+            Doing::Resize(protocol, _) if protocol.step == ResizeStep::Send => Some(&protocol.request),
             _ => None,
         }
     }
@@ -84,9 +71,9 @@ pub fn request(mode: Mode, world: &World) -> Request {
 }
 
 /// Ids that follow from the ledger, so that equal histories give equal states.
-pub fn fresh(world: &World) -> Fresh {
+pub fn fresh(world: &World) -> FreshIds {
     let last = world.attempt.as_ref().map_or(0, |attempt| u128::from_str_radix(attempt.id.as_str(), 16).unwrap());
-    Fresh {
+    FreshIds {
         attempt: AttemptId::from_random((last + 1).to_be_bytes()),
         request: RequestId::from_random((world.history.plan_of.len() as u128).to_be_bytes()),
     }
@@ -122,7 +109,22 @@ pub fn step(world: &mut World, index: usize) -> Option<Ending> {
             broker.draft = Some(Box::new(Draft { basis: *basis, checked: Ok(digest), held_back: Vec::new() }));
             Doing::Look
         }
-        Doing::Terraform(job, at) => terraform(world, &mut broker, job, at),
+        Doing::LockToApply(protocol, serial) => {
+            world.history.applied.insert(world.history.plan_of[&protocol.request].clone());
+            let usable = lock(world, &mut broker) && world.serial == serial;
+            if usable { resizing(&mut broker, protocol, Some(serial)) } else { stop(&mut broker) }
+        }
+        Doing::Resize(mut protocol, serial) => match resize(world, &mut protocol) {
+            true => resizing(&mut broker, protocol, serial),
+            false => stop(&mut broker),
+        },
+        Doing::ReadSize(serial) => Doing::WriteState(serial, world.size),
+        Doing::WriteState(serial, size) => {
+            if world.serial == serial {
+                (world.state_size, world.serial) = (size, world.serial + 1);
+            }
+            Doing::Unlock
+        }
     };
     world.brokers[index] = Some(broker);
     None
@@ -132,19 +134,8 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
     let memory =
         Memory { holds_lease: broker.holds_lease, draft: broker.draft.as_deref().cloned(), ..Memory::default() };
     let (request, scope, fresh) = (request(broker.mode, world), world.scope(), fresh(world));
-    let run = Run { request: &request, actor: "engineer", scope: &scope, memory: &memory, fresh: &fresh };
-    let job = |request: Option<RequestId>, resize| {
-        let attempt = world.attempt.as_ref().unwrap();
-        let (settling, request) = (request.is_some(), request.unwrap_or_else(|| attempt.resize.id.clone()));
-        Job {
-            attempt: attempt.id.clone(),
-            request,
-            group_life: world.group_life,
-            serial: world.serial,
-            resize,
-            settling,
-        }
-    };
+    let run = RunContext { request: &request, actor: "engineer", scope: &scope, memory: &memory, fresh: &fresh };
+    let attempt = || world.attempt.as_ref().unwrap();
     Ok(match next::next(run, &world.facts(broker.mode == Mode::Abort)) {
         Step::Finish(verdict) => {
             if verdict.result == Outcome::Fenced {
@@ -175,59 +166,45 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
             Doing::Move(Box::new(change))
         }
         Step::StopAdmitting | Step::Migrate { .. } => unreachable!("the model runs no drain"),
-        Step::Apply { resize } => Doing::Terraform(job(None, resize), At::Lock),
-        Step::Settle(request) => Doing::Terraform(job(Some(request), true), At::MarkSent),
+        Step::Apply { resize } => Doing::LockToApply(ResizeProtocol::for_apply(attempt(), resize).into(), world.serial),
+        Step::Settle(request) => Doing::Resize(ResizeProtocol::for_repeat(attempt(), request).into(), None),
     })
 }
 
-fn terraform(world: &mut World, broker: &mut Broker, job: Job, at: At) -> Doing {
-    let mut record = |stage| {
-        let resize = Resize { id: job.request.clone(), stage };
-        world.make_move(&Move::Advance { attempt: job.attempt.clone(), resize })
-    };
-    let after = |stage: &Stage| match stage {
-        _ if job.settling => None,
-        Stage::Running { .. } => Some(At::Poll),
-        Stage::Done { .. } => Some(At::ReadGroup),
-        _ => None,
-    };
-    let next = match at {
-        At::Lock => {
-            let plan = world.history.plan_of[&job.request].clone();
-            world.history.applied.insert(plan);
-            let usable = lock(world, broker) && world.serial == job.serial;
-            let same_group = world.group_life == job.group_life;
-            (usable && (same_group || !job.resize)).then_some(if job.resize { At::MarkSent } else { At::ReadGroup })
-        }
-        At::MarkSent if record(Stage::Sent) => {
-            let known = world.attempt.as_ref().unwrap().resizes().find(|resize| resize.id == job.request).unwrap();
-            if known.stage == Stage::Sent { Some(At::Send) } else { after(&known.stage) }
-        }
-        At::MarkSent => None,
-        At::Send => {
-            world.receive_resize(&job.request);
-            Some(At::Record(world.stage(&job.request)))
-        }
-        At::Record(stage) => record(stage.clone()).then(|| after(&stage)).flatten(),
-        // Still running is the resize deadline passing.
-        At::Poll => {
-            (world.operations[&job.request] != Operation::Running).then(|| At::Record(world.stage(&job.request)))
-        }
-        At::ReadGroup => Some(At::WriteState(world.size)),
-        At::WriteState(size) => {
-            if world.serial == job.serial {
-                (world.state_size, world.serial) = (size, world.serial + 1);
+/// One step of the protocol against the world. Returns false if the director refused it.
+fn resize(world: &mut World, protocol: &mut ResizeProtocol) -> bool {
+    match protocol.step.clone() {
+        ResizeStep::ReadGroup => protocol.handle_group(world.facts(false).group.unwrap().as_ref()),
+        ResizeStep::Record(Stage::Sent) if world.flaw == Some(Flaw::NoWriteAhead) => protocol.step = ResizeStep::Send,
+        ResizeStep::Record(stage) => {
+            if !world.make_move(&protocol.advance(stage)) {
+                return false;
             }
-            return Doing::Unlock;
+            protocol.handle_recorded(world.attempt.as_ref().unwrap());
         }
-    };
-    match next {
-        Some(at) => Doing::Terraform(job, at),
-        None => {
-            broker.knows_lock = false;
-            Doing::Look
+        ResizeStep::Send => {
+            world.receive_resize(&protocol.request);
+            protocol.handle_operation(world.stage(&protocol.request), true);
         }
+        // A poll that goes on changes nothing, so only the one at the deadline is a step.
+        ResizeStep::Poll(_) => protocol.handle_operation(world.stage(&protocol.request), false),
+        ResizeStep::Finish(_) => unreachable!("a finished protocol is left at once"),
     }
+    true
+}
+
+fn resizing(broker: &mut Broker, protocol: Box<ResizeProtocol>, serial: Option<u64>) -> Doing {
+    match (&protocol.step, serial) {
+        (ResizeStep::Finish(Ok(())), Some(serial)) => Doing::ReadSize(serial),
+        (ResizeStep::Finish(_), _) => stop(broker),
+        _ => Doing::Resize(protocol, serial),
+    }
+}
+
+/// The gate kills Terraform, which leaves its lock behind.
+fn stop(broker: &mut Broker) -> Doing {
+    broker.knows_lock = false;
+    Doing::Look
 }
 
 fn lock(world: &mut World, broker: &mut Broker) -> bool {

@@ -65,3 +65,8 @@ fn without_the_incarnation_check_the_wrong_process_is_fenced() {
 fn a_new_prepare_must_inherit_requests_in_flight() {
     assert_found(Flaw::PrepareForgetsRequests, &["a resize is delayed", "somebody recreates the group"], "one change");
 }
+
+#[test]
+fn without_the_write_ahead_a_cell_is_fenced_while_its_resize_is_on_its_way() {
+    assert_found(Flaw::NoWriteAhead, &["a resize is delayed", "somebody resizes to 0"], "one change");
+}

@@ -8,11 +8,14 @@ use cellfence_core::{
         fleet::CellView,
     },
     blocking,
-    facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
-    ledger::{CellRecord, Ledger, Move, Work},
-    next::{self, Memory, Run, Scope, Step},
-    policy::Policy,
-    status,
+    fences::{
+        facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
+        ledger::{Ledger, Move},
+        next::{self, Memory, RunContext, Scope, Step},
+        status,
+    },
+    ownership::{CellRecord, Work},
+    workspaces::policy::Policy,
 };
 
 use crate::{
@@ -28,7 +31,7 @@ fn decide(world: &World, scope: &Scope, mode: Mode, breakage: Breakage) -> Step 
     breakage(&mut facts);
     let (request, fresh) = (broker::request(mode, world), broker::fresh(world));
     let memory = Memory { holds_lease: true, ..Memory::default() };
-    next::next(Run { request: &request, actor: "engineer", scope, memory: &memory, fresh: &fresh }, &facts)
+    next::next(RunContext { request: &request, actor: "engineer", scope, memory: &memory, fresh: &fresh }, &facts)
 }
 
 fn run_until(world: &mut World, mode: Mode, reached: fn(&World) -> bool) {
@@ -336,8 +339,10 @@ fn a_run_that_has_worked_on_a_started_attempt_never_says_that_it_changed_nothing
         (broker::request(Mode::Resume, &world), broker::fresh(&world), world.scope(), world.facts(false));
     group(&mut facts).size = 1;
     for (memory, result) in [(&memory, Outcome::Unfinished), (&Memory::default(), Outcome::Refused)] {
-        let step =
-            next::next(Run { request: &request, actor: "engineer", scope: &scope, memory, fresh: &fresh }, &facts);
+        let step = next::next(
+            RunContext { request: &request, actor: "engineer", scope: &scope, memory, fresh: &fresh },
+            &facts,
+        );
         assert!(matches!(&step, Step::Finish(it) if it.result == result), "{step:?}");
     }
 }

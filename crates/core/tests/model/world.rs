@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use cellfence_core::{
     Attempt, Digest, GroupIdentity, Link, RequestId, Resize, Review, Role, Stage, StateVersion, Status, Time,
     api::director::Heartbeat,
-    attest,
-    facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup},
-    ledger::{self, CellRecord, Contact, Ledger, Move, Replacement, Work},
-    next::Scope,
-    policy::Policy,
-    route::{Backend, HostRule, Routing, Target, UrlMap},
+    fences::{
+        attest,
+        facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup},
+        ledger::{self, Ledger, Move},
+        next::Scope,
+        route::{Backend, HostRule, Routing, Target, UrlMap},
+    },
+    ownership::{CellRecord, Contact, Replacement, Work},
+    workspaces::policy::Policy,
 };
 
 use crate::broker::Broker;
@@ -28,6 +31,8 @@ pub enum Flaw {
     /// The last contact always seems to come from the bound incarnation.
     NoIncarnationCheck,
     PrepareForgetsRequests,
+    /// The gate sends the resize without first marking it as sent.
+    NoWriteAhead,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -261,6 +266,11 @@ impl World {
                 self.fenced = true;
                 let harmless = self.delayed.as_ref().is_none_or(|request| self.operations.contains_key(request));
                 self.require(harmless, "one change: fenced while a resize can still land");
+                let was_ours = self.history.changed.contains(&self.history.plan_of[&request]);
+                self.require(
+                    !was_ours || current.operation().is_some(),
+                    "no false fence: our resize is called adopted",
+                );
                 let right_process = current.binding.incarnation.as_str() == self.last_caller.incarnation.to_string();
                 self.require(right_process && !self.heard_lately, "no false fence: recorded for the wrong process");
             }

@@ -7,7 +7,7 @@ use axum::{
 use cellfence_core::{
     Attempt, AttemptId, CellId,
     api::broker::AttemptSummary,
-    ledger::{Ledger, Move},
+    fences::ledger::{Ledger, Move},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;

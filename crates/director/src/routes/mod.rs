@@ -1,8 +1,8 @@
-//! The director's routes, and the one table of who may call which, and in which lane.
+//! The director's routes, and the one table of who may call which, and in which bulkhead.
 
 mod attempts;
+mod bulkheads;
 mod cells;
-mod lanes;
 mod records;
 mod status;
 
@@ -32,10 +32,10 @@ use cellfence_service::serve::bearer;
 use tokio::time::timeout;
 use utoipa::OpenApi;
 
-use self::lanes::{Lane, Lanes};
+use self::bulkheads::{Bulkhead, Bulkheads};
 use crate::{
     Error,
-    auth::{Caller, Door, Role},
+    auth::{Authenticator, Caller, Role},
     settings::DirectorSettings,
     store::Store,
 };
@@ -50,85 +50,101 @@ enum Access {
     OwnCell,
 }
 
-/// What stands before one route.
+/// Who may call one route, and which bulkhead its requests use.
 #[derive(Clone)]
-struct Entrance {
-    door: Arc<Door>,
-    lanes: Arc<Lanes>,
+struct RoutePolicy {
+    authenticator: Arc<Authenticator>,
+    bulkheads: Arc<Bulkheads>,
     store: Store,
     access: Access,
-    lane: Lane,
+    bulkhead: Bulkhead,
 }
 
 pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Router> {
     use Role::{Broker, Monitor, Operator, Requester, Workspaces};
     let verifier = Verifier::of_google(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string());
-    let door = Arc::new(Door { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() });
+    let authenticator =
+        Arc::new(Authenticator { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() });
 
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access, Lane); 21] = [
-        ("/v1/status/selector", get(status::selector), aggregates, Lane::Surveys),
-        ("/v1/status/cells", get(status::cells), aggregates, Lane::Surveys),
-        ("/v1/status/evacuation", get(status::evacuation), aggregates, Lane::Surveys),
-        ("/v1/status/runtime", get(status::runtime), aggregates, Lane::Surveys),
-        ("/v1/attempts", get(attempts::open_attempts), attempt_status, Lane::Surveys),
-        ("/v1/attempts/{id}", get(attempts::attempt), attempt_status, Lane::Rest),
-        ("/v1/cells/{cell}/heartbeat", post(cells::heartbeat), Access::OwnCell, Lane::Heartbeats),
-        ("/v1/cells/{cell}/releases", post(cells::release), Access::OwnCell, Lane::Releases),
-        ("/v1/cells/{cell}/admission", put(cells::admission), steering, Lane::Rest),
-        ("/v1/cells/{cell}/migrations", post(cells::migrate), steering, Lane::Rest),
-        ("/v1/assignments/{key}", get(cells::assignment), steering, Lane::Assignments),
-        ("/v1/assignments", post(cells::assign), Access::Roles(&[Operator]), Lane::Assignments),
-        ("/v1/cells/{cell}/reopen", post(cells::reopen), Access::Roles(&[Operator]), Lane::Rest),
-        ("/v1/cells/{cell}/unproven-release", post(cells::release_unproven), Access::Roles(&[Operator]), Lane::Rest),
-        ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker]), Lane::Ledger),
-        ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker]), Lane::Ledger),
-        ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker]), Lane::Ledger),
-        ("/v1/evidence/{id}", get(records::evidence), attempt_status, Lane::Rest),
-        ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker]), Lane::Ledger),
-        ("/v1/audit", get(records::trail), steering, Lane::Rest),
-        ("/v1/audit", post(records::append), Access::Roles(&[Broker]), Lane::Ledger),
+    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 21] = [
+        ("/v1/status/selector", get(status::selector), aggregates, Bulkhead::FleetReads),
+        ("/v1/status/cells", get(status::cells), aggregates, Bulkhead::FleetReads),
+        ("/v1/status/evacuation", get(status::evacuation), aggregates, Bulkhead::FleetReads),
+        ("/v1/status/runtime", get(status::runtime), aggregates, Bulkhead::FleetReads),
+        ("/v1/attempts", get(attempts::open_attempts), attempt_status, Bulkhead::FleetReads),
+        ("/v1/attempts/{id}", get(attempts::attempt), attempt_status, Bulkhead::Rest),
+        ("/v1/cells/{cell}/heartbeat", post(cells::heartbeat), Access::OwnCell, Bulkhead::Heartbeats),
+        ("/v1/cells/{cell}/releases", post(cells::release), Access::OwnCell, Bulkhead::Releases),
+        ("/v1/cells/{cell}/admission", put(cells::admission), steering, Bulkhead::Rest),
+        ("/v1/cells/{cell}/migrations", post(cells::migrate), steering, Bulkhead::Rest),
+        ("/v1/assignments/{key}", get(cells::assignment), steering, Bulkhead::Assignments),
+        ("/v1/assignments", post(cells::assign), Access::Roles(&[Operator]), Bulkhead::Assignments),
+        ("/v1/cells/{cell}/reopen", post(cells::reopen), Access::Roles(&[Operator]), Bulkhead::Rest),
+        (
+            "/v1/cells/{cell}/unproven-release",
+            post(cells::release_unproven),
+            Access::Roles(&[Operator]),
+            Bulkhead::Rest,
+        ),
+        ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/evidence/{id}", get(records::evidence), attempt_status, Bulkhead::Rest),
+        ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/audit", get(records::trail), steering, Bulkhead::Rest),
+        ("/v1/audit", post(records::append), Access::Roles(&[Broker]), Bulkhead::Ledger),
     ];
-    let lanes = Arc::new(Lanes::new());
-    let routes = table.into_iter().fold(Router::new(), |routes, (path, handler, access, lane)| {
-        let entrance = Entrance { door: door.clone(), lanes: lanes.clone(), store: store.clone(), access, lane };
-        routes.route(path, handler.route_layer(middleware::from_fn_with_state(Arc::new(entrance), admit)))
+    let bulkheads = Arc::new(Bulkheads::new());
+    let routes = table.into_iter().fold(Router::new(), |routes, (path, handler, access, bulkhead)| {
+        let policy = RoutePolicy {
+            authenticator: authenticator.clone(),
+            bulkheads: bulkheads.clone(),
+            store: store.clone(),
+            access,
+            bulkhead,
+        };
+        routes.route(path, handler.route_layer(middleware::from_fn_with_state(Arc::new(policy), admit)))
     });
     Ok(routes.route("/readyz", get(ready)).with_state(store))
 }
 
 /// A stranger's body is never read, so it learns nothing from a malformed one.
-async fn admit(State(entrance): State<Arc<Entrance>>, request: Request, next: Next) -> Result<Response, Error> {
-    let caller = entrance.door.identify(bearer(request.headers())).await?;
+async fn admit(State(policy): State<Arc<RoutePolicy>>, request: Request, next: Next) -> Result<Response, Error> {
+    let caller = policy.authenticator.identify(bearer(request.headers())).await?;
     let (method, path) = (request.method().clone(), shorten(request.uri().path()));
     let cell: Option<CellId> = path.strip_prefix("/v1/cells/").and_then(|rest| rest.split('/').next()?.parse().ok());
-    let allowed = match entrance.access {
+    let allowed = match policy.access {
         Access::Roles(roles) => roles.iter().any(|role| caller.has(*role)),
         Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell.as_str())),
     };
     // Only the broker, which has verified a workflow's token, may say for whom it acts.
     let named = Query::<OnBehalf>::try_from_uri(request.uri()).ok().filter(|_| caller.has(Role::Broker));
-    let store = entrance.store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
+    let store = policy.store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
     // A fenced cell is refused every few seconds, and a router whenever it finds no room. Neither is a decision.
-    let is_decision = !method.is_safe() && !matches!(entrance.access, Access::OwnCell) && path != "/v1/assignments";
-    let (lanes, share) = (&entrance.lanes, caller.share());
+    let is_decision = !method.is_safe() && !matches!(policy.access, Access::OwnCell) && path != "/v1/assignments";
+    let (bulkheads, quota) = (&policy.bulkheads, caller.quota());
     let body_bytes = request.body().size_hint().upper();
     let queue = async {
         if !allowed {
-            let turn = lanes.turn(Lane::Forbidden, share).await?;
+            let slot = bulkheads.slot(Bulkhead::Forbidden, quota).await?;
             tracing::warn!(caller = caller.email, path, "forbidden");
-            return Ok((None, Err(caller.forbidden()), turn));
+            return Ok((None, Err(caller.forbidden()), slot));
         }
-        let room = lanes.room_for(body_bytes, share).await?;
-        let request = lanes::with_whole_body(request).await;
+        let room = bulkheads.room_for(body_bytes, quota).await?;
+        let request = bulkheads::with_whole_body(request).await;
         // The broker also steers, through routes that it shares with operators.
-        let is_fencing = caller.has(Role::Broker) && matches!(entrance.lane, Lane::Rest);
-        Ok::<_, Error>((room, request, lanes.turn(if is_fencing { Lane::Ledger } else { entrance.lane }, share).await?))
+        let is_fencing = caller.has(Role::Broker) && matches!(policy.bulkhead, Bulkhead::Rest);
+        Ok::<_, Error>((
+            room,
+            request,
+            bulkheads.slot(if is_fencing { Bulkhead::Ledger } else { policy.bulkhead }, quota).await?,
+        ))
     };
-    let (room, request, turn) = timeout(REQUEST_DEADLINE, queue).await.map_err(|_| too_long())??;
-    // The database goes on with a query whose caller has hung up, so the turn must go on too.
+    let (room, request, slot) = timeout(REQUEST_DEADLINE, queue).await.map_err(|_| too_long())??;
+    // The database goes on with a query whose caller has hung up, so the slot must go on too.
     let served = tokio::spawn(async move {
         let response = answer(request, caller, &store, next).await.into_response();
         drop(room);
@@ -138,7 +154,7 @@ async fn admit(State(entrance): State<Arc<Entrance>>, request: Request, next: Ne
                 tracing::error!(%error, path, "cannot add a refusal to the audit trail");
             }
         }
-        turn.end_with(response).await
+        slot.end_with(response).await
     });
     Ok(served.await?)
 }
@@ -167,7 +183,7 @@ impl<S: Sync> FromRequestParts<S> for Acting {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Result<Self, Error> {
-        parts.extensions.remove().ok_or_else(|| Error::Unavailable("a route has no door".into()))
+        parts.extensions.remove().ok_or_else(|| Error::Unavailable("a route has no policy".into()))
     }
 }
 

@@ -1,9 +1,9 @@
-//! Storing attempts. What may happen to one is decided by [`cellfence_core::ledger`].
+//! Storing attempts. What may happen to one is decided by [`cellfence_core::fences::ledger`].
 
 use cellfence_core::{
     Attempt, AttemptId, CellId, Reason, Status, Time,
     api::{audit::Event, director::Standing},
-    ledger::{self, Ledger, Move},
+    fences::ledger::{self, Ledger, Move},
 };
 use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};

@@ -5,7 +5,7 @@ use std::{fmt::Display, str::FromStr};
 use cellfence_core::{
     AttemptId, CellId, Reason, Time,
     api::director::{Heartbeat, Standing},
-    ledger::{CellRecord, Contact},
+    ownership::{CellRecord, Contact},
 };
 use sqlx::{Row, any::AnyRow};
 

@@ -4,7 +4,7 @@ use cellfence_core::{
     CellId, Reason, Status,
     api::audit::{Action, Event},
     api::director::{Standing, Votes},
-    spoken,
+    format_duration,
 };
 use serde_json::json;
 
@@ -59,7 +59,7 @@ impl Store {
             return Err(Error::refused(Reason::Conflict, format!("{cell} is fenced, so its work can move already")));
         }
         if last_accepted > self.stale_at(locked.now) {
-            let age = spoken(locked.now.since(last_accepted));
+            let age = format_duration(locked.now.since(last_accepted));
             let message = format!("{cell} had a heartbeat accepted {age} ago, so it may still serve; migrate its work");
             return Err(Error::refused(Reason::Conflict, message));
         }

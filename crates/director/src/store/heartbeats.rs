@@ -16,7 +16,7 @@ impl Store {
         if let Some(admitting) = self.batches.accept(cell, beat).await {
             return Ok(HeartbeatAnswer { admitting, release: Vec::new(), stale_after_ms });
         }
-        let _turn = self.lone_heartbeats.acquire().await;
+        let _slot = self.lone_heartbeats.acquire().await;
         let mut locked = self.lock(cell).await?;
         if locked.row.is_none() {
             register(locked, cell, beat).await?;

@@ -93,7 +93,7 @@ const SQLITE: Dialect = Dialect {
 };
 
 const POSTGRES: Dialect = Dialect {
-    // Enough for all lanes of the routes at once, a batch, the lone heartbeats and a probe.
+    // Enough for all bulkheads of the routes at once, a batch, the lone heartbeats and a probe.
     connections: 20,
     // A director that freezes inside a transaction must not keep a cell locked. Compiling a query
     // takes longer than running any of ours.
@@ -171,9 +171,9 @@ impl Store {
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let (turn, reading) = (self.probes.clone().acquire_owned().await, read(self.clone()));
+        let (slot, reading) = (self.probes.clone().acquire_owned().await, read(self.clone()));
         tokio::spawn(async move {
-            let _turn = turn;
+            let _slot = slot;
             tokio::time::timeout(CONNECT_DEADLINE, reading).await.map_err(|_| sqlx::Error::PoolTimedOut)?
         })
         .await?

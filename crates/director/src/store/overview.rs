@@ -3,7 +3,7 @@
 use cellfence_core::{
     AttemptId, CellId, Time,
     api::director::{Candidate, CellStatus, Evacuation, Runtime, Selector, Standing},
-    ledger::Replacement,
+    ownership::Replacement,
 };
 use sqlx::{AnyConnection, Row, any::AnyRow};
 

@@ -2,9 +2,11 @@
 
 use cellfence_core::{
     CellId, Reason, WorkKey,
-    api::audit::{Action, Event},
-    api::director::{Assign, Assignment, MAX_KEYS, Moved, Release},
-    ledger::Work,
+    api::{
+        audit::{Action, Event},
+        director::{Assign, Assignment, MAX_KEYS, Moved, Release},
+    },
+    ownership::Work,
 };
 use sqlx::Row;
 

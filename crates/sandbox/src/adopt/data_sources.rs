@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cellfence_core::gate;
+use cellfence_core::fences::gate;
 use cellfence_formats::config::Config;
 use cellfence_formats::root::StateLocation;
 use serde_json::{Value, json};
 
 use super::documents::fields;
-use super::state::{Instance, State};
+use super::state::{Instance, StateFile};
 use super::{REGIONAL_GROUP, ZONAL_GROUP};
 use crate::google::ApiError;
 use crate::http::{Call, Reply, items, text};
@@ -48,7 +48,7 @@ pub async fn serve_services(world: Arc<World>, call: Call) -> Reply {
 }
 
 /// Returns one note for each data source that a fence would read in the real cloud.
-pub fn record(world: &World, state: &State, config: &Config) -> Vec<String> {
+pub fn record(world: &World, state: &StateFile, config: &Config) -> Vec<String> {
     let groups: Vec<&Instance> = state.managed(&[ZONAL_GROUP, REGIONAL_GROUP]).collect();
     // Where the state has no dependencies on record, any data source may be one.
     let is_read = |source: &Instance| {

@@ -15,7 +15,7 @@ use cellfence_formats::file;
 use serde_json::Value;
 
 pub use self::data_sources::{Recorded, serve_services};
-use self::state::{Instance, State};
+use self::state::{Instance, StateFile};
 use crate::faults::Fault;
 use crate::google::compute::path_of;
 use crate::http::{items, text};
@@ -28,7 +28,7 @@ const REGIONAL_GROUP: &str = "google_compute_region_instance_group_manager";
 
 pub struct Adopted {
     config: Config,
-    state: State,
+    state: StateFile,
 }
 
 impl Adopted {
@@ -36,7 +36,7 @@ impl Adopted {
         let bytes = file::read(&checkout.join(config::FILE_NAME), config::MAX_BYTES).with_context(|| {
             format!("{} has no {}; run `cellfence init` there", checkout.display(), config::FILE_NAME)
         })?;
-        Ok(Self { config: config::read(&bytes)?, state: State::read(state)? })
+        Ok(Self { config: config::read(&bytes)?, state: StateFile::read(state)? })
     }
 
     /// The cells whose groups the state has. They must be of one root, since a state is.

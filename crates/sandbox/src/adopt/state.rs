@@ -10,7 +10,7 @@ use crate::http::{items, text};
 
 const HOW: &str = "write it with `terraform state pull > FILE` in the root";
 
-pub struct State {
+pub struct StateFile {
     /// As a bucket would hold it: in UTF-8, whatever a shell made of it.
     pub bytes: Bytes,
     pub instances: Vec<Instance>,
@@ -34,7 +34,7 @@ impl Instance {
     }
 }
 
-impl State {
+impl StateFile {
     pub fn read(bytes: &[u8]) -> Result<Self> {
         let json = decode(bytes).context("cannot read --state")?;
         // The parser's own message may quote a secret.
@@ -67,7 +67,7 @@ fn read_instance(resource: &Value, instance: &Value) -> Instance {
     let name = format!("{module}{mode}{kind}.{}", text(&resource["name"]));
     Instance {
         address: instance.get("index_key").map_or(name.clone(), |key| format!("{name}[{key}]")),
-        block: cellfence_core::plan::hold_back::without_keys(&name),
+        block: cellfence_core::fences::plan::hold_back::without_keys(&name),
         kind: kind.to_owned(),
         is_data,
         attributes: instance["attributes"].clone(),

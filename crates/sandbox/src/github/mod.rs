@@ -16,7 +16,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use self::repo::Repo;
-use self::rest::{Answer, Holder, Refusal, Site};
+use self::rest::{Holder, Refusal, RestApi, RestResult};
 use crate::cli::Workflow;
 use crate::faults::Fault;
 use crate::http::{Call, Reply};
@@ -58,7 +58,7 @@ impl GitHub {
         if workflow == Workflow::Propose { &self.writing_token } else { &self.reading_token }
     }
 
-    fn holder(&self, token: Option<&str>) -> Answer<Holder> {
+    fn holder(&self, token: Option<&str>) -> RestResult<Holder> {
         match token {
             // The repository is private, so to a stranger it does not exist.
             None => Err(Refusal::not_found()),
@@ -78,7 +78,7 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
     answer(&world, &call).await.unwrap_or_else(Refusal::reply)
 }
 
-async fn answer(world: &World, call: &Call) -> Answer<Reply> {
+async fn answer(world: &World, call: &Call) -> RestResult<Reply> {
     let github = &world.github;
     let token = call.bearer("authorization").or_else(|| call.header("authorization")?.strip_prefix("token "));
     match call.path() {
@@ -91,8 +91,8 @@ async fn answer(world: &World, call: &Call) -> Answer<Reply> {
         OIDC_PATH => Err(bad_credentials()),
         _ => {
             let shows_approvals = !world.faults.lock().anywhere(Fault::UnreviewedCommit);
-            let site = Site { repo: &github.repo, origin: &world.urls.github, shows_approvals };
-            site.answer(github.holder(token)?, call).await
+            let api = RestApi { repo: &github.repo, origin: &world.urls.github, shows_approvals };
+            api.answer(github.holder(token)?, call).await
         }
     }
 }

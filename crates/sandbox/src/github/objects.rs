@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::git::line;
-use super::rest::{Answer, Refusal, Site, required};
+use super::rest::{Refusal, RestApi, RestResult, required};
 use crate::http::{items, text};
 
 const MODES: [&str; 3] = ["100644", "100755", "120000"];
@@ -19,7 +19,7 @@ fn is_sha(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-impl Site<'_> {
+impl RestApi<'_> {
     fn link(&self, kind: &str, sha: &str) -> Value {
         json!({"sha": sha, "url": self.url(&format!("/git/{kind}s/{sha}"))})
     }
@@ -29,16 +29,16 @@ impl Site<'_> {
         self.repo.git.object(is_sha(sha).then_some(sha)?, kind).await.filter(|found| found == sha)
     }
 
-    async fn existing(&self, sha: &Value, kind: &str) -> Answer<String> {
+    async fn existing(&self, sha: &Value, kind: &str) -> RestResult<String> {
         let found = self.exactly(text(sha), kind).await;
         found.ok_or_else(|| Refusal::invalid(format!("{sha} is not the SHA of a {kind} that exists")))
     }
 
-    async fn store(&self, content: &[u8]) -> Answer<String> {
+    async fn store(&self, content: &[u8]) -> RestResult<String> {
         Ok(line(&mut self.repo.git.command(&["hash-object", "-w", "--stdin"]), content).await?)
     }
 
-    async fn entries(&self, args: &[&str]) -> Answer<Vec<Entry>> {
+    async fn entries(&self, args: &[&str]) -> RestResult<Vec<Entry>> {
         let listing = self.repo.git.bytes(&[&["ls-tree", "-z"], args].concat()).await?;
         let entry = |line: &str| {
             let (about, path) = line.split_once('\t')?;
@@ -48,7 +48,7 @@ impl Site<'_> {
         Ok(String::from_utf8_lossy(&listing).split('\0').filter_map(entry).collect())
     }
 
-    pub async fn tree(&self, name: &str, recursive: bool) -> Answer {
+    pub async fn tree(&self, name: &str, recursive: bool) -> RestResult {
         let name = self.repo.resolve(name).await.unwrap_or_else(|| name.into());
         let sha = self.repo.git.object(&name, "tree").await.ok_or_else(Refusal::not_found)?;
         let entries = if recursive { self.entries(&["-r", "-t", &sha]).await } else { self.entries(&[&sha]).await };
@@ -59,7 +59,7 @@ impl Site<'_> {
     }
 
     /// Without `base_tree`, the tree holds only the files given.
-    pub async fn create_tree(&self, body: &Value) -> Answer {
+    pub async fn create_tree(&self, body: &Value) -> RestResult {
         let mut changes = String::new();
         for entry in items(&body["tree"]) {
             changes += &self.index_line(entry).await?;
@@ -76,7 +76,7 @@ impl Site<'_> {
         self.tree(&line(&mut git(&["write-tree"]), b"").await?, false).await
     }
 
-    async fn index_line(&self, entry: &Value) -> Answer<String> {
+    async fn index_line(&self, entry: &Value) -> RestResult<String> {
         let (path, mode) = (required(entry, "path")?, required(entry, "mode")?);
         if path.contains('\0') || path.split('/').any(|part| ["", ".", "..", ".git"].contains(&part)) {
             return Err(Refusal::invalid("tree.path contains a malformed path component"));
@@ -93,7 +93,7 @@ impl Site<'_> {
         Ok(format!("{mode} {sha}\t{path}\0"))
     }
 
-    pub async fn commit(&self, sha: &str) -> Answer {
+    pub async fn commit(&self, sha: &str) -> RestResult {
         let sha = self.exactly(sha, "commit").await.ok_or_else(Refusal::not_found)?;
         let shown = self.repo.git.run(&["show", "--no-patch", "--format=%T%n%P%n%an%n%ae%n%aI%n%B", &sha]).await?;
         let mut lines = shown.splitn(6, '\n');
@@ -107,7 +107,7 @@ impl Site<'_> {
         }))
     }
 
-    pub async fn create_commit(&self, body: &Value, login: &str) -> Answer {
+    pub async fn create_commit(&self, body: &Value, login: &str) -> RestResult {
         let mut git = self.repo.git.command(&["commit-tree", &self.existing(&body["tree"], "tree").await?]);
         for parent in items(&body["parents"]) {
             git.args(["-p", &self.existing(parent, "commit").await?]);
@@ -123,13 +123,13 @@ impl Site<'_> {
         self.repo.resolve(&full).await
     }
 
-    pub async fn reference(&self, name: &str) -> Answer {
+    pub async fn reference(&self, name: &str) -> RestResult {
         let mut object = self.link("commit", &self.tip(name).await.ok_or_else(Refusal::not_found)?);
         object["type"] = "commit".into();
         Ok(json!({"ref": format!("refs/{name}"), "url": self.url(&format!("/git/refs/{name}")), "object": object}))
     }
 
-    pub async fn create_reference(&self, body: &Value) -> Answer {
+    pub async fn create_reference(&self, body: &Value) -> RestResult {
         let (full, sha) = (required(body, "ref")?, self.existing(&body["sha"], "commit").await?);
         let malformed = || Refusal::invalid(format!("{full} is not a valid ref name."));
         let name = full.strip_prefix("refs/").filter(|name| name.contains('/')).ok_or_else(malformed)?;

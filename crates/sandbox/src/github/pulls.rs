@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::repo::{Comment, Pull, now};
-use super::rest::{Answer, Refusal, Site, page, required, user};
+use super::rest::{Refusal, RestApi, RestResult, page, required, user};
 use crate::http::Call;
 use crate::names::{OWNER, REVIEWER};
 
@@ -13,14 +13,14 @@ const MAX_TITLE_CHARACTERS: usize = 256;
 const MAX_BODY_CHARACTERS: usize = 65_536;
 const FIRST_COMMENT_ID: usize = 3001;
 
-fn bounded(resource: &'static str, field: &str, text: &str, limit: usize) -> Answer<String> {
+fn bounded(resource: &'static str, field: &str, text: &str, limit: usize) -> RestResult<String> {
     if text.chars().count() > limit {
         return Err(Refusal::failed(resource, format!("{field} is too long (maximum is {limit} characters)")));
     }
     Ok(text.into())
 }
 
-fn comment_text(body: &Value) -> Answer<String> {
+fn comment_text(body: &Value) -> RestResult<String> {
     match required(body, "body")? {
         "" => Err(Refusal::failed("IssueComment", "Body cannot be blank")),
         text => bounded("IssueComment", "Body", text, MAX_BODY_CHARACTERS),
@@ -31,8 +31,8 @@ fn state(pull: &Pull) -> &'static str {
     if pull.merge.is_some() { "closed" } else { "open" }
 }
 
-impl Site<'_> {
-    pub fn numbered(&self, number: &str) -> Answer<Pull> {
+impl RestApi<'_> {
+    pub fn numbered(&self, number: &str) -> RestResult<Pull> {
         self.repo.find(|pull| pull.number.to_string() == number).ok_or_else(Refusal::not_found)
     }
 
@@ -65,7 +65,7 @@ impl Site<'_> {
         page(call, self.repo.pulls.lock().iter().rev().filter(matches).map(|pull| self.pull(pull, call)))
     }
 
-    pub async fn pulls_of_commit(&self, name: &str, call: &Call) -> Answer {
+    pub async fn pulls_of_commit(&self, name: &str, call: &Call) -> RestResult {
         let commit = self.repo.resolve(name).await;
         let commit = commit.ok_or_else(|| Refusal::invalid(format!("No commit found for SHA: {name}")))?;
         let brought_it = |pull: &Pull| pull.merge.as_ref().is_some_and(|merge| merge.merge_commit == commit);
@@ -73,7 +73,7 @@ impl Site<'_> {
         Ok(page(call, pull.map(|pull| self.pull(&pull, call))))
     }
 
-    pub async fn create_pull(&self, call: &Call, author: &'static str) -> Answer {
+    pub async fn create_pull(&self, call: &Call, author: &'static str) -> RestResult {
         let (asked, _turn) = (call.json(), self.repo.turn.lock().await);
         let failed = |message: String| Refusal::failed("PullRequest", message);
         let title = bounded("PullRequest", "title", required(&asked, "title")?, MAX_TITLE_CHARACTERS)?;
@@ -116,7 +116,7 @@ impl Site<'_> {
         })
     }
 
-    pub fn create_comment(&self, number: &str, body: &Value, author: &'static str) -> Answer {
+    pub fn create_comment(&self, number: &str, body: &Value, author: &'static str) -> RestResult {
         let (number, body) = (self.numbered(number)?.number, comment_text(body)?);
         let mut pulls = self.repo.pulls.lock();
         let id = FIRST_COMMENT_ID + pulls.iter().map(|pull| pull.comments.len()).sum::<usize>();
@@ -126,7 +126,7 @@ impl Site<'_> {
     }
 
     /// Whoever may write to the repository may edit anybody's comment.
-    pub fn update_comment(&self, id: &str, body: &Value) -> Answer {
+    pub fn update_comment(&self, id: &str, body: &Value) -> RestResult {
         for pull in self.repo.pulls.lock().iter_mut() {
             if let Some(comment) = pull.comments.iter_mut().find(|comment| comment.id.to_string() == id) {
                 (comment.body, comment.updated_at) = (comment_text(body)?, now());

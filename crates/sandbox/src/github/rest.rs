@@ -23,7 +23,7 @@ pub struct Refusal {
     errors: Option<Value>,
 }
 
-pub type Answer<T = Value> = Result<T, Refusal>;
+pub type RestResult<T = Value> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
@@ -59,14 +59,14 @@ impl From<anyhow::Error> for Refusal {
     }
 }
 
-pub struct Site<'a> {
+pub struct RestApi<'a> {
     pub repo: &'a Repo,
     pub origin: &'a str,
     pub shows_approvals: bool,
 }
 
-impl Site<'_> {
-    pub async fn answer(&self, holder: Holder, call: &Call) -> Answer<Reply> {
+impl RestApi<'_> {
+    pub async fn answer(&self, holder: Holder, call: &Call) -> RestResult<Reply> {
         let segments = call.segments();
         let forbidden = || Refusal::new(403, "Resource not accessible by integration");
         let resource = match &borrowed(&segments)[..] {
@@ -85,7 +85,7 @@ impl Site<'_> {
         Ok(Reply::json(if call.method == "POST" { 201 } else { 200 }, &written))
     }
 
-    async fn read(&self, resource: &[&str], call: &Call) -> Answer {
+    async fn read(&self, resource: &[&str], call: &Call) -> RestResult {
         match resource {
             [] => Ok(self.repository()),
             ["collaborators", login, "permission"] => {
@@ -110,7 +110,7 @@ impl Site<'_> {
         }
     }
 
-    async fn write(&self, resource: &[&str], call: &Call, login: &'static str) -> Answer {
+    async fn write(&self, resource: &[&str], call: &Call, login: &'static str) -> RestResult {
         let body = call.json();
         match (call.method.as_str(), resource) {
             ("POST" | "PATCH", _) if !body.is_object() => Err(Refusal::new(400, "Problems parsing JSON")),
@@ -165,7 +165,7 @@ pub fn user(login: &str) -> Value {
     json!({"login": login, "id": user_id(login), "type": kind})
 }
 
-pub fn required<'a>(body: &'a Value, field: &str) -> Answer<&'a str> {
+pub fn required<'a>(body: &'a Value, field: &str) -> RestResult<&'a str> {
     body[field].as_str().ok_or_else(|| Refusal::invalid(format!("Invalid request.\n\n\"{field}\" wasn't supplied.")))
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::repo::Repo;
-use super::rest::{Holder, Refusal, Site};
+use super::rest::{Holder, Refusal, RestApi};
 use crate::http::{Call, text};
 use crate::names::{OWNER, REPOSITORY};
 
@@ -36,9 +36,9 @@ impl Scene {
     async fn ask(&self, holder: Holder, route: &str, body: Value) -> (u16, Value) {
         let (method, path) = route.split_once(' ').unwrap();
         let target = if path == "/user" { path.into() } else { format!("/repos/{REPOSITORY}{path}") };
-        let site = Site { repo: &self.repo, origin: "http://127.0.0.1", shows_approvals: true };
+        let api = RestApi { repo: &self.repo, origin: "http://127.0.0.1", shows_approvals: true };
         let call = Call::new(method.parse().unwrap(), &target, body.to_string());
-        let reply = site.answer(holder, &call).await.unwrap_or_else(Refusal::reply);
+        let reply = api.answer(holder, &call).await.unwrap_or_else(Refusal::reply);
         (reply.status, serde_json::from_slice(&reply.body).unwrap())
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::iam::Scope;
-use super::{Answer, ApiError, Caller};
+use super::{ApiError, ApiResult, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
 use crate::names::{
@@ -63,7 +63,7 @@ impl Credentials {
         self.access_tokens.lock().clear();
     }
 
-    pub fn authenticate(&self, call: &Call) -> Answer<Caller> {
+    pub fn authenticate(&self, call: &Call) -> ApiResult<Caller> {
         match self.holder(call) {
             Some(Holder::Account(caller)) => Ok(caller),
             Some(Holder::Federated(_)) => {
@@ -162,7 +162,7 @@ fn account_of_workflow(claims: &Value) -> Option<Identity> {
 }
 
 /// Resource Manager's `projects.testIamPermissions`, which itself needs no permission.
-fn test_permissions(world: &World, call: &Call) -> Answer {
+fn test_permissions(world: &World, call: &Call) -> ApiResult {
     let (caller, asked) = (world.credentials.authenticate(call)?, call.json());
     let is_held = |name: &&Value| world.iam.holds(caller.identity, Scope::Project, text(name));
     let held: Vec<&Value> = crate::http::items(&asked["permissions"]).iter().filter(is_held).collect();

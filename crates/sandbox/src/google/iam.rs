@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Answer, ApiError};
+use super::{ApiError, ApiResult};
 use crate::names::Identity;
 use crate::world::Shared;
 
@@ -61,7 +61,7 @@ impl Iam {
         Ok(Self(Shared::new(table.identities)))
     }
 
-    pub fn require(&self, identity: Identity, scope: Scope, permission: &str) -> Answer<()> {
+    pub fn require(&self, identity: Identity, scope: Scope, permission: &str) -> ApiResult<()> {
         if identity == Identity::Admin {
             return Ok(());
         }

@@ -12,7 +12,7 @@ use crc::{CRC_32_ISCSI, Crc};
 use serde_json::{Value, json};
 
 use super::iam::{Iam, Scope};
-use super::{Answer, ApiError};
+use super::{ApiError, ApiResult};
 use crate::faults::Fault;
 use crate::http::{Call, Reply};
 use crate::names::{EVIDENCE_KEY, Identity};
@@ -60,7 +60,7 @@ impl Kms {
         Ok(format!("-----BEGIN PUBLIC KEY-----\n{lines}-----END PUBLIC KEY-----\n"))
     }
 
-    fn sign(&self, iam: &Iam, who: Identity, call: &Call) -> Answer {
+    fn sign(&self, iam: &Iam, who: Identity, call: &Call) -> ApiResult {
         let name = call.path().strip_prefix("/v1/").and_then(|method| method.strip_suffix(":asymmetricSign"));
         let name = name.filter(|_| call.method == "POST").ok_or_else(|| ApiError::unsupported(call))?;
         iam.require(who, Scope::EvidenceKey, "cloudkms.cryptoKeyVersions.useToSign")?;
@@ -93,13 +93,13 @@ impl Kms {
 }
 
 /// Protocol buffers' JSON takes either base64 alphabet, padded or not.
-fn bytes(field: &Value) -> Answer<Option<Vec<u8>>> {
+fn bytes(field: &Value) -> ApiResult<Option<Vec<u8>>> {
     let decode = |text: &str| URL_SAFE_NO_PAD.decode(text.trim_end_matches('=').replace('+', "-").replace('/', "_"));
     field.as_str().map(decode).transpose().map_err(|_| ApiError::invalid("Base64 decoding failed."))
 }
 
 /// Whether a checksum was sent. It may be a string or a number.
-fn check(content: &[u8], checksum: &Value) -> Answer<bool> {
+fn check(content: &[u8], checksum: &Value) -> ApiResult<bool> {
     let expected = CRC32C.checksum(content);
     if checksum.is_null() || *checksum == expected || checksum.as_str() == Some(&expected.to_string()) {
         return Ok(!checksum.is_null());

@@ -25,7 +25,7 @@ pub struct ApiError {
     pub message: String,
 }
 
-pub type Answer<T = Reply> = Result<T, ApiError>;
+pub type ApiResult<T = Reply> = Result<T, ApiError>;
 
 impl ApiError {
     pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::iam::Scope;
-use super::{Answer, ApiError};
+use super::{ApiError, ApiResult};
 use crate::http::{Call, Reply, borrowed};
 use crate::names::{CANARY, PROJECT};
 use crate::world::World;
@@ -17,7 +17,7 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
     access(&world, &call).unwrap_or_else(|error| error.reply())
 }
 
-fn access(world: &World, call: &Call) -> Answer {
+fn access(world: &World, call: &Call) -> ApiResult {
     let caller = world.credentials.authenticate(call)?;
     let segments = call.segments();
     let ("GET", ["v1", "projects", project, "secrets", secret, "versions", version]) =

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub use self::group::Group;
 use self::operations::{Change, Operations};
 use super::iam::{Iam, Scope};
-use super::{Answer, ApiError};
+use super::{ApiError, ApiResult};
 use crate::faults::Fault;
 use crate::http::{Call, Reply, borrowed, items, text};
 use crate::names::{Identity, random_id};
@@ -148,7 +148,7 @@ fn permission(method: &str, segments: &[&str]) -> Option<String> {
 }
 
 impl Compute {
-    pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> Answer {
+    pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> ApiResult {
         self.advance();
         let segments = call.segments();
         let segments = borrowed(&segments);
@@ -174,7 +174,7 @@ impl Compute {
         self.groups.values_mut().for_each(|group| group.converge(self.pace));
     }
 
-    fn read(&self, call: &Call, project: &str, segments: &[&str]) -> Answer<Value> {
+    fn read(&self, call: &Call, project: &str, segments: &[&str]) -> ApiResult<Value> {
         let full = |segments: &[&str]| format!("projects/{project}/{}", segments.join("/"));
         let path = full(segments);
         let is_hostile = |group: &Group| group.troubles.contains(&Fault::HostileErrors);
@@ -207,7 +207,7 @@ impl Compute {
         self.documents.get(path).or_else(|| by_id().map(|(_, found)| found))
     }
 
-    fn write(&mut self, who: Identity, call: &Call, project: &str, segments: &[&str]) -> Answer<Value> {
+    fn write(&mut self, who: Identity, call: &Call, project: &str, segments: &[&str]) -> ApiResult<Value> {
         let full = |segments: &[&str]| format!("projects/{project}/{}", segments.join("/"));
         let request_id = operations::request_id(call)?;
         if let Some(earlier) = request_id.as_deref().and_then(|id| self.operations.by_request_id(id)) {
@@ -234,7 +234,7 @@ impl Compute {
         Ok(self.operations.describe(operation))
     }
 
-    fn resize(&mut self, path: &str, size: u8) -> Answer<Change> {
+    fn resize(&mut self, path: &str, size: u8) -> ApiResult<Change> {
         self.last_resize = Some(Timestamp::now());
         let group = self.groups.get_mut(path).ok_or_else(|| missing(path))?;
         if group.troubles.contains(&Fault::Autoscaler) {
@@ -248,7 +248,7 @@ impl Compute {
         Ok(if group.troubles.remove(&Fault::ResizeOperationFails) { change.failing() } else { change.resizing(size) })
     }
 
-    fn insert(&mut self, collection: &str, kind: &str, body: Value) -> Answer<Change> {
+    fn insert(&mut self, collection: &str, kind: &str, body: Value) -> ApiResult<Change> {
         let name = body["name"].as_str().ok_or_else(|| ApiError::invalid("Invalid value for field 'resource.name'"))?;
         let path = format!("{collection}/{name}");
         if self.documents.contains_key(&path) || self.groups.contains_key(&path) {
@@ -278,7 +278,7 @@ impl Compute {
         }
     }
 
-    fn update(&mut self, path: &str, mut body: Value, replace: bool) -> Answer<Change> {
+    fn update(&mut self, path: &str, mut body: Value, replace: bool) -> ApiResult<Change> {
         const OWN_FIELDS: [&str; 5] = ["creationTimestamp", "id", "kind", "name", "selfLink"];
         let group = self.groups.get_mut(path).map(|group| &mut group.document);
         let document = group.or(self.documents.get_mut(path)).ok_or_else(|| missing(path))?;
@@ -300,7 +300,7 @@ impl Compute {
         })
     }
 
-    fn delete(&mut self, path: &str) -> Answer<Change> {
+    fn delete(&mut self, path: &str) -> ApiResult<Change> {
         let group = self.groups.remove(path).map(|group| group.document);
         let document = group.or_else(|| self.documents.remove(path)).ok_or_else(|| missing(path))?;
         Ok(Change::new("delete", &document))

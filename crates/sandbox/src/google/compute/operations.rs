@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Group, Pace, link, new_id, path_of, scope_of, timestamp};
 use crate::faults::Fault;
-use crate::google::{Answer, ApiError};
+use crate::google::{ApiError, ApiResult};
 use crate::http::{Call, text};
 use crate::names::{Identity, random_id};
 
@@ -53,7 +53,7 @@ struct Operation {
 #[derive(Default)]
 pub struct Operations(Vec<Operation>);
 
-pub fn request_id(call: &Call) -> Answer<Option<String>> {
+pub fn request_id(call: &Call) -> ApiResult<Option<String>> {
     match call.query("requestId") {
         Some(id) if !(id.len() == 36 && uuid::Uuid::parse_str(&id).is_ok_and(|id| !id.is_nil())) => {
             Err(ApiError::invalid("Invalid value for field 'requestId'. It must be a UUID other than zero."))
@@ -119,7 +119,7 @@ impl Operations {
     }
 
     /// Understands one comparison, `field = "value"`.
-    pub fn list(&self, scope: &str, call: &Call) -> Answer<Value> {
+    pub fn list(&self, scope: &str, call: &Call) -> ApiResult<Value> {
         let filter = call.query("filter");
         if filter.is_some() && call.query("orderBy").is_some() {
             return Err(ApiError::invalid("Specifying both a list filter and sort order is not currently supported."));

@@ -9,7 +9,7 @@ static CELL: LazyLock<Place> = LazyLock::new(|| Topology::example(3).places.into
 const REQUEST_ID: &str = "7c1d5a52-0b1e-4c58-9d0a-3f6f1b2c4d5e";
 const NEVER: Duration = Duration::from_secs(3600);
 
-fn post(compute: &mut Compute, who: Identity, path: &str, body: &Value) -> Answer<Value> {
+fn post(compute: &mut Compute, who: Identity, path: &str, body: &Value) -> ApiResult<Value> {
     let call = Call::new(Method::POST, &format!("/compute/v1/projects/{PROJECT}/{path}"), body.to_string());
     compute.handle(&Iam::load().unwrap(), who, &call).map(|reply| serde_json::from_slice(&reply.body).unwrap())
 }
@@ -21,7 +21,7 @@ fn one_group() -> Compute {
     compute
 }
 
-fn resize(compute: &mut Compute, who: Identity, query: &str) -> Answer<Value> {
+fn resize(compute: &mut Compute, who: Identity, query: &str) -> ApiResult<Value> {
     post(compute, who, &format!("zones/{}/{GROUPS}/{}/resize?{query}", CELL.zone(), CELL.group_name()), &Value::Null)
 }
 

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use self::upload::{Progress, Sessions, Upload};
 use super::iam::{Iam, Scope};
-use super::{Answer, ApiError};
+use super::{ApiError, ApiResult};
 use crate::http::{Call, Reply, borrowed};
 use crate::names::{BROKER_BUCKET, Identity, LEASE_OBJECT, STATE_BUCKET, WORKSPACES_BUCKET};
 
@@ -68,12 +68,12 @@ pub struct Storage {
     has_any_state_bucket: bool,
 }
 
-fn precondition(call: &Call) -> Answer<Option<u64>> {
+fn precondition(call: &Call) -> ApiResult<Option<u64>> {
     let value = call.query("ifGenerationMatch").or_else(|| call.header("x-goog-if-generation-match").map(Into::into));
     value.map(|value| value.parse().map_err(|_| ApiError::invalid("Invalid ifGenerationMatch"))).transpose()
 }
 
-fn check(expected: Option<u64>, live: Option<&Object>) -> Answer<()> {
+fn check(expected: Option<u64>, live: Option<&Object>) -> ApiResult<()> {
     if expected.is_none_or(|expected| expected == live.map_or(0, |object| object.generation)) {
         return Ok(());
     }
@@ -122,7 +122,7 @@ impl Storage {
         !renews && !self.is_throttled(live)
     }
 
-    pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> Answer {
+    pub fn handle(&mut self, iam: &Iam, who: Identity, call: &Call) -> ApiResult {
         let has_any_state_bucket = self.has_any_state_bucket;
         let scope = |bucket: &str| match bucket {
             BROKER_BUCKET => Ok(Scope::BrokerBucket),
@@ -163,7 +163,7 @@ impl Storage {
         }
     }
 
-    fn find(&self, bucket: &str, name: &str, call: &Call) -> Answer<&Object> {
+    fn find(&self, bucket: &str, name: &str, call: &Call) -> ApiResult<&Object> {
         let wanted = |object: &&Object| call.query("generation").is_none_or(|g| g == object.generation.to_string());
         let object = self.get(bucket, name).filter(wanted);
         let object =
@@ -195,7 +195,7 @@ impl Storage {
         Reply::ok(&page)
     }
 
-    fn receive(&mut self, bucket: &str, call: &Call) -> Answer<Progress> {
+    fn receive(&mut self, bucket: &str, call: &Call) -> ApiResult<Progress> {
         if let Some(id) = call.query("upload_id") {
             return self.sessions.append(&id, call);
         }
@@ -210,7 +210,7 @@ impl Storage {
         self.throttles && live.uploaded.is_some_and(|uploaded| uploaded.elapsed() < REWRITE_INTERVAL)
     }
 
-    fn insert(&mut self, upload: Upload, may_replace: impl Fn(&str) -> Answer<()>) -> Answer {
+    fn insert(&mut self, upload: Upload, may_replace: impl Fn(&str) -> ApiResult<()>) -> ApiResult {
         let live = self.get(&upload.bucket, &upload.name);
         check(upload.if_generation_match, live)?;
         if let Some(live) = live {

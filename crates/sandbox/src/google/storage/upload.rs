@@ -8,7 +8,7 @@ use futures_util::{FutureExt, stream};
 use serde_json::Value;
 
 use super::precondition;
-use crate::google::{Answer, ApiError};
+use crate::google::{ApiError, ApiResult};
 use crate::http::{Call, Reply};
 use crate::names::random_id;
 
@@ -22,7 +22,7 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn parse(bucket: &str, call: &Call) -> Answer<Self> {
+    pub fn parse(bucket: &str, call: &Call) -> ApiResult<Self> {
         let (resource, content) = match call.query("uploadType").as_deref() {
             Some("media") => (Value::Null, call.body.clone()),
             Some("multipart") => split(call).ok_or_else(|| ApiError::invalid("Malformed multipart body."))?,
@@ -65,7 +65,7 @@ impl Sessions {
         Reply::empty(200).header("location", &location)
     }
 
-    pub fn append(&mut self, id: &str, call: &Call) -> Answer<Progress> {
+    pub fn append(&mut self, id: &str, call: &Call) -> ApiResult<Progress> {
         let (start, total) = match call.header("content-range") {
             Some(range) => parse_range(range).ok_or_else(|| ApiError::invalid("Failed to parse Content-Range."))?,
             None => (Some(0), Some(call.body.len())),

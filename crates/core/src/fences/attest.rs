@@ -1,0 +1,137 @@
+//! No false fence: every condition that must hold before a cell is called fenced.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::{
+    Attempt, Binding, Check, Incarnation, Link, Reason, Stage,
+    fences::{
+        facts::{Fact, LiveGroup},
+        guards,
+        known::KnownFacts,
+        ledger::{Attestation, Ledger},
+    },
+    format_duration,
+};
+
+/// A broker that was frozen between looking and attesting must look again.
+const MAX_OBSERVATION_AGE: Duration = Duration::from_secs(60);
+
+/// Whether the cell that `attempt` binds is off, now.
+pub fn checks(attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
+    let (bound, group) = (&attempt.binding, known.group);
+    let mut checks = Vec::from(known.same_group(bound));
+    checks.extend([
+        resizes_settled(attempt),
+        Check::equal("live target size", Reason::GroupNotEmpty, 0, group.size),
+        Check::equal("target size in Terraform state", Reason::StateNotZero, 0, known.state.size),
+        Check::equal("state lineage", Reason::PlanStale, &bound.state.lineage, &known.state.version.lineage),
+        no_instances(group),
+        Check::equal("stopped machines", Reason::GroupNotEmpty, 0, group.stopped),
+        Check::equal("suspended machines", Reason::GroupNotEmpty, 0, group.suspended),
+        Check::equal("group status", Reason::GroupNotEmpty, "stable", if group.stable { "stable" } else { "changing" }),
+        guards::no_autoscaler(group),
+        machines_gone(bound, known.ledger, &known.facts.machines_gone),
+        known.same_route(bound),
+    ]);
+    checks.extend(silent(known.ledger, bound));
+    checks
+}
+
+/// The director's half: the evidence is that of this attempt, and the ledger still agrees with it.
+pub(crate) fn evidence_checks(ledger: &Ledger, attempt: &Attempt, seen: &Attestation) -> Vec<Check> {
+    fn same<T: std::fmt::Display + PartialEq>(name: &str, bound: T, seen: T) -> Check {
+        Check::equal(name, Reason::EvidenceMismatch, bound, seen)
+    }
+    let bound = &attempt.binding;
+    let operation = |operation: Option<&crate::Operation>| operation.map_or("none".to_owned(), ToString::to_string);
+    let age = ledger.now.since(seen.observed_at);
+    let recent = seen.observed_at <= ledger.now && age <= MAX_OBSERVATION_AGE;
+    let passed = seen.checks.iter().filter(|check| check.passed()).count();
+    let mut checks = vec![
+        same("environment", &bound.environment, &seen.environment),
+        same("cell", &bound.cell, &seen.cell),
+        same("incarnation", &bound.incarnation, &seen.incarnation),
+        same("group", &bound.group.link, &seen.group.link),
+        same("group id", &bound.group.id, &seen.group.id),
+        same("instance template", &bound.group.template, &seen.group.template),
+        same("fence commit", &bound.fence_commit, &seen.fence_commit),
+        same("plan digest", &bound.plan_digest, &seen.plan_digest),
+        same("operation", operation(attempt.operation()), operation(seen.operation.as_ref())),
+        same("checks passed", seen.checks.len().max(1), passed),
+        Check::new(
+            "observation's age",
+            Reason::EvidenceMismatch,
+            format_duration(MAX_OBSERVATION_AGE),
+            format_duration(age),
+            recent,
+        ),
+        unexpired(ledger, attempt),
+        resizes_settled(attempt),
+        machines_gone(bound, ledger, &Ok(seen.machines_gone.clone())),
+    ];
+    checks.extend(silent(ledger, bound));
+    checks
+}
+
+pub fn unexpired(ledger: &Ledger, attempt: &Attempt) -> Check {
+    let expected = format!("before {}", attempt.expires_at);
+    Check::new("attempt's expiry", Reason::AttemptExpired, expected, ledger.now, ledger.now < attempt.expires_at)
+}
+
+pub fn same_incarnation(ledger: &Ledger, bound: &Incarnation) -> Check {
+    match &ledger.cell {
+        Some(cell) => Check::equal("incarnation", Reason::IncarnationChanged, bound, &cell.contact.incarnation),
+        None => guards::cell_known(ledger),
+    }
+}
+
+/// The machines that must be gone: those that the attempt binds, and whichever called last.
+pub fn named_machines(bound: &Binding, ledger: &Ledger) -> BTreeSet<Link> {
+    let caller = ledger.cell.as_ref().and_then(|cell| bound.group.link.machine(&cell.contact.instance_id));
+    bound.machines.iter().cloned().chain(caller).collect()
+}
+
+fn silent(ledger: &Ledger, bound: &Binding) -> Vec<Check> {
+    let Some(cell) = &ledger.cell else { return vec![guards::cell_known(ledger)] };
+    let checks = [guards::admission_off(cell)].into_iter().chain(silent_for(ledger, ledger.stale_after()));
+    checks.chain([same_incarnation(ledger, &bound.incarnation)]).collect()
+}
+
+/// `None` for a cell that the director does not know.
+pub(crate) fn silent_for(ledger: &Ledger, span: Duration) -> Option<Check> {
+    let contact = &ledger.cell.as_ref()?.contact;
+    let expected = format!("silent for {}", format_duration(span));
+    let observed =
+        format!("{} ago, from machine {}", format_duration(ledger.now.since(contact.at)), contact.instance_id);
+    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.now.since(contact.at) >= span))
+}
+
+fn resizes_settled(attempt: &Attempt) -> Check {
+    let observed = attempt.resizes().find_map(|resize| match &resize.stage {
+        Stage::Sent => Some(format!("request {}, with no answer", resize.id)),
+        Stage::Running { operation } => Some(operation.to_string()),
+        Stage::Unsent | Stage::Done { .. } | Stage::Failed { .. } => None,
+    });
+    Check::equal("resizes in flight", Reason::ResizeRunning, "none", observed.as_deref().unwrap_or("none"))
+}
+
+pub(crate) fn no_instances(group: &LiveGroup) -> Check {
+    let listed = group.instances.iter().map(|instance| format!("{} ({})", instance.link.name(), instance.action));
+    none_of("managed instances", Reason::GroupNotEmpty, listed.collect())
+}
+
+fn machines_gone(bound: &Binding, ledger: &Ledger, gone: &Fact<BTreeSet<Link>>) -> Check {
+    const NAME: &str = "machines that ran the cell";
+    match gone {
+        Err(unknown) => unknown.check(NAME, "none"),
+        Ok(gone) => {
+            let left = named_machines(bound, ledger).difference(gone).map(Link::to_string).collect();
+            none_of(NAME, Reason::MachineAlive, left)
+        }
+    }
+}
+
+fn none_of(name: &str, reason: Reason, found: Vec<String>) -> Check {
+    let observed = if found.is_empty() { "none".to_owned() } else { found.join(", ") };
+    Check::new(name, reason, "none", observed, found.is_empty())
+}

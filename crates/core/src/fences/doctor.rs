@@ -1,0 +1,162 @@
+//! Mode `doctor`: could each cell be fenced today? Every check that does not pass is a finding.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    CellId, Check, Commit, Reason,
+    api::broker::{Outcome, Report},
+    fences::{
+        facts::{Fact, Facts, LiveGroup},
+        guards,
+        known::KnownFacts,
+        next::{Obstacle, Scope},
+        plan::{ONLY_THE_SIZE, hold_back},
+    },
+};
+
+pub const RESIZE_PERMISSION: &str = "compute.instanceGroupManagers.update";
+/// How every client and the gate quote Google's refusal.
+const FORBIDDEN: &str = "HTTP 403";
+const PLAN: &str = "plan of a fence";
+
+pub fn commit(asked: &Commit, baked: &Commit) -> Check {
+    Check::equal("broker's commit", Reason::BrokerElsewhere, asked, baked)
+}
+
+/// What the facts say about one cell, and its group if a fence of it is worth planning.
+pub fn cell<'a>(scope: &Scope, facts: &'a Facts) -> (Vec<Check>, Option<&'a LiveGroup>) {
+    let ledger = match &facts.ledger {
+        Ok(ledger) => ledger,
+        Err(unknown) => return (vec![unknown.check("cell in the director", "known")], None),
+    };
+    let off = |how| (vec![Check::new("group", Reason::GroupMissing, "can be fenced, or is off", how, true)], None);
+    let known = match KnownFacts::of(facts, ledger) {
+        Ok(known) if known.group.size == 0 => return off("at zero already"),
+        Ok(known) => known,
+        Err(_) if ledger.cell.is_none() && matches!(&facts.group, Ok(Some(group)) if group.size == 0) => {
+            return off("at zero already");
+        }
+        Err(check) if ledger.closed && check.failed() && check.reason == Reason::GroupMissing => return off("removed"),
+        Err(check) => return (vec![check], None),
+    };
+    let mut checks = vec![guards::no_autoscaler(known.group), known.route_present()];
+    if ledger.environment != scope.environment {
+        checks.push(Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment));
+    }
+    if scope.in_fence_set && scope.role.is_none() {
+        let observed = "none, and it is running and in the fence set";
+        checks.push(Check::equal("role in [incident]", Reason::CellNotInIncident, "source or failed_target", observed));
+    }
+    (checks, Some(known.group))
+}
+
+/// `violations` is what [`crate::fences::plan::fence_checks`] said of the last plan, which held `held_back` back.
+pub fn plan(violations: Vec<Check>, held_back: &[String]) -> Vec<Check> {
+    if violations.is_empty() {
+        let observed = format!("{ONLY_THE_SIZE}.{}", hold_back::sentence(held_back));
+        return vec![Check::new(PLAN, Reason::PlanRejected, ONLY_THE_SIZE, observed.trim_end_matches('.'), true)];
+    }
+    // Without a refresh a plan sees only sources and state.
+    let explain = |check: Check| match check.reason {
+        Reason::PlanRejected => Check { reason: Reason::UnappliedChange, ..check },
+        _ => check,
+    };
+    violations.into_iter().map(explain).collect()
+}
+
+pub fn no_plan(obstacle: &Obstacle) -> Check {
+    Check::unknown(PLAN, obstacle.reason.clone(), ONLY_THE_SIZE, &obstacle.message)
+}
+
+/// A read that a fence needs and a plan does not make.
+pub fn read(name: &str, tried: &Fact<()>) -> Check {
+    match tried {
+        Ok(()) => Check::new(name, Reason::PermissionMissing, "allowed", "allowed, when tried", true),
+        Err(unknown) => unknown.check(name, "allowed"),
+    }
+}
+
+/// A resize cannot be tried, so this rests on what `testIamPermissions` answered.
+pub fn resize_permission(granted: &Fact<BTreeSet<String>>) -> Check {
+    let answer = |words, held| Check::new(RESIZE_PERMISSION, Reason::PermissionMissing, "granted", words, held);
+    match granted {
+        Ok(granted) if granted.contains(RESIZE_PERMISSION) => answer("granted, by testIamPermissions", true),
+        Ok(_) => answer("not granted, by testIamPermissions", false),
+        Err(unknown) => unknown.check(RESIZE_PERMISSION, "granted"),
+    }
+}
+
+/// Names the check's subject, and calls a read that was refused a missing permission rather than an outage.
+pub fn about(subject: &str, check: Check) -> Check {
+    let is_refused = !check.passed() && check.reason != Reason::ResizeUnproven && check.observed.contains(FORBIDDEN);
+    let reason = if is_refused { Reason::PermissionMissing } else { check.reason.clone() };
+    Check { name: format!("{subject}: {}", check.name), reason, ..check }
+}
+
+pub fn any_cell(cells: &BTreeSet<CellId>) -> Check {
+    Check::new("cells", Reason::CellUnknown, "1 or more", cells.len(), !cells.is_empty())
+}
+
+/// The reason's advice, unless that is meant for the middle of an incident.
+pub fn fix(reason: &Reason) -> &'static str {
+    match reason {
+        Reason::RegionalGroup => "Regional groups are not supported yet. Give the cell a zonal group of size one.",
+        Reason::AutoscalerAttached => "Remove the autoscaler: it owns the size, and could start a fenced cell again.",
+        Reason::GroupMissing => {
+            "Correct `group_address` in cellfence.toml, or create the group with an ordinary apply."
+        }
+        Reason::CellUnknown => "Check the cell's id, and that its agent reaches the director.",
+        Reason::SizeUnsupported => "Bring the group to size 1 with an ordinary apply.",
+        Reason::NotInFenceSet => "Add the cell to the fence set, or take it out of `[incident]`.",
+        Reason::CellNotInIncident => {
+            "Give the cell a role in `[incident]` and fence it, or take it out of the fence set."
+        }
+        Reason::PolicyForbids => "Set `policy = \"apply\"` in cellfence.toml.",
+        Reason::OidcNotPermitted => "Add `id-token: write` to the job's `permissions`.",
+        Reason::StateLocked | Reason::LeaseBusy => "Run `doctor` again when no other Terraform run is under way.",
+        Reason::TerraformFailed => "Correct what the check names.",
+        Reason::ComputeUnavailable | Reason::StorageUnavailable | Reason::DirectorUnavailable => {
+            "Check the service that gave no answer, then run `doctor` again."
+        }
+        other => other.advice(),
+    }
+}
+
+/// `observed` only if every check passed. The message has one line for each kind of finding, with its fix.
+pub fn report(checks: Vec<Check>) -> Report {
+    let findings: Vec<&Reason> = checks.iter().filter(|check| !check.passed()).map(|check| &check.reason).collect();
+    if findings.is_empty() {
+        return Report { checks, ..Report::new(Outcome::Observed, Reason::NoFindings, Reason::NoFindings.meaning()) };
+    }
+    let fixes: BTreeSet<String> = findings.iter().map(|reason| format!("`{reason}`: {}", fix(reason))).collect();
+    let head = format!("{}, so a fence could fail.", count(findings.len()));
+    let message = [head].into_iter().chain(fixes).collect::<Vec<_>>().join("\n");
+    Report { checks, ..Report::new(Outcome::Refused, Reason::DoctorFindings, message) }
+}
+
+pub fn count(findings: usize) -> String {
+    format!("{findings} finding{}", if findings == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fences::facts::Unknown;
+
+    #[test]
+    fn a_resize_permission_that_cannot_be_asked_about_is_a_finding_and_not_called_missing() {
+        let disabled = Err(Unknown::new(Reason::ResizeUnproven, "HTTP 403: the API is disabled"));
+        let report = report(vec![about("projects/p", resize_permission(&disabled))]);
+        assert_eq!((report.result, &report.checks[0].reason), (Outcome::Refused, &Reason::ResizeUnproven));
+    }
+
+    #[test]
+    fn an_outage_is_not_called_a_missing_permission() {
+        for (why, reason) in
+            [("HTTP 503: down", Reason::ComputeUnavailable), ("HTTP 403: no", Reason::PermissionMissing)]
+        {
+            let tried = Err(Unknown::new(Reason::ComputeUnavailable, why));
+            assert_eq!(about("cell-1", read("read", &tried)).reason, reason);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What the broker observed. A fact that could not be read is unknown, and unknown passes no check.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    Check, GroupIdentity, Link, NumericId, Reason, Resize, StateVersion,
+    fences::{ledger::Ledger, route::Routing},
+};
+
+/// Why a fact could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("{why}")]
+pub struct Unknown {
+    pub reason: Reason,
+    pub why: String,
+}
+
+impl Unknown {
+    pub fn new(reason: Reason, why: impl ToString) -> Self {
+        Self { reason, why: why.to_string() }
+    }
+
+    pub fn check(&self, name: &str, expected: &str) -> Check {
+        Check::unknown(name, self.reason.clone(), expected, &self.why)
+    }
+}
+
+pub type Fact<T> = Result<T, Unknown>;
+
+/// The ledger is read first. So an operation that it records as done was done before the group was read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Facts {
+    pub ledger: Fact<Ledger>,
+    /// `None` if the state has no group at the cell's address.
+    pub state: Fact<Option<StateGroup>>,
+    /// `None` if Compute has no such group.
+    pub group: Fact<Option<LiveGroup>>,
+    pub routing: Fact<Routing>,
+    /// Of the machines that the attempt or the last contact names, those that are gone.
+    pub machines_gone: Fact<BTreeSet<Link>>,
+    /// A running resize whose operation has now ended.
+    pub finished_resize: Fact<Option<Resize>>,
+    pub lock: Fact<Lock>,
+    pub saved_plan: Fact<SavedPlan>,
+}
+
+impl Facts {
+    /// The ledger, with everything else still unknown.
+    pub fn of_ledger(ledger: Fact<Ledger>) -> Self {
+        fn unread<T>() -> Fact<T> {
+            Err(Unknown::new(Reason::ComputeUnavailable, "not read"))
+        }
+        Self {
+            ledger,
+            state: unread(),
+            group: unread(),
+            routing: unread(),
+            machines_gone: unread(),
+            finished_resize: unread(),
+            lock: unread(),
+            saved_plan: unread(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StateGroup {
+    pub version: StateVersion,
+    /// The generation of the state object.
+    pub generation: i64,
+    pub link: Link,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LiveGroup {
+    pub identity: GroupIdentity,
+    pub instance_group: Link,
+    pub size: u32,
+    pub stopped: u32,
+    pub suspended: u32,
+    pub stable: bool,
+    pub autoscaled: bool,
+    pub instances: Vec<ManagedInstance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ManagedInstance {
+    pub link: Link,
+    /// `None` while no machine exists under this name.
+    pub id: Option<NumericId>,
+    pub action: String,
+}
+
+impl LiveGroup {
+    /// The group's machines by id where they have one, since a name can pass to another machine.
+    pub fn machines(&self) -> impl Iterator<Item = Link> {
+        self.instances.iter().map(|instance| {
+            instance.id.as_ref().and_then(|id| instance.link.machine(id)).unwrap_or_else(|| instance.link.clone())
+        })
+    }
+}
+
+/// Terraform's state lock.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Lock {
+    Free,
+    /// Stamped by this broker's gate. Whoever holds the lease, and runs no Terraform, may release it.
+    Ours {
+        generation: i64,
+    },
+    Foreign {
+        who: String,
+        since: String,
+        generation: i64,
+    },
+}
+
+/// The open attempt's plan in the broker's bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SavedPlan {
+    Intact,
+    Missing,
+    Tampered,
+}

@@ -1,0 +1,66 @@
+//! What the director knows about one cell, and the rules by which that may change.
+
+mod moves;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use moves::{Move, Written, apply};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Attempt, CellId, Check, Commit, Digest, Environment, GroupIdentity, Incarnation, Link, Operation, Status, Time,
+    ownership::{CellRecord, Replacement, Work},
+};
+
+/// One consistent reading of the director's database.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Ledger {
+    pub now: Time,
+    pub environment: Environment,
+    pub stale_after_ms: u64,
+    pub attempt_lifetime_ms: u64,
+    pub cell: Option<CellRecord>,
+    pub work: Work,
+    /// The cell that the reader asked about as replacement, if the director knows it.
+    pub replacement: Option<Replacement>,
+    /// Cells besides this one that are healthy and admitting.
+    pub other_healthy_cells: u64,
+    /// The latest attempt since the cell was last reopened.
+    pub attempt: Option<Attempt>,
+    /// Whether a fence or an unproven release stands.
+    pub closed: bool,
+    /// Whether that is a fence.
+    #[serde(default)]
+    pub fenced: bool,
+}
+
+impl Ledger {
+    pub fn stale_after(&self) -> Duration {
+        Duration::from_millis(self.stale_after_ms)
+    }
+
+    pub fn is_stale(&self, moment: Time) -> bool {
+        self.now.since(moment) >= self.stale_after()
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.attempt.as_ref().map(|attempt| attempt.status)
+    }
+}
+
+/// What the broker saw, which the director holds against the attempt before it writes a fence.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Attestation {
+    pub environment: Environment,
+    pub cell: CellId,
+    pub incarnation: Incarnation,
+    pub group: GroupIdentity,
+    pub fence_commit: Commit,
+    pub plan_digest: Digest,
+    pub operation: Option<Operation>,
+    pub machines_gone: BTreeSet<Link>,
+    /// The ledger's time just before the cloud was read.
+    pub observed_at: Time,
+    pub checks: Vec<Check>,
+}

@@ -1,0 +1,261 @@
+//! The moves of an attempt. The director runs [`apply`] inside one transaction and stores what it returns.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Attestation, Ledger};
+use crate::{
+    Attempt, AttemptId, AttemptRef, Binding, Check, Failure, Predecessor, Reason, RequestId, Resize, Role, Stage,
+    Status,
+    api::director::Refusal,
+    blocking,
+    fences::{attest, guards},
+};
+
+/// How many predecessors an attempt remembers, beside the one that was prepared.
+const MAX_PREDECESSORS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "move", rename_all = "kebab-case")]
+pub enum Move {
+    /// An explicit `prepare`. `after` is the latest attempt, which is superseded if it is open.
+    Open {
+        after: Option<AttemptRef>,
+        id: AttemptId,
+        request: RequestId,
+        binding: Binding,
+    },
+    /// The loop's own successor of a started attempt: same group, same requests.
+    Continue {
+        attempt: AttemptRef,
+        id: AttemptId,
+        binding: Binding,
+    },
+    /// `successor` is used if a failed target has restarted since it was bound.
+    Start {
+        attempt: AttemptRef,
+        successor: AttemptId,
+        /// For the evidence.
+        #[serde(default)]
+        checks: Vec<Check>,
+    },
+    /// A request got further. Marking it sent is what permits sending it.
+    Advance {
+        attempt: AttemptId,
+        resize: Resize,
+    },
+    /// A new request id, after the last one's operation failed.
+    Retry {
+        attempt: AttemptRef,
+        request: RequestId,
+    },
+    /// A run gave up waiting.
+    Stall {
+        attempt: AttemptId,
+        reason: Reason,
+        last_seen: String,
+        waited_ms: u64,
+    },
+    Abort {
+        attempt: AttemptRef,
+        /// For the evidence.
+        #[serde(default)]
+        checks: Vec<Check>,
+    },
+    /// Ends a pending attempt that can be neither started, aborted nor replaced.
+    Retire {
+        attempt: AttemptRef,
+    },
+    Attest {
+        attempt: AttemptRef,
+        attestation: Attestation,
+    },
+}
+
+/// What a move leaves behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Written {
+    /// The cell's latest attempt.
+    pub current: Attempt,
+    pub superseded: Option<Attempt>,
+}
+
+pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
+    use Status::{Pending, Started};
+    let changed = |current| Written { current, superseded: None };
+    match change {
+        Move::Open { after, id, request, binding } => open(ledger, after.as_ref(), id, request, binding),
+        Move::Continue { attempt, id, binding } => {
+            continue_in_successor(ledger, exactly(ledger, attempt, Started)?, id, binding)
+        }
+        Move::Start { attempt, successor, .. } => start(ledger, exactly(ledger, attempt, Pending)?, successor),
+        Move::Advance { attempt, resize } => advance(named(ledger, attempt, Started)?, resize).map(changed),
+        Move::Retry { attempt, request } => retry(exactly(ledger, attempt, Started)?, request).map(changed),
+        Move::Stall { attempt, reason, last_seen, waited_ms } => {
+            let attempt = named(ledger, attempt, Started)?;
+            let earlier = attempt.failure.as_ref().filter(|failure| failure.reason == *reason);
+            let since = earlier.map_or(ledger.now.minus(Duration::from_millis(*waited_ms)), |failure| failure.since);
+            let failure = Some(Failure { reason: reason.clone(), last_seen: last_seen.clone(), since });
+            Ok(changed(Attempt { failure, ..attempt.clone() }))
+        }
+        Move::Abort { attempt, .. } => Ok(changed(ended(ledger, exactly(ledger, attempt, Pending)?, Status::Aborted))),
+        Move::Retire { attempt } => Ok(changed(ended(ledger, exactly(ledger, attempt, Pending)?, Status::Superseded))),
+        Move::Attest { attempt, attestation } => {
+            let attempt = exactly(ledger, attempt, Started)?;
+            require(&attest::evidence_checks(ledger, attempt, attestation))?;
+            Ok(changed(Attempt { failure: None, ..ended(ledger, attempt, Status::Completed) }))
+        }
+    }
+}
+
+fn conflict(message: impl Into<String>) -> Refusal {
+    Refusal::new(Reason::Conflict, message)
+}
+
+fn require(checks: &[Check]) -> Result<(), Refusal> {
+    blocking(checks).map_or(Ok(()), |check| Err(Refusal::new(check.reason.clone(), check.to_string())))
+}
+
+fn named<'a>(ledger: &'a Ledger, id: &AttemptId, status: Status) -> Result<&'a Attempt, Refusal> {
+    match &ledger.attempt {
+        Some(attempt) if attempt.id == *id && attempt.status == status => Ok(attempt),
+        Some(attempt) if attempt.id == *id => Err(conflict(format!("the attempt is {}, not {status}", attempt.status))),
+        _ => Err(conflict(format!("{id} is not this cell's latest attempt"))),
+    }
+}
+
+fn exactly<'a>(ledger: &'a Ledger, seen: &AttemptRef, status: Status) -> Result<&'a Attempt, Refusal> {
+    let attempt = named(ledger, &seen.id, status)?;
+    (attempt.revision == seen.revision).then_some(attempt).ok_or_else(|| conflict("the attempt has changed"))
+}
+
+fn revised(attempt: &Attempt) -> Attempt {
+    Attempt { revision: attempt.revision.wrapping_add(1), ..attempt.clone() }
+}
+
+fn ended(ledger: &Ledger, attempt: &Attempt, status: Status) -> Attempt {
+    Attempt { status, ended_at: Some(ledger.now), ..revised(attempt) }
+}
+
+fn new_attempt(ledger: &Ledger, id: &AttemptId, binding: Binding, resize: Resize, status: Status) -> Attempt {
+    Attempt {
+        id: id.clone(),
+        revision: 0,
+        status,
+        binding,
+        continues: Vec::new(),
+        resize,
+        earlier_resizes: Vec::new(),
+        failure: None,
+        created_at: ledger.now,
+        expires_at: ledger.now.plus(Duration::from_millis(ledger.attempt_lifetime_ms)),
+        started_at: (status == Status::Started).then_some(ledger.now),
+        ended_at: None,
+    }
+}
+
+fn open(
+    ledger: &Ledger,
+    after: Option<&AttemptRef>,
+    id: &AttemptId,
+    request: &RequestId,
+    binding: &Binding,
+) -> Result<Written, Refusal> {
+    let environment = Check::equal("environment", Reason::WrongEnvironment, &ledger.environment, &binding.environment);
+    require(&[environment, guards::cell_known(ledger)])?;
+    if ledger.attempt.as_ref().map(Attempt::reference).as_ref() != after {
+        return Err(conflict("the cell's latest attempt has changed"));
+    }
+    let earlier = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
+    let resize = Resize { id: request.clone(), stage: Stage::Unsent };
+    let mut current =
+        new_attempt(ledger, id, binding.clone(), resize, earlier.map_or(Status::Pending, |open| open.status));
+    if let Some(earlier) = earlier {
+        current.binding.machines.extend(earlier.binding.machines.iter().cloned());
+        // A resize finds its group by name, so one that is still on its way can hit the new group too.
+        if earlier.binding.group.link == binding.group.link {
+            current.earlier_resizes = earlier.resizes().filter(|resize| resize.stage.in_flight()).cloned().collect();
+        }
+    }
+    Ok(Written { current, superseded: earlier.map(|attempt| ended(ledger, attempt, Status::Superseded)) })
+}
+
+fn continue_in_successor(
+    ledger: &Ledger,
+    attempt: &Attempt,
+    id: &AttemptId,
+    binding: &Binding,
+) -> Result<Written, Refusal> {
+    let bound = &attempt.binding;
+    let permitted = Binding {
+        incarnation: binding.incarnation.clone(),
+        machines: bound.machines.union(&binding.machines).cloned().collect(),
+        fence_commit: binding.fence_commit.clone(),
+        review: binding.review.clone(),
+        plan_digest: binding.plan_digest.clone(),
+        held_back: binding.held_back.clone(),
+        state: binding.state.clone(),
+        ..bound.clone()
+    };
+    if permitted != *binding {
+        return Err(conflict("only an explicit prepare may bind another group, route or size, or drop a machine"));
+    }
+    let mut current = new_attempt(ledger, id, permitted, attempt.resize.clone(), Status::Started);
+    current.earlier_resizes = attempt.earlier_resizes.clone();
+    current.failure = attempt.failure.clone();
+    current.started_at = attempt.started_at.or(current.started_at);
+    current.continues = attempt.continues.clone();
+    current.continues.push(Predecessor { id: attempt.id.clone(), fence_commit: bound.fence_commit.clone() });
+    if current.continues.len() > MAX_PREDECESSORS + 1 {
+        current.continues.remove(1);
+    }
+    Ok(Written { current, superseded: Some(ended(ledger, attempt, Status::Superseded)) })
+}
+
+fn start(ledger: &Ledger, attempt: &Attempt, successor: &AttemptId) -> Result<Written, Refusal> {
+    let bound = &attempt.binding;
+    require(&guards::work(&bound.role, ledger))?;
+    require(&[attest::unexpired(ledger, attempt)])?;
+    let incarnation = attest::same_incarnation(ledger, &bound.incarnation);
+    match (&bound.role, &ledger.cell) {
+        // A cell in a crash loop would outrun any caller, so the successor is bound here, in the transaction.
+        (Role::FailedTarget { .. }, Some(cell)) if !incarnation.passed() => {
+            let mut binding = Binding { incarnation: cell.contact.incarnation.clone(), ..bound.clone() };
+            binding.machines.extend(bound.group.link.machine(&cell.contact.instance_id));
+            continue_in_successor(ledger, attempt, successor, &binding)
+        }
+        _ => {
+            require(&[incarnation])?;
+            let current = Attempt { status: Status::Started, started_at: Some(ledger.now), ..revised(attempt) };
+            Ok(Written { current, superseded: None })
+        }
+    }
+}
+
+fn advance(attempt: &Attempt, news: &Resize) -> Result<Attempt, Refusal> {
+    let mut next = revised(attempt);
+    let mut resizes = std::iter::once(&mut next.resize).chain(&mut next.earlier_resizes);
+    let resize = resizes.find(|resize| resize.id == news.id).ok_or_else(|| conflict("no such request"))?;
+    if resize.stage == Stage::Unsent && attempt.binding.confirmed.live != 1 {
+        return Err(conflict("the plan that was confirmed resizes nothing"));
+    }
+    if news.stage.rank() <= resize.stage.rank() {
+        return Ok(attempt.clone());
+    }
+    resize.stage = news.stage.clone();
+    Ok(next)
+}
+
+fn retry(attempt: &Attempt, request: &RequestId) -> Result<Attempt, Refusal> {
+    if !matches!(attempt.resize.stage, Stage::Failed { .. }) {
+        return Err(conflict("a new request id needs a failed operation"));
+    }
+    let mut next = revised(attempt);
+    let failed = std::mem::replace(&mut next.resize, Resize { id: request.clone(), stage: Stage::Unsent });
+    // Of the failures only the latest is kept, so that a zone that fails for days cannot grow the record.
+    next.earlier_resizes.retain(|resize| resize.stage.in_flight());
+    next.earlier_resizes.push(failed);
+    Ok(next)
+}

@@ -1,0 +1,19 @@
+//! Taking one cell from size 1 to 0, and proving it.
+//!
+//! The broker reads [`facts`] and does what [`next`] says. The director moves an attempt only as [`ledger`] allows.
+
+pub(crate) mod attempt;
+pub mod attest;
+pub mod doctor;
+pub mod evidence;
+pub mod facts;
+pub mod gate;
+pub mod guards;
+pub mod known;
+pub mod ledger;
+pub mod next;
+pub mod picture;
+pub mod plan;
+pub mod resize;
+pub mod route;
+pub mod status;

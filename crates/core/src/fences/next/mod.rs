@@ -1,0 +1,224 @@
+//! The one decision: given what was asked and what is seen, what happens next.
+//!
+//! The broker loops `observe`, [`next`], `perform` in every mode, so recovery is the everyday path.
+
+mod advice;
+mod drain;
+mod forward;
+mod pending;
+mod prepare;
+mod scope;
+mod step;
+
+pub(crate) use advice::advise;
+pub use scope::Scope;
+pub use step::{Basis, Draft, Obstacle, Step, Verdict};
+
+use crate::{
+    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Status,
+    api::broker::{Mode, Outcome, Request},
+    blocking,
+    fences::{
+        attest,
+        facts::{Facts, Lock, SavedPlan},
+        known::KnownFacts,
+        ledger::Ledger,
+        plan::hold_back,
+    },
+};
+
+/// What one run remembers between steps. Losing it is always safe.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    pub holds_lease: bool,
+    /// The plan that this run made.
+    pub draft: Option<Draft>,
+    /// A saved plan that Terraform would not apply.
+    pub unusable_plan: Option<Digest>,
+    /// Once this run has seen the attempt started, or begun a drain, it can no longer claim to have changed nothing.
+    pub went_forward: bool,
+}
+
+impl Memory {
+    /// Call this with each step, before it is taken.
+    pub fn note(&mut self, mode: Mode, facts: &Facts, step: &Step) {
+        let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
+        let acts = matches!(mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
+        self.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
+    }
+}
+
+/// Random ids that nothing uses yet, for a step that makes an attempt or a request.
+#[derive(Clone, Debug)]
+pub struct FreshIds {
+    pub attempt: AttemptId,
+    pub request: RequestId,
+}
+
+/// All that [`next`] knows besides the facts.
+#[derive(Clone, Copy, Debug)]
+pub struct RunContext<'a> {
+    pub request: &'a Request,
+    /// The GitHub login behind the request.
+    pub actor: &'a str,
+    pub scope: &'a Scope,
+    pub memory: &'a Memory,
+    pub fresh: &'a FreshIds,
+}
+
+pub fn next(run: RunContext, facts: &Facts) -> Step {
+    let ledger = match &facts.ledger {
+        Ok(ledger) => ledger,
+        Err(unknown) => return Step::Wait(Obstacle::of(vec![unknown.check("director", "readable")])),
+    };
+    if let Some(verdict) = refuse_early(run, ledger) {
+        return Step::Finish(verdict);
+    }
+    let mode = run.request.mode;
+    let attempt = ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt));
+    let refuse = |reason: Reason, next| Step::Finish(Verdict::plain(run.refusal(ledger), reason, next));
+    let with_known_facts = |decide: &dyn Fn(&KnownFacts) -> Step| match KnownFacts::of(facts, ledger) {
+        Ok(known) => decide(&known),
+        Err(check) => match attempt {
+            Some((Status::Pending, attempt)) if check.failed() => pending::without_group(run, attempt, check),
+            _ => run.blocked(ledger, vec![check]),
+        },
+    };
+    match (mode, attempt) {
+        (Mode::Drain, _) => drain::drain(run, ledger),
+        (Mode::Abort, Some((Status::Pending, attempt))) => {
+            with_known_facts(&|known| pending::abort(run, attempt, known))
+        }
+        (Mode::Abort, Some((Status::Started, _))) => refuse(Reason::AlreadyStarted, Some(Mode::Resume)),
+        (Mode::Abort, Some((Status::Completed, _))) => refuse(Reason::AlreadyFenced, None),
+        (Mode::Abort, Some((Status::Aborted, _))) => Step::Finish(pending::aborted(run)),
+        (Mode::Abort, _) => refuse(Reason::NoAttempt, None),
+        (Mode::Prepare, _) => with_known_facts(&|known| prepare::prepare(run, known)),
+        (Mode::Apply, Some((Status::Pending, attempt))) => {
+            with_known_facts(&|known| pending::start(run, attempt, known))
+        }
+        (Mode::Resume, Some((Status::Pending, _))) => refuse(Reason::NotStarted, Some(Mode::Apply)),
+        (_, Some((Status::Started, attempt))) => with_known_facts(&|known| forward::forward(run, attempt, known)),
+        (_, Some((Status::Completed, attempt))) => with_known_facts(&|known| confirm_fenced(run, attempt, known)),
+        _ => refuse(Reason::NoAttempt, Some(Mode::Prepare)),
+    }
+}
+
+/// The answer of a run that has waited for `obstacle` as long as it may.
+pub fn give_up(run: RunContext, facts: &Facts, obstacle: Obstacle) -> Verdict {
+    match &facts.ledger {
+        // A completed attempt that cannot be looked at may well be this caller's own work.
+        Ok(ledger) if ledger.status() != Some(Status::Completed) => run.stopped(ledger, obstacle),
+        _ => obstacle.verdict(Outcome::Unfinished, Some(run.request.mode)),
+    }
+}
+
+/// Refusals that need no look at the cloud.
+fn refuse_early(run: RunContext, ledger: &Ledger) -> Option<Verdict> {
+    let (request, scope) = (run.request, run.scope);
+    let attempt = ledger.attempt.as_ref();
+    let status = ledger.status();
+    let own_commit = attempt.is_some_and(|attempt| attempt.has_commit(&request.fence_commit));
+    let mut checks =
+        vec![Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment)];
+    if !(own_commit && matches!(request.mode, Mode::Resume | Mode::Abort)) {
+        checks.push(Check::equal("fence commit", Reason::WrongCommit, &scope.commit, &request.fence_commit));
+    }
+    if let (Some(asked), Some(attempt), false) = (&request.attempt_id, attempt, request.mode == Mode::Prepare) {
+        checks.push(Check::new("attempt", Reason::AttemptMismatch, asked, &attempt.id, attempt.answers_to(asked)));
+    }
+    // Role, fence set and policy are not checked here for an open attempt, so that it can still be aborted or
+    // attested after a later commit has taken them away.
+    let has_attempt = status.is_some_and(Status::is_open) || (own_commit && status == Some(Status::Completed));
+    if request.mode == Mode::Drain || (request.mode != Mode::Abort && !has_attempt) {
+        checks.extend(scope.checks(request.mode));
+    }
+    let next = match blocking(&checks)?.reason {
+        Reason::WrongCommit if own_commit && request.mode == Mode::Apply && status != Some(Status::Pending) => {
+            Some(Mode::Resume)
+        }
+        Reason::AttemptMismatch => Some(Mode::Prepare),
+        _ => None,
+    };
+    let result = if run.memory.went_forward { Outcome::Unfinished } else { Outcome::Refused };
+    Some(Obstacle::of(checks).verdict(result, next))
+}
+
+/// Every `fenced` answer comes from here, after a look that follows the attestation.
+fn confirm_fenced(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
+    let checks = attest::checks(attempt, known);
+    match blocking(&checks) {
+        None => {
+            let adopted = if attempt.operation().is_none() { " The resize was not ours: it is adopted." } else { "" };
+            let held_back = hold_back::sentence(&attempt.binding.held_back);
+            let message = format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning());
+            Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
+        }
+        Some(check) if check.failed() => {
+            let obstacle = Obstacle { reason: Reason::FenceBroken, ..Obstacle::of(checks) };
+            Step::Finish(obstacle.verdict(run.refusal(known.ledger), Some(Mode::Prepare)))
+        }
+        Some(_) => Step::Wait(Obstacle::of(checks)),
+    }
+}
+
+impl RunContext<'_> {
+    /// `refused` promises that nothing changed, which no mode that works on a started attempt can.
+    fn refusal(&self, ledger: &Ledger) -> Outcome {
+        let started =
+            ledger.status() == Some(Status::Started) && !matches!(self.request.mode, Mode::Abort | Mode::Drain);
+        if started || self.memory.went_forward { Outcome::Unfinished } else { Outcome::Refused }
+    }
+
+    fn stopped(&self, ledger: &Ledger, obstacle: Obstacle) -> Verdict {
+        let next = match (self.request.mode, ledger.status()) {
+            (Mode::Apply, Some(Status::Started)) => Mode::Resume,
+            (mode, _) => mode,
+        };
+        obstacle.verdict(self.refusal(ledger), Some(next))
+    }
+
+    /// The review of the broker's own commit, or else of the one that the attempt binds.
+    fn review_of(&self, commit: &Commit, ledger: &Ledger) -> Option<Review> {
+        let bound = || ledger.attempt.as_ref()?.binding.review.clone();
+        if *commit == self.scope.commit { Some(self.scope.review.clone()) } else { bound() }
+    }
+
+    /// Stops at a check that failed, and waits for one that is unknown.
+    fn blocked(&self, ledger: &Ledger, checks: Vec<Check>) -> Step {
+        let failed = checks.iter().any(Check::failed);
+        let obstacle = Obstacle::of(checks);
+        if failed { Step::Finish(self.stopped(ledger, obstacle)) } else { Step::Wait(obstacle) }
+    }
+
+    /// `step`, once this run holds the lease and the state is unlocked; until then, the way there.
+    fn with_terraform(&self, known: &KnownFacts, step: Step) -> Step {
+        let lock = known.no_foreign_lock();
+        match &known.facts.lock {
+            _ if !lock.passed() => Step::Wait(Obstacle::of(vec![lock])),
+            _ if !self.memory.holds_lease => Step::TakeLease,
+            Ok(Lock::Ours { generation }) => Step::ReleaseLock { generation: *generation },
+            _ => step,
+        }
+    }
+
+    /// The digest of a checked plan for what is seen now and what it holds back, or the step towards one.
+    fn plan(&self, known: &KnownFacts) -> Result<(Digest, Vec<String>), Box<Step>> {
+        let Some(basis) = Basis::of(known) else { return Ok((Digest::of_empty_plan(), Vec::new())) };
+        // Binding a draft again after the bucket has lost it would never end.
+        let is_lost = |digest: &Digest| {
+            let bound = known.ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
+            bound.is_some_and(|attempt| attempt.binding.plan_digest == *digest)
+                && matches!(known.facts.saved_plan, Ok(SavedPlan::Missing | SavedPlan::Tampered))
+        };
+        match self.memory.draft.as_ref().filter(|draft| draft.basis == basis) {
+            Some(Draft { checked: Ok(digest), held_back, .. }) if !is_lost(digest) => {
+                Ok((digest.clone(), held_back.clone()))
+            }
+            Some(Draft { checked: Err(violations), .. }) => {
+                Err(Box::new(self.blocked(known.ledger, violations.clone())))
+            }
+            _ => Err(Box::new(self.with_terraform(known, Step::Plan(basis)))),
+        }
+    }
+}

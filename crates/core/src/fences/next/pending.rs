@@ -1,0 +1,99 @@
+//! An attempt that has not started: starting it, or aborting it.
+
+use super::{Obstacle, RunContext, Step, Verdict};
+use crate::{
+    Attempt, Check, Reason, Role, Sizes,
+    api::broker::{Mode, Outcome},
+    blocking,
+    fences::{attest, facts::SavedPlan, known::KnownFacts, ledger::Move},
+};
+
+pub(super) fn start(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
+    let scope = run.scope.checks(Mode::Apply);
+    if blocking(&scope).is_some() {
+        return Step::Finish(Obstacle::of(scope.into()).verdict(run.refusal(known.ledger), Some(Mode::Abort)));
+    }
+    let mut checks = still_bound(run, attempt, known);
+    let must_rebind = outdated(&checks);
+    checks.extend(known.guards(&attempt.binding.role));
+    if must_rebind {
+        return Step::Finish(Obstacle::of(checks).verdict(run.refusal(known.ledger), Some(Mode::Prepare)));
+    }
+    if blocking(&checks).is_some() {
+        return run.blocked(known.ledger, checks);
+    }
+    let checks = scope.into_iter().chain(checks).collect();
+    let start = Step::Move(Move::Start { attempt: attempt.reference(), successor: run.fresh.attempt.clone(), checks });
+    // Starting gives up the abort, so it waits until Terraform could run at once.
+    if known.sizes() == Sizes::ZERO { start } else { run.with_terraform(known, start) }
+}
+
+/// Forward only: `pending`, with everything as it was at size one, is the proof that no apply began.
+pub(super) fn abort(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
+    let bound = &attempt.binding;
+    let mut checks = Vec::from(known.same_group(bound));
+    checks.extend([Check::equal("size", Reason::SizeChanged, Sizes::ONE, known.sizes()), known.same_route(bound)]);
+    if outdated(&checks) {
+        return Step::Finish(Obstacle::of(checks).verdict(Outcome::Refused, Some(Mode::Prepare)));
+    }
+    match blocking(&checks) {
+        Some(_) => run.blocked(known.ledger, checks),
+        None => Step::Move(Move::Abort { attempt: attempt.reference(), checks }),
+    }
+}
+
+/// The group is gone, or is no cell any more. Only `prepare` may end the attempt, as it would replace it.
+pub(super) fn without_group(run: RunContext, attempt: &Attempt, check: Check) -> Step {
+    match run.request.mode {
+        Mode::Prepare => Step::Move(Move::Retire { attempt: attempt.reference() }),
+        _ => Step::Finish(Obstacle::of(vec![check]).verdict(Outcome::Refused, Some(Mode::Prepare))),
+    }
+}
+
+pub(super) fn aborted(run: RunContext) -> Verdict {
+    let message = format!(
+        "No apply began and {} is untouched. It is still listed under {}: remove it there in a separate reviewed commit.",
+        run.request.cell, run.scope.fence_set_place
+    );
+    Verdict { message, ..Verdict::plain(Outcome::Aborted, Reason::AbortedBeforeApply, None) }
+}
+
+/// Whether a check failed that only a new `prepare` can mend. A missing route can be put back as it was.
+pub(super) fn outdated(checks: &[Check]) -> bool {
+    checks.iter().any(|check| check.failed() && check.reason != Reason::RouteMissing)
+}
+
+/// Whether applying now would do what `prepare` showed.
+pub(super) fn still_bound(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
+    let bound = &attempt.binding;
+    let mut checks = Vec::from(known.same_group(bound));
+    checks.push(Check::equal("size", Reason::SizeChanged, bound.confirmed, known.sizes()));
+    // A failed target may be in a crash loop. Its incarnation is bound again as it starts.
+    if bound.role == Role::Source {
+        checks.push(attest::same_incarnation(known.ledger, &bound.incarnation));
+    }
+    checks.push(Check::equal("attempt's commit", Reason::CommitChanged, &run.scope.commit, &bound.fence_commit));
+    checks.push(attest::unexpired(known.ledger, attempt));
+    checks.extend(plan_usable(attempt, known));
+    checks.push(known.same_route(bound));
+    checks
+}
+
+/// Empty when the attempt needs no plan.
+pub(super) fn plan_usable(attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
+    const NAME: &str = "saved plan";
+    if known.sizes() == Sizes::ZERO {
+        return Vec::new();
+    }
+    let (bound, now) = (&attempt.binding, &known.state.version);
+    let expected = format!("sha256 {}", bound.plan_digest);
+    vec![
+        Check::new("state serial", Reason::PlanStale, bound.state.serial, now.serial, bound.state == *now),
+        match &known.facts.saved_plan {
+            Err(unknown) => unknown.check(NAME, &expected),
+            Ok(SavedPlan::Intact) => Check::new(NAME, Reason::PlanTampered, expected, "the same", true),
+            Ok(SavedPlan::Missing) => Check::new(NAME, Reason::PlanLost, expected, "no such object", false),
+            Ok(SavedPlan::Tampered) => Check::new(NAME, Reason::PlanTampered, expected, "another digest", false),
+        },
+    ]
+}

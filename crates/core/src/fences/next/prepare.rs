@@ -1,0 +1,136 @@
+//! `prepare`: the only mode that binds a group, a route and a size.
+
+use super::{Obstacle, RunContext, Step, Verdict, forward, pending};
+use crate::{
+    Attempt, Binding, Check, Commit, Digest, Reason, Role, Sizes, Status,
+    api::broker::{Mode, Outcome},
+    blocking,
+    fences::{
+        known::KnownFacts,
+        ledger::Move,
+        plan::{self, hold_back},
+    },
+    workspaces::policy::Policy,
+};
+
+pub(super) fn prepare(run: RunContext, known: &KnownFacts) -> Step {
+    match known.ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt)) {
+        Some((Status::Started, attempt)) => rebind_started(run, attempt, known),
+        Some((Status::Pending, attempt)) => unstarted(run, Some(attempt), known),
+        Some((Status::Completed, attempt)) => match super::confirm_fenced(run, attempt, known) {
+            Step::Finish(verdict) if verdict.result != Outcome::Fenced => unstarted(run, None, known),
+            fenced_or_unknown => fenced_or_unknown,
+        },
+        _ => unstarted(run, None, known),
+    }
+}
+
+fn unstarted(run: RunContext, earlier: Option<&Attempt>, known: &KnownFacts) -> Step {
+    let mut checks = Vec::from(run.scope.checks(Mode::Prepare));
+    let (Some(role), None) = (&run.scope.role, blocking(&checks)) else {
+        let refusal = Obstacle::of(checks).verdict(Outcome::Refused, earlier.map(|_| Mode::Abort));
+        return retire_or(earlier, known, Step::Finish(refusal));
+    };
+    checks.extend(known.guards(role));
+    let kept = earlier.map(|attempt| pending::still_bound(run, attempt, known)).filter(|kept| !pending::outdated(kept));
+    let still_good = kept.is_some();
+    checks.extend(kept.unwrap_or_else(|| vec![known.route_present()]));
+    if blocking(&checks).is_some() {
+        return retire_or(earlier, known, run.blocked(known.ledger, checks));
+    }
+    if still_good {
+        return prepared(run, known, checks);
+    }
+    match run.plan(known) {
+        Err(step) => retire_or(earlier, known, *step),
+        Ok((_, held_back)) if run.scope.policy == Policy::Observe => {
+            checks.push(plan_check(known.sizes()));
+            let mut observed = Verdict { checks, ..Verdict::plain(Outcome::Observed, Reason::PolicyObserve, None) };
+            observed.message += &hold_back::sentence(&held_back);
+            retire_or(earlier, known, Step::Finish(observed))
+        }
+        Ok(plan) => open(run, known, role.clone(), run.scope.commit.clone(), plan),
+    }
+}
+
+/// No dead end: an attempt that `abort` would refuse for good must not outlive a `prepare` that cannot replace it.
+fn retire_or(earlier: Option<&Attempt>, known: &KnownFacts, step: Step) -> Step {
+    let stuck =
+        earlier.filter(|attempt| pending::outdated(&known.same_place(&attempt.binding)) || known.sizes() != Sizes::ONE);
+    match (stuck, &step) {
+        (Some(attempt), Step::Finish(_)) => Step::Move(Move::Retire { attempt: attempt.reference() }),
+        _ => step,
+    }
+}
+
+fn rebind_started(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
+    let bound = &attempt.binding;
+    if forward::must_rebind(attempt, known).is_none() {
+        // A successor that nobody has acted on yet is this `prepare`'s own, or a repeat of it.
+        let untouched = attempt.revision == 0 && attempt.continues.is_empty() && attempt.failure.is_none();
+        if untouched {
+            return prepared(run, known, known.same_place(bound));
+        }
+        return Step::Finish(Verdict::plain(Outcome::Unfinished, Reason::AlreadyStarted, Some(Mode::Resume)));
+    }
+    let commit = match run.scope.permits_fence() {
+        true => run.scope.commit.clone(),
+        false if known.sizes() == Sizes::ZERO => bound.fence_commit.clone(),
+        false => return run.blocked(known.ledger, run.scope.checks(Mode::Apply).into()),
+    };
+    match run.plan(known) {
+        Ok(plan) => open(run, known, bound.role.clone(), commit, plan),
+        Err(step) => *step,
+    }
+}
+
+fn open(
+    run: RunContext,
+    known: &KnownFacts,
+    role: Role,
+    fence_commit: Commit,
+    (plan_digest, held_back): (Digest, Vec<String>),
+) -> Step {
+    let route = match known.route(&known.cell.heartbeat.origin) {
+        Ok(route) => route,
+        Err(check) => return run.blocked(known.ledger, vec![check]),
+    };
+    let (group, contact) = (known.group, &known.cell.contact);
+    let binding = Binding {
+        environment: run.scope.environment.clone(),
+        cell: run.request.cell.clone(),
+        role,
+        incarnation: contact.incarnation.clone(),
+        machines: group.machines().chain(group.identity.link.machine(&contact.instance_id)).collect(),
+        group: group.identity.clone(),
+        route,
+        review: run.review_of(&fence_commit, known.ledger),
+        fence_commit,
+        plan_digest,
+        held_back,
+        state: known.state.version.clone(),
+        confirmed: known.sizes(),
+        requested_by: run.actor.to_owned(),
+    };
+    let after = known.ledger.attempt.as_ref().map(Attempt::reference);
+    Step::Move(Move::Open { after, id: run.fresh.attempt.clone(), request: run.fresh.request.clone(), binding })
+}
+
+fn prepared(run: RunContext, known: &KnownFacts, mut checks: Vec<Check>) -> Step {
+    let (cell, group) = (&run.request.cell, known.group.identity.link.name());
+    let message = match known.sizes() {
+        Sizes { live: 1, .. } => format!("Applying will switch {cell} off: its group {group} goes from 1 to 0."),
+        Sizes { state: 1, .. } => format!("The group {group} is at 0 already. Applying will record that in state."),
+        _ => format!("The group {group} is at 0 already. Applying will only prove that {cell} is off."),
+    };
+    let held_back = known.ledger.attempt.as_ref().map(|attempt| hold_back::sentence(&attempt.binding.held_back));
+    let message = message + &held_back.unwrap_or_default();
+    checks.push(plan_check(known.sizes()));
+    Step::Finish(Verdict { message, checks, ..Verdict::plain(Outcome::Prepared, Reason::PlanReady, Some(Mode::Apply)) })
+}
+
+/// Restates for the summary what the plan check found. A plan that fails it never gets a digest.
+fn plan_check(sizes: Sizes) -> Check {
+    let changes = if sizes == Sizes::ZERO { "none" } else { plan::ONLY_THE_SIZE };
+    Check::equal("planned changes", Reason::PlanRejected, changes, changes)
+}

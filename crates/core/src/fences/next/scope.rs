@@ -1,0 +1,50 @@
+//! What the broker's own commit says about the requested cell.
+
+use crate::{CellId, Check, Commit, Environment, Reason, Review, Role, api::broker::Mode, workspaces::policy::Policy};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub environment: Environment,
+    pub commit: Commit,
+    pub review: Review,
+    pub role: Option<Role>,
+    pub replacement: Option<CellId>,
+    pub in_fence_set: bool,
+    /// Where a person finds the fence set, such as `relay_gce_fenced_cells in infra/production.tfvars`.
+    pub fence_set_place: String,
+    pub policy: Policy,
+}
+
+impl Scope {
+    pub(crate) fn has_role(&self) -> Check {
+        let role = self.role.as_ref().map_or("neither", Role::key);
+        Check::new(
+            "role in [incident]",
+            Reason::CellNotInIncident,
+            "source or failed_target",
+            role,
+            self.role.is_some(),
+        )
+    }
+
+    /// Whether this commit permits `mode` to work towards a fence.
+    pub(crate) fn checks(&self, mode: Mode) -> [Check; 3] {
+        let fenced = if self.in_fence_set { "has the cell" } else { "lacks the cell" };
+        let observing = self.policy == Policy::Observe;
+        [
+            self.has_role(),
+            Check::equal(&self.fence_set_place, Reason::NotInFenceSet, "has the cell", fenced),
+            Check::new(
+                "policy",
+                if observing { Reason::PolicyObserve } else { Reason::PolicyForbids },
+                if observing && mode == Mode::Prepare { "observe, to plan only" } else { "apply or full-control" },
+                self.policy,
+                self.policy.allows_fence() || (observing && mode == Mode::Prepare),
+            ),
+        ]
+    }
+
+    pub(crate) fn permits_fence(&self) -> bool {
+        self.role.is_some() && self.in_fence_set && self.policy.allows_fence()
+    }
+}

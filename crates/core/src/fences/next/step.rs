@@ -1,0 +1,130 @@
+//! What [`next`](super::next) can decide.
+
+use crate::{
+    CellId, Check, Digest, GroupIdentity, Reason, RequestId, Sizes, StateVersion,
+    api::broker::{Mode, Next, Outcome},
+    blocking,
+    fences::{facts::Unknown, known::KnownFacts, ledger::Move},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "one step exists at a time")]
+pub enum Step {
+    Finish(Verdict),
+    /// Give the lease back, pause and look again.
+    Wait(Obstacle),
+    TakeLease,
+    /// Delete this generation of the state lock, and no other.
+    ReleaseLock {
+        generation: i64,
+    },
+    /// Plan, check the plan, save it, and remember the outcome as the [`Draft`].
+    Plan(Basis),
+    Move(Move),
+    /// Apply the attempt's saved plan through the gate, which forwards the resize only if `resize` is set.
+    Apply {
+        resize: bool,
+    },
+    /// Send this unanswered resize again and record its operation, so that a late copy of it is a duplicate.
+    Settle(RequestId),
+    StopAdmitting,
+    /// Start moving the cell's assignments. Each goes when the cell releases it.
+    Migrate {
+        to: CellId,
+    },
+}
+
+/// What a plan was made from. It is of no use once any of this has changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Basis {
+    pub state: StateVersion,
+    pub group: GroupIdentity,
+    /// A plan has no refresh. If state is at 0 and the group at 1, Terraform is shown the true size.
+    pub sizes: Sizes,
+}
+
+impl Basis {
+    /// `None` if state and group are both at zero, which leaves nothing to plan.
+    pub(super) fn of(known: &KnownFacts) -> Option<Self> {
+        let sizes = known.sizes();
+        (sizes != Sizes::ZERO).then(|| Self {
+            state: known.state.version.clone(),
+            group: known.group.identity.clone(),
+            sizes,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Draft {
+    pub basis: Basis,
+    /// The saved plan's digest, or the checks that the plan failed.
+    pub checked: Result<Digest, Vec<Check>>,
+    /// The pending changes that it leaves out.
+    pub held_back: Vec<String>,
+}
+
+/// What stands between a run and its end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Obstacle {
+    pub reason: Reason,
+    pub message: String,
+    pub checks: Vec<Check>,
+}
+
+impl Obstacle {
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string(), checks: Vec::new() }
+    }
+
+    /// Named after the check that blocks.
+    pub(super) fn of(checks: Vec<Check>) -> Self {
+        let obstacle = match blocking(&checks) {
+            Some(check) => Self::new(check.reason.clone(), check),
+            None => Self::new(Reason::KeepsChanging, Reason::KeepsChanging.meaning()),
+        };
+        Self { checks, ..obstacle }
+    }
+
+    /// Whether this is a wait that a healthy fence has too, as opposed to an outage or a fault.
+    pub fn settles(&self) -> bool {
+        use Reason::{GroupNotEmpty, HeartbeatFresh, LeaseBusy, MachineAlive, ResizeRunning};
+        matches!(self.reason, GroupNotEmpty | HeartbeatFresh | LeaseBusy | MachineAlive | ResizeRunning)
+            || self.reason.ends_with_drain()
+    }
+
+    pub(super) fn verdict(self, result: Outcome, next: Option<Mode>) -> Verdict {
+        Verdict { result, reason: self.reason, message: self.message, next, checks: self.checks }
+    }
+}
+
+impl From<Unknown> for Obstacle {
+    fn from(unknown: Unknown) -> Self {
+        Self::new(unknown.reason, unknown.why)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Verdict {
+    pub result: Outcome,
+    pub reason: Reason,
+    pub message: String,
+    pub next: Option<Mode>,
+    pub checks: Vec<Check>,
+}
+
+impl Verdict {
+    /// What to tell the engineer: `next`, unless another mode must first clear the way to it.
+    pub fn first_step(&self) -> Option<Next> {
+        match self.reason {
+            _ if self.reason.ends_with_drain() => Some(Next::Run(Mode::Drain)),
+            _ if self.reason.needs_other_roles() && self.next.is_none() => Some(Next::Propose),
+            _ => self.next.map(Next::Run),
+        }
+    }
+
+    /// A verdict that the reason's own words explain.
+    pub(super) fn plain(result: Outcome, reason: Reason, next: Option<Mode>) -> Self {
+        Self { result, message: reason.meaning().to_owned(), reason, next, checks: Vec::new() }
+    }
+}

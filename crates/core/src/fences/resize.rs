@@ -1,0 +1,102 @@
+//! The one irreversible act: sending a resize so that sending it twice is sending it once.
+//!
+//! The caller does what [`ResizeProtocol::step`] says and passes the result to the matching `handle_` method, until the
+//! step is [`ResizeStep::Finish`]. If a call fails, it stops; the next look at the facts shows what happened.
+
+use crate::{
+    Attempt, AttemptId, GroupIdentity, Operation, Reason, RequestId, Resize, Stage,
+    fences::{facts::LiveGroup, ledger::Move, next::Obstacle},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ResizeStep {
+    /// A resize takes no precondition. A last look at the group is the nearest thing to one.
+    ReadGroup,
+    /// Have the director make [`ResizeProtocol::advance`] with this stage.
+    Record(Stage),
+    /// Send the resize under the request's id.
+    Send,
+    /// Read this operation.
+    Poll(Operation),
+    Finish(Result<(), Obstacle>),
+}
+
+/// One request id on its way through the ledger and Compute.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ResizeProtocol {
+    pub step: ResizeStep,
+    pub request: RequestId,
+    pub group: GroupIdentity,
+    attempt: AttemptId,
+    was_unsent: bool,
+    awaits_operation: bool,
+}
+
+impl ResizeProtocol {
+    /// For the resize that Terraform asks for. Without `resize` the group is at zero already, and nothing is sent.
+    pub fn for_apply(attempt: &Attempt, resize: bool) -> Self {
+        Self {
+            step: if resize { ResizeStep::ReadGroup } else { ResizeStep::Finish(Ok(())) },
+            request: attempt.resize.id.clone(),
+            group: attempt.binding.group.clone(),
+            attempt: attempt.id.clone(),
+            was_unsent: attempt.resize.stage == Stage::Unsent,
+            awaits_operation: true,
+        }
+    }
+
+    /// Repeats a request that got no answer, so that a late copy of it is a duplicate.
+    pub fn for_repeat(attempt: &Attempt, request: RequestId) -> Self {
+        let step = ResizeStep::Record(Stage::Sent);
+        Self { step, request, awaits_operation: false, ..Self::for_apply(attempt, true) }
+    }
+
+    /// The director refuses this unless the attempt is still started.
+    pub fn advance(&self, stage: Stage) -> Move {
+        Move::Advance { attempt: self.attempt.clone(), resize: Resize { id: self.request.clone(), stage } }
+    }
+
+    pub fn handle_group(&mut self, live: Option<&LiveGroup>) {
+        self.step = match live.filter(|live| live.identity == self.group) {
+            None => failure(Reason::KeepsChanging, "the group changed just before the resize".to_owned()),
+            // Somebody else has taken it to zero, and the fence adopts that.
+            Some(live) if live.size == 0 && self.was_unsent => ResizeStep::Finish(Ok(())),
+            // The ledger hears first. So no request can be on its way while the ledger calls it unsent.
+            Some(_) => ResizeStep::Record(Stage::Sent),
+        };
+    }
+
+    /// `attempt` is the director's answer. Another run may have taken the request further than this one.
+    pub fn handle_recorded(&mut self, attempt: &Attempt) {
+        let stage = attempt.resizes().find(|resize| resize.id == self.request).map(|resize| &resize.stage);
+        self.step = match stage {
+            None | Some(Stage::Unsent) => failure(Reason::KeepsChanging, "the ledger lacks this resize".to_owned()),
+            Some(Stage::Sent) => ResizeStep::Send,
+            Some(_) if !self.awaits_operation => ResizeStep::Finish(Ok(())),
+            Some(Stage::Running { operation }) => ResizeStep::Poll(operation.clone()),
+            Some(Stage::Done { .. }) => ResizeStep::Finish(Ok(())),
+            Some(Stage::Failed { operation, error }) => failure(Reason::ResizeFailed, format!("{operation}: {error}")),
+        };
+    }
+
+    /// Compute's answer to the resize or to a poll. An operation that still runs is polled again while `has_time`.
+    pub fn handle_operation(&mut self, stage: Stage, has_time: bool) {
+        self.step = match (&self.step, stage) {
+            (ResizeStep::Poll(_), Stage::Running { operation }) if has_time => ResizeStep::Poll(operation),
+            (ResizeStep::Poll(_), Stage::Running { operation }) => {
+                failure(Reason::ResizeRunning, format!("{operation} is still running"))
+            }
+            (_, stage) => ResizeStep::Record(stage),
+        };
+    }
+
+    /// The resize got no operation. The request stays marked as sent, since an earlier copy may still arrive.
+    pub fn handle_error(&mut self, status: Option<u16>, message: String) {
+        let is_refusal = matches!(status, Some(400..=407 | 409..=428));
+        self.step = failure(if is_refusal { Reason::ResizeFailed } else { Reason::ComputeUnavailable }, message);
+    }
+}
+
+fn failure(reason: Reason, message: String) -> ResizeStep {
+    ResizeStep::Finish(Err(Obstacle::new(reason, message)))
+}

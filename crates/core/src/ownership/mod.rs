@@ -1,0 +1,38 @@
+//! Which cell may serve, and which cell owns which work.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Incarnation, NumericId, Time, api::director::Heartbeat};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct CellRecord {
+    pub admitting: bool,
+    /// The last heartbeat that was accepted.
+    pub heartbeat: Heartbeat,
+    pub heartbeat_at: Time,
+    /// The last authenticated heartbeat, accepted or not.
+    pub contact: Contact,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Contact {
+    pub at: Time,
+    pub incarnation: Incarnation,
+    pub instance_id: NumericId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Work {
+    pub assignments: u64,
+    /// Assignments that no migration to a healthy cell owns.
+    pub unowned: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Replacement {
+    pub admitting: bool,
+    pub healthy: bool,
+    /// `None` if it never reported a capacity.
+    pub room: Option<u64>,
+}

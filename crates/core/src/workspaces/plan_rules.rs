@@ -1,0 +1,64 @@
+//! A policy admits an operation; these rules then look at what its plan would really do.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    fences::plan::{self, Action, Plan, ResourceChange},
+    workspaces::policy::Policy,
+};
+
+const PATHS_SHOWN: usize = 12;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits<'a> {
+    pub policy: Policy,
+    pub allowed_deletes: &'a BTreeSet<String>,
+    /// If not set, a plan that the policy admits is applied unseen, but for the rules on groups.
+    pub inspect_plans: bool,
+    /// The workspace is a root that declares cells.
+    pub has_cells: bool,
+}
+
+/// Why `plan` must not be applied. Empty if it may be.
+pub fn objections(plan: &Plan, limits: Limits) -> Vec<String> {
+    let mut found: Vec<String> = plan::guard(plan, &[]).iter().map(ToString::to_string).collect();
+    found.extend(plan.errored.then(|| "the plan is incomplete".to_owned()));
+    for change in &plan.changes {
+        let removes = matches!(change.action, Action::Delete | Action::Replace | Action::Forget | Action::Unknown);
+        let why = match limits.policy {
+            _ if limits.has_cells && change.kind.is_group() && removes => "only a fence takes a cell's machine away",
+            _ if !limits.inspect_plans => continue,
+            Policy::CreateOnly if change.action != Action::Create => "create-only may only create",
+            Policy::Apply if removes && !limits.allowed_deletes.contains(&change.address) => {
+                "this needs full-control, or the address in the claim's cellfence/allow-deletes annotation"
+            }
+            _ => continue,
+        };
+        found.push(format!("{}; {why}", describe(change)));
+    }
+    if limits.inspect_plans && limits.policy == Policy::CreateOnly {
+        found.extend(
+            plan.provider_actions.iter().map(|action| format!("{action}: invoke; create-only may only create")),
+        );
+    }
+    found
+}
+
+/// The address, the action and the attribute paths. A change holds no values.
+pub fn describe(change: &ResourceChange) -> String {
+    let action = match change.action {
+        Action::NoOp | Action::Read if change.imported => "import",
+        Action::NoOp | Action::Read => "move",
+        Action::Update => "update",
+        Action::Create => "create",
+        Action::Delete => "delete",
+        Action::Replace => "replace",
+        Action::Forget => "forget",
+        Action::Unknown => "an unknown action",
+    };
+    let more = if change.paths.len() > PATHS_SHOWN { ", …" } else { "" };
+    match &change.paths[..change.paths.len().min(PATHS_SHOWN)] {
+        [] => format!("{}: {action}", change.address),
+        paths => format!("{}: {action} ({}{more})", change.address, paths.join(", ")),
+    }
+}

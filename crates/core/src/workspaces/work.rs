@@ -1,0 +1,94 @@
+//! What a run owes one workspace.
+
+use std::time::Duration;
+
+use super::{Failure, Record};
+use crate::{
+    Time,
+    api::workspaces::Mode,
+    workspaces::policy::{Decision, Operation, Policy},
+};
+
+pub const MAX_RETRIES: u32 = 5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Situation {
+    pub mode: Mode,
+    pub now: Time,
+    /// The claim is still in the repository.
+    pub claimed: bool,
+    /// A person asked for this workspace by name, which skips every wait.
+    pub named: bool,
+    pub sync_due: bool,
+    pub state_has_resources: bool,
+    /// The wait before the first retry. It doubles with each.
+    pub backoff: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Idle,
+    /// The claim is gone and its state is empty.
+    Forget,
+    /// A killed apply may have left resources that only a person can find.
+    HoldForOrphans,
+    /// `None` once the retries are used up.
+    AwaitRetry(Option<Time>),
+    Refuse(Operation),
+    /// No sync is due, but `reconcile` has not carried this out.
+    Pending(Operation),
+    Run(Operation, Decision),
+}
+
+pub fn work(record: &Record, situation: Situation) -> Work {
+    let Situation { mode, claimed, named, .. } = situation;
+    let acknowledged = named && mode == Mode::Reconcile;
+    if !record.orphans.is_empty() && !acknowledged {
+        return Work::HoldForOrphans;
+    }
+    let event = match mode {
+        Mode::Reconcile if !claimed && !situation.state_has_resources => return Work::Forget,
+        Mode::Reconcile => event(record, situation),
+        Mode::Sync => (claimed && (situation.sync_due || named)).then_some(Operation::Sync),
+    };
+    // A failed change holds back what would repeat it. A failed sync holds back nothing that is due anyway.
+    let deleting = |failure: &Failure| failure.operation == Operation::MarkedToDeletion;
+    let failure = record.failure.as_ref().filter(|failure| deleting(failure) != claimed);
+    let operation = match failure.filter(|failure| failure.operation != Operation::Sync || event.is_none()) {
+        Some(failure) => match retry_at(failure, situation.backoff) {
+            due if acknowledged || due.is_some_and(|due| due <= situation.now) => failure.operation,
+            due => return Work::AwaitRetry(due),
+        },
+        None => match event {
+            Some(operation) => operation,
+            None => return pending(record, situation).map_or(Work::Idle, Work::Pending),
+        },
+    };
+    match record.desired.policies.decide(operation) {
+        Decision::Refused => Work::Refuse(operation),
+        decision => Work::Run(operation, decision),
+    }
+}
+
+/// Under `observe` every claim stays unapplied, and its last plan says more than that.
+fn pending(record: &Record, situation: Situation) -> Option<Operation> {
+    event(record, situation).filter(|_| record.desired.policies.general != Policy::Observe)
+}
+
+fn event(record: &Record, situation: Situation) -> Option<Operation> {
+    let desired = &record.desired;
+    match &record.applied {
+        _ if !situation.claimed => Some(Operation::MarkedToDeletion),
+        // A workspace that was handed over is not new, whatever our own record says.
+        None if situation.state_has_resources && !record.creating => Some(Operation::Updated),
+        None => Some(Operation::Created),
+        Some(applied) if (&applied.claim, &applied.name) != (&desired.claim, &desired.name) => Some(Operation::Renamed),
+        Some(applied) => (applied.digest != desired.digest).then_some(Operation::Updated),
+    }
+}
+
+fn retry_at(failure: &Failure, backoff: Duration) -> Option<Time> {
+    (1..=MAX_RETRIES)
+        .contains(&failure.tries)
+        .then(|| failure.at.plus(backoff.saturating_mul(1 << (failure.tries - 1))))
+}

@@ -1,0 +1,173 @@
+//! The lease and the clean-up on an in-memory store, with paused time.
+#![cfg(test)]
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use cellfence_core::{api::broker::AttemptSummary, workspaces::StateLocation};
+use cellfence_engine::{
+    clean_up::CleanUp,
+    lease::{Held, Lease, Taking},
+    plans::Plans,
+    state_lock::OWNER_STAMP,
+    store::ObjectStore,
+};
+use cellfence_google::{
+    Error,
+    storage::{ABSENT, Object, Upload},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+const TERM: Duration = Duration::from_secs(30);
+const LOCK: &str = "default.tflock";
+
+type Objects = BTreeMap<String, (Object, Vec<u8>)>;
+
+#[derive(Clone, Default)]
+struct Memory {
+    objects: Arc<Mutex<Objects>>,
+    generations: Arc<AtomicI64>,
+    /// For this process alone.
+    is_down: Arc<AtomicBool>,
+}
+
+impl Memory {
+    fn of_another_process(&self) -> Self {
+        Self { is_down: Arc::default(), ..self.clone() }
+    }
+
+    fn objects(&self) -> Result<std::sync::MutexGuard<'_, Objects>, Error> {
+        if self.is_down.load(SeqCst) { Err(Error::NoAnswer("down".into())) } else { Ok(self.objects.lock().unwrap()) }
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.objects.lock().unwrap().keys().filter(|name| *name != "lease").cloned().collect()
+    }
+
+    async fn lock_as(&self, owner: &str) {
+        let metadata = [(OWNER_STAMP.to_owned(), owner.to_owned())].into();
+        self.write(LOCK, Upload { metadata, ..Upload::default() }).await.unwrap();
+    }
+}
+
+impl ObjectStore for Memory {
+    async fn read(&self, name: &str, _: usize) -> Result<Option<(Object, Vec<u8>)>, Error> {
+        Ok(self.objects()?.get(name).cloned())
+    }
+
+    async fn write(&self, name: &str, upload: Upload<'_>) -> Result<Option<Object>, Error> {
+        let mut objects = self.objects()?;
+        let current = objects.get(name).map_or(ABSENT, |(object, _)| object.generation);
+        if upload.if_generation.is_some_and(|wanted| wanted != current) {
+            return Ok(None);
+        }
+        // Generations differ, and Google does not promise that they rise.
+        let generation = 1000 - self.generations.fetch_add(1, SeqCst);
+        let object = Object { name: name.into(), generation, metadata: upload.metadata, other: Default::default() };
+        objects.insert(name.into(), (object.clone(), upload.bytes.into()));
+        Ok(Some(object))
+    }
+
+    async fn delete(&self, name: &str, generation: i64) -> Result<(), Error> {
+        self.objects()?.retain(|key, (object, _)| (key.as_str(), object.generation) != (name, generation));
+        Ok(())
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Object>, Error> {
+        Ok(self
+            .objects()?
+            .values()
+            .map(|(object, _)| object.clone())
+            .filter(|it| it.name.starts_with(prefix))
+            .collect())
+    }
+}
+
+fn process(store: &Memory) -> CleanUp<Memory> {
+    CleanUp {
+        lease: Lease::new(store.clone(), "lease", TERM),
+        plans: Plans(store.clone()),
+        states: vec![(store.clone(), StateLocation::new("state", "", "default"))],
+        owner: "us".into(),
+    }
+}
+
+async fn take(lease: &Lease<Memory>) -> Option<Held<Memory>> {
+    if let Taking::Taken(held) = lease.try_take().await.unwrap() { Some(*held) } else { None }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_living_holder_keeps_the_lease_for_many_terms_and_a_release_frees_it_at_once() {
+    let store = Memory::default();
+    let (first, second) = (process(&store).lease, process(&store).lease);
+    let held = take(&first).await.unwrap();
+    assert!(matches!(first.try_take().await.unwrap(), Taking::BusyHere));
+    for _ in 0..20 {
+        assert!(take(&second).await.is_none() && held.lease_guard().is_live());
+        sleep(TERM / 2).await;
+    }
+    assert!(second.take_unless_alive().await.unwrap().is_none());
+    let counter = held.lease_guard().counter;
+    held.release().await.unwrap();
+    assert_eq!(take(&second).await.unwrap().lease_guard().counter, counter + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_that_is_cut_off_stops_before_anybody_takes_over_and_then_harms_nothing() {
+    let store = Memory::default();
+    let (first, second) = (process(&store), process(&store.of_another_process()));
+    let old = take(&first.lease).await.unwrap();
+    store.is_down.store(true, SeqCst);
+    let began = Instant::now();
+    let new = second.lease.take_unless_alive().await.unwrap().unwrap();
+    assert!(began.elapsed() >= TERM && !old.lease_guard().is_live());
+
+    // The new holder's lock and draft look just like leftovers.
+    store.is_down.store(false, SeqCst);
+    store.lock_as("us").await;
+    second.plans.save(&"a".parse().unwrap(), b"draft").await.unwrap();
+    first.release(old, async { Ok(Vec::new()) }).await;
+    assert_eq!(store.names().len(), 2);
+    assert!(new.confirm().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_runs_lock_and_draft_go_and_a_bound_plan_stays() {
+    let store = Memory::default();
+    let (dead, next) = (process(&store), process(&store));
+    drop(take(&dead.lease).await);
+    store.lock_as("us").await;
+    let cell = "a".parse().unwrap();
+    dead.plans.save(&cell, b"draft").await.unwrap();
+    let bound = dead.plans.save(&cell, b"bound").await.unwrap();
+    let open = || async {
+        let attempt = json!({
+            "id": "0".repeat(32), "cell": cell, "status": "pending", "incarnation": "i", "fence_commit": "c".repeat(40),
+            "plan_digest": bound, "expires_at": "2030-01-01T00:00:00Z",
+        });
+        Ok(vec![serde_json::from_value::<AttemptSummary>(attempt)?])
+    };
+
+    next.release(next.lease_if_needed(None, open()).await.unwrap().unwrap(), open()).await;
+    assert_eq!(store.names(), [format!("plans/a/{bound}.tfplan")]);
+    assert!(next.lease_if_needed(None, open()).await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_director_our_lock_goes_and_no_plan_and_no_strangers_lock() {
+    for (owner, left) in [("us", 1), ("another broker", 2)] {
+        let store = Memory::default();
+        let run = process(&store);
+        store.lock_as(owner).await;
+        run.plans.save(&"a".parse().unwrap(), b"plan").await.unwrap();
+        run.release(take(&run.lease).await.unwrap(), async { anyhow::bail!("the director is down") }).await;
+        assert_eq!((store.names().len(), run.lease.is_taken().await.unwrap()), (left, false));
+    }
+}

@@ -1,0 +1,223 @@
+//! Who may start a run: named workflows of one repository, each vouching for the very request that it sends.
+
+use std::time::Duration;
+
+use axum::{
+    Extension, Json,
+    body::{Body, Bytes, to_bytes},
+    extract::{Query, Request},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use cellfence_core::{
+    Check, Reason,
+    api::broker::{Outcome, Progress, Report, audience},
+    blocking,
+};
+use cellfence_google::{
+    http::{Http, shorten},
+    token::{self, Verifier},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+use utoipa::IntoParams;
+
+use crate::{
+    limiter::Busy,
+    runs::{Reporter, Runs, Unavailable},
+    serve::bearer,
+    settings::{Endpoint, Settings},
+};
+
+const MAX_BODY_BYTES: usize = 4 << 10;
+const MAX_KEY_BYTES: usize = 128;
+const BODY_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Repository {
+    issuer: Endpoint,
+    /// The id, because a name passes to whoever takes it after a rename.
+    id: u64,
+}
+
+pub struct Workflow {
+    /// `org/repo/.github/workflows/fence.yml@refs/heads/main`.
+    pub reference: String,
+    pub environment: Option<String>,
+    pub events: &'static [&'static str],
+}
+
+pub struct Authenticator {
+    verifier: Verifier,
+    repository_id: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Follow {
+    /// Picked at random by the caller, and the same in every call for one run.
+    key: String,
+    /// The `cursor` of the last answer.
+    after: Option<String>,
+}
+
+/// A call that may start or follow a run.
+pub struct Admitted<T> {
+    pub request: T,
+    /// The GitHub login that started the workflow.
+    pub actor: String,
+    follow: Follow,
+    body: Bytes,
+}
+
+pub enum Rejection {
+    Refused(StatusCode, Box<Report>),
+    Unavailable(String),
+    Busy(Busy),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Claims {
+    repository_id: String,
+    workflow_ref: String,
+    r#ref: String,
+    environment: Option<String>,
+    event_name: String,
+    actor: String,
+}
+
+impl Repository {
+    pub fn read(read: &mut Settings) -> Option<Self> {
+        let issuer = read.or("CELLFENCE_GITHUB_ISSUER", "https://token.actions.githubusercontent.com");
+        let id = read.required("CELLFENCE_GITHUB_REPOSITORY_ID", "123456789");
+        Some(Self { issuer: issuer?, id: id? })
+    }
+}
+
+impl Authenticator {
+    pub fn new(http: Http, repository: &Repository) -> Self {
+        let issuer = repository.issuer.as_str();
+        let verifier = Verifier::new(http, format!("{issuer}/.well-known/jwks"), vec![issuer.to_owned()]);
+        Self { verifier, repository_id: repository.id }
+    }
+
+    /// Lets in `usual`, or the one of `others` that the token names.
+    pub async fn admit<T: DeserializeOwned>(
+        &self,
+        usual: &Workflow,
+        others: &[Workflow],
+        call: Request<Body>,
+    ) -> Result<Admitted<T>, Rejection> {
+        let (head, body) = call.into_parts();
+        let body = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
+        let body =
+            body.ok_or_else(|| Rejection::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
+        let claims: Claims =
+            self.verifier.verify(bearer(&head.headers), &[audience(Sha256::digest(&body).into())]).await?;
+        let checks =
+            self.checks(others.iter().find(|it| it.reference == claims.workflow_ref).unwrap_or(usual), &claims);
+        if let Some(check) = blocking(&checks) {
+            let message = format!("{check}. It was started by {}.", shorten(&claims.actor));
+            let report = Report { checks, ..Report::new(Outcome::Refused, Reason::WrongWorkflow, message) };
+            return Err(Rejection::Refused(StatusCode::FORBIDDEN, Box::new(report)));
+        }
+        let Query(follow) = Query::<Follow>::try_from_uri(&head.uri).map_err(Rejection::bad)?;
+        if follow.key.is_empty() || follow.key.len() > MAX_KEY_BYTES {
+            return Err(Rejection::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
+        }
+        let request = serde_json::from_slice(&body).map_err(Rejection::bad)?;
+        Ok(Admitted { request, actor: shorten(&claims.actor), follow, body })
+    }
+
+    fn checks(&self, workflow: &Workflow, claims: &Claims) -> Vec<Check> {
+        let claim = |name: &str, expected: &[&str], observed: &str| {
+            let passed = expected.contains(&observed);
+            Check::new(
+                &format!("claim {name}"),
+                Reason::WrongWorkflow,
+                expected.join(" or "),
+                shorten(observed),
+                passed,
+            )
+        };
+        let mut checks = vec![
+            claim("repository_id", &[&self.repository_id.to_string()], &claims.repository_id),
+            claim("workflow_ref", &[&workflow.reference], &claims.workflow_ref),
+            claim("ref", &[workflow.reference.split_once('@').map_or("", |(_, branch)| branch)], &claims.r#ref),
+        ];
+        let observed = claims.environment.as_deref().unwrap_or("(none)");
+        checks.extend(workflow.environment.iter().map(|environment| claim("environment", &[environment], observed)));
+        checks.push(claim("event_name", workflow.events, &claims.event_name));
+        checks
+    }
+}
+
+impl<T> Admitted<T> {
+    /// Starts the run with `start` unless it is under way, and waits for its news.
+    pub async fn follow_as<F>(
+        self,
+        mode: &'static str,
+        runs: &Runs,
+        start: impl FnOnce(T, String, Reporter) -> F,
+    ) -> Result<Json<Progress>, Rejection>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let run =
+            runs.join(mode, &self.follow.key, &self.body, |reporter| start(self.request, self.actor, reporter))?;
+        Ok(Json(run.progress(self.follow.after.as_deref()).await?))
+    }
+}
+
+impl Rejection {
+    pub fn bad(message: impl ToString) -> Self {
+        Self::refused(StatusCode::BAD_REQUEST, Reason::BadRequest, shorten(&message.to_string()))
+    }
+
+    pub fn misconfigured(problem: String) -> Self {
+        Self::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem)
+    }
+
+    pub fn refused(status: StatusCode, reason: Reason, message: String) -> Self {
+        Self::Refused(status, Box::new(Report::new(Outcome::Refused, reason, message)))
+    }
+}
+
+impl From<Unavailable> for Rejection {
+    fn from(Unavailable(why): Unavailable) -> Self {
+        Self::Unavailable(why.to_owned())
+    }
+}
+
+impl From<Busy> for Rejection {
+    fn from(busy: Busy) -> Self {
+        Self::Busy(busy)
+    }
+}
+
+impl From<token::Error> for Rejection {
+    fn from(error: token::Error) -> Self {
+        match error {
+            token::Error::KeysUnavailable(_) => Self::Unavailable(error.to_string()),
+            token::Error::Rejected(_) => {
+                Self::refused(StatusCode::UNAUTHORIZED, Reason::TokenRejected, error.to_string())
+            }
+        }
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why).into_response(),
+            Self::Busy(busy) => busy.answer(busy.to_string()),
+            Self::Refused(status, report) => {
+                tracing::warn!(reason = %report.reason, detail = report.message, "turned a request away");
+                let progress =
+                    Progress { cursor: String::new(), events: Vec::new(), attempt: None, report: Some(*report) };
+                (status, Extension(progress.clone()), Json(progress)).into_response()
+            }
+        }
+    }
+}
