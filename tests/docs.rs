@@ -10,7 +10,7 @@ use std::{
 
 use cellfence_core::{
     Reason,
-    policy::{Operation, Policies, RULES},
+    workspaces::policy::{Operation, Policies, RULES},
 };
 use jiff::SignedDuration;
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cellfence_client::endpoint::private_url;
-use cellfence_core::api::broker::{CheckupRequest, Mode, Request};
+use cellfence_core::api::broker::{DoctorRequest, Mode, Request};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::api::workspaces;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
@@ -152,7 +152,7 @@ fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
     }
     let given = inputs.fence_commit.clone().or_else(|| runner.github_sha.clone());
     let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
-    let Some(mode) = workspace_mode else { return Some(Task::Doctor(CheckupRequest { commit: commit? })) };
+    let Some(mode) = workspace_mode else { return Some(Task::Doctor(DoctorRequest { commit: commit? })) };
     let workspace = faults.optional("workspace", &inputs.workspace, "network", workspace_name);
     let fail_on_drift = faults.defaulted("fail_on_drift", &inputs.fail_on_drift, "false", |text| {
         text.to_lowercase().parse().map_err(|_| "neither true nor false")

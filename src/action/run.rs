@@ -11,7 +11,7 @@ use cellfence_client::http;
 use cellfence_client::retry::{self, Failure};
 use cellfence_core::api::broker::{AttemptSummary, Outcome, Progress, PullRequestLink, Report};
 use cellfence_core::api::fleet::StatusRequest;
-use cellfence_core::{CellId, Check, Commit, Reason, blocking, checkup};
+use cellfence_core::{CellId, Check, Commit, Reason, blocking, fences::doctor as findings};
 use cellfence_github::api::GitHub;
 use cellfence_github::checkout::Checkout;
 use cellfence_github::review;
@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
         if matches!(report.reason, Reason::NoFindings | Reason::DoctorFindings)
             && !self.checks.iter().all(Check::passed)
         {
-            return Report { broker_commit: report.broker_commit, ..checkup::report(report.checks) };
+            return Report { broker_commit: report.broker_commit, ..findings::report(report.checks) };
         }
         report
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cellfence_core::Commit;
-use cellfence_core::api::broker::{self as api, CheckupRequest, Mode, Next, Outcome, Request};
+use cellfence_core::api::broker::{self as api, DoctorRequest, Mode, Next, Outcome, Request};
 use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
 
@@ -17,7 +17,7 @@ pub(super) enum Task {
     Fence(Request),
     Status(StatusRequest),
     Propose(propose::Request),
-    Doctor(CheckupRequest),
+    Doctor(DoctorRequest),
     Workspaces { request: workspaces::Request, fail_on_drift: bool },
 }
 
@@ -76,7 +76,7 @@ impl Task {
             Self::Status(request) => (STATUS_PATH, serde_json::json!(request)),
             // All that a proposal asks of the broker is the status.
             Self::Propose(_) => (STATUS_PATH, serde_json::json!(StatusRequest::default())),
-            Self::Doctor(request) => (api::CHECKUPS_PATH, serde_json::json!(request)),
+            Self::Doctor(request) => (api::DOCTOR_PATH, serde_json::json!(request)),
             Self::Workspaces { request, .. } => (workspaces::RUNS_PATH, serde_json::json!(request)),
         }
     }

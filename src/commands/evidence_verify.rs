@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use cellfence_core::api::broker::Outcome;
-use cellfence_core::evidence::Predicate;
+use cellfence_core::fences::evidence::Predicate;
 use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, blocking};
 use cellfence_formats::evidence;
 use cellfence_process::log;

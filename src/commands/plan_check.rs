@@ -1,6 +1,6 @@
 //! `cellfence plan check`
 
-use cellfence_core::plan;
+use cellfence_core::fences::plan;
 use cellfence_process::log;
 
 use super::{Exit, Input};

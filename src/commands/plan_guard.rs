@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use cellfence_core::CellId;
-use cellfence_core::plan::{self, GuardOptions, Rule};
+use cellfence_core::fences::plan::{self, GuardOptions, Rule};
 use cellfence_formats::{config, file, plan::read_with_groups};
 use cellfence_process::log;
 

@@ -1,6 +1,6 @@
 //! `cellfence policy decide`
 
-use cellfence_core::policy::{Decision, Operation, Policies, PolicyError};
+use cellfence_core::workspaces::policy::{Decision, Operation, Policies, PolicyError};
 use cellfence_process::log;
 
 use super::{Exit, complain};

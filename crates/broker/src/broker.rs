@@ -7,6 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use cellfence_client::{
+    director::{Director, Identity},
+    endpoint::Endpoint,
+};
+use cellfence_client::{http::Http, metadata::Metadata};
 use cellfence_core::{Attempt, CellId, Reason, api::broker::AttemptSummary, fences::facts::Fact};
 use cellfence_engine::{
     clean_up::CleanUp,
@@ -16,15 +21,9 @@ use cellfence_engine::{
     workdir::Workdir,
 };
 use cellfence_formats::config::{Root, Target};
-use cellfence_google::{
-    Api, compute::Compute, credentials::Metadata, http::Http, kms::Kms, secrets::Secrets, storage::Storage,
-    token::Verifier,
-};
-use cellfence_service::{
-    auth::Authenticator,
-    director::{Director, Identity},
-    settings::{Endpoint, Settings},
-};
+use cellfence_google::{Api, compute::Compute, kms::Kms, secrets::Secrets, storage::Storage, token::Verifier};
+use cellfence_process::settings::Settings;
+use cellfence_service::auth::Authenticator;
 use tokio::{
     sync::{Mutex, OnceCell, Semaphore},
     task::JoinHandle,

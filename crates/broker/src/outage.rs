@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
+use cellfence_client::director;
 use cellfence_core::{
     Reason,
     fences::{facts::Unknown, next::Obstacle},
 };
-use cellfence_service::director;
 
 pub(crate) fn compute_unknown(error: impl Display) -> Unknown {
     Unknown::new(Reason::ComputeUnavailable, format!("Compute gave {error}"))

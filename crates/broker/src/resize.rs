@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cellfence_client::director::Director;
 use cellfence_core::{
     CellId,
     fences::{
@@ -11,7 +12,6 @@ use cellfence_core::{
 };
 use cellfence_engine::lease::LeaseGuard;
 use cellfence_google::{Error, compute::Compute};
-use cellfence_service::director::Director;
 use tokio::time::{Instant, sleep};
 
 use crate::outage::{compute_unknown, director_obstacle, lease_lost};

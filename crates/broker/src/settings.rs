@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use cellfence_client::endpoint::Endpoint;
+use cellfence_client::metadata::DEFAULT_METADATA_HOST;
 use cellfence_engine::terraform::{Engine, FOR_SPEED};
-use cellfence_google::{compute, credentials::DEFAULT_METADATA_HOST, kms, secrets, storage, token::GOOGLE_KEYS_URL};
-use cellfence_service::{
-    auth::{Repository, Workflow},
-    settings::{Endpoint, Settings, list, variable},
-};
+use cellfence_google::{compute, kms, secrets, storage, token::GOOGLE_KEYS_URL};
+use cellfence_process::settings::{Settings, list, variable};
+use cellfence_service::auth::{Repository, Workflow};
 
 use crate::doctor;
 

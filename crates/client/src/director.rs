@@ -11,7 +11,7 @@ use cellfence_core::{
             Admission, CellStatus, Evacuation, Heartbeat, HeartbeatAnswer, Migrate, Moved, Refusal, Release, Runtime,
         },
     },
-    ledger::{Ledger, Move},
+    fences::ledger::{Ledger, Move},
 };
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};

@@ -3,7 +3,7 @@
 
 #[deprecated = "moved into `fences` and `workspaces`"]
 pub use crate::{
-    fences::{attest, evidence, facts, gate, guards, picture, plan, route, status},
+    fences::{attest, evidence, facts, guards, picture, plan, route, status},
     time::format_duration as spoken,
     workspaces::{self as workspace, policy},
 };

@@ -265,7 +265,7 @@ reasons! {
     BackendUnsupported = "backend-unsupported", "The root does not keep its state in Cloud Storage.",
         "Give the root a `backend \"gcs\"` block, and move its state with `terraform init -migrate-state`.";
     ProviderNotAllowed = "provider-not-allowed", "The root needs a provider that `bake` does not allow.",
-        "If you trust it to run beside the broker, add it to `allow` under `[providers]` in cellfence.toml.";
+        "If you trust it to run beside the broker, name it in `allow` under `[providers]` in cellfence.toml.";
     GateBypassed = "gate-bypassed", "A provider or backend block sets an identity or an endpoint, which the broker's gate must choose.",
         "Take the setting out of the block, and give it to your own pipeline as an environment variable.";
     GateEntryMissing = "gate-entry-missing", "A group depends on a data source that the broker's gate would not let Terraform read.",

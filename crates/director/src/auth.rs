@@ -2,7 +2,7 @@
 
 use cellfence_core::{CellId, Reason};
 use cellfence_google::token::{self, Verifier};
-use cellfence_service::settings::{Settings, list};
+use cellfence_process::settings::{Settings, list};
 
 use crate::Error;
 

@@ -1,7 +1,8 @@
 //! The director's settings.
 
+use cellfence_client::endpoint::Endpoint;
 use cellfence_google::token::GOOGLE_KEYS_URL;
-use cellfence_service::settings::{Endpoint, Problems, Settings, list, variable};
+use cellfence_process::settings::{Problems, Settings, list, variable};
 
 use crate::{auth::Roles, store::Terms};
 

@@ -1,7 +1,8 @@
 //! Telling our own state locks from everybody else's. Age is no proof; only the mark is.
 
+use cellfence_client::http::shorten;
 use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
-use cellfence_google::{Error, http::shorten};
+use cellfence_google::Error;
 use serde::Deserialize;
 
 use crate::store::ObjectStore;

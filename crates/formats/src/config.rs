@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path},
 };
 
-use cellfence_core::{CellId, Environment, Link, Role, policy::Policy};
+use cellfence_core::{CellId, Environment, Link, Role, workspaces::policy::Policy};
 use serde::Deserialize;
 
 use crate::{bulk, text, tfvars, workspaces::Workspaces};

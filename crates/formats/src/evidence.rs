@@ -8,7 +8,7 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE},
 };
-use cellfence_core::evidence::{PREDICATE_TYPE, STATEMENT_TYPE, Statement};
+use cellfence_core::fences::evidence::{PREDICATE_TYPE, STATEMENT_TYPE, Statement};
 use rustls_pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

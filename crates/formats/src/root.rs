@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-pub use cellfence_core::workspace::StateLocation;
+pub use cellfence_core::workspaces::StateLocation;
 
 use crate::sources::{is_override, is_source};
 use crate::{bulk, config::Root, file, text, tfvars};

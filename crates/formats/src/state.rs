@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::{Link, StateVersion, facts::StateGroup, plan::hold_back::without_keys};
+use cellfence_core::{
+    Link, StateVersion,
+    fences::{facts::StateGroup, plan::hold_back::without_keys},
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

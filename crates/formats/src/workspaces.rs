@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use cellfence_core::workspace::{Desired, Module, StateLocation};
+use cellfence_core::workspaces::{Desired, Module, StateLocation};
 use serde::Deserialize;
 
 use crate::{

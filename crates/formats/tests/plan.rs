@@ -3,7 +3,7 @@
 
 use std::io::{self, Read};
 
-use cellfence_core::plan::{Rule, Violation, check, fence_checks, guard};
+use cellfence_core::fences::plan::{Rule, Violation, check, fence_checks, guard};
 use cellfence_formats::{plan::read, tfvars};
 use proptest::prelude::*;
 use proptest::sample::Index;

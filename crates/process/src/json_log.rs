@@ -18,7 +18,7 @@ pub fn init() {
     subscriber(std::io::stdout).init();
 }
 
-pub fn subscriber<W>(output: W) -> impl Subscriber + Send + Sync
+fn subscriber<W>(output: W) -> impl Subscriber + Send + Sync
 where
     W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
 {

@@ -9,15 +9,13 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use cellfence_client::http::{Http, shorten};
 use cellfence_core::{
     Check, Reason,
     api::broker::{Outcome, Progress, Report, audience},
     blocking,
 };
-use cellfence_google::{
-    http::{Http, shorten},
-    token::{self, Verifier},
-};
+use cellfence_google::token::{self, Verifier};
 use serde::{Deserialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 use utoipa::IntoParams;
@@ -26,8 +24,9 @@ use crate::{
     limiter::Busy,
     runs::{Reporter, Runs, Unavailable},
     serve::bearer,
-    settings::{Endpoint, Settings},
 };
+use cellfence_client::endpoint::Endpoint;
+use cellfence_process::settings::Settings;
 
 const MAX_BODY_BYTES: usize = 4 << 10;
 const MAX_KEY_BYTES: usize = 128;

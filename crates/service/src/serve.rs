@@ -8,32 +8,15 @@ use axum::{
     http::{HeaderMap, header::AUTHORIZATION},
     routing::get,
 };
-use tokio::signal::unix::{SignalKind, signal};
+pub use cellfence_process::{json_log::init as log_as_json, stop_signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::util::SubscriberInitExt;
 use utoipa::openapi::OpenApi;
 
-use crate::{connections, log, metrics, settings::variable};
+use crate::{connections, metrics};
+use cellfence_process::settings::variable;
 
 /// Cloud Run sends SIGKILL ten seconds after SIGTERM.
 const GRACE: Duration = Duration::from_secs(8);
-
-pub fn log_as_json() {
-    log::subscriber(std::io::stdout).init();
-}
-
-/// Cancelled at the first SIGTERM or SIGINT.
-pub fn stop_signal() -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = CancellationToken::new();
-    let signalled = stop.clone();
-    tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        tracing::info!("stopping");
-        signalled.cancel();
-    });
-    Ok(stop)
-}
 
 /// Serves until `stop`, then gives open requests and `wind_down` a few seconds together.
 pub async fn serve(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cellfence_client::http::shorten;
 use cellfence_core::{
     Check, Reason,
     api::{
@@ -10,7 +11,6 @@ use cellfence_core::{
     },
     workspaces,
 };
-use cellfence_google::http::shorten;
 use cellfence_service::runs::Reporter;
 use tracing::Instrument;
 

@@ -3,6 +3,11 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use cellfence_client::{
+    director::{Director, Identity},
+    endpoint::Endpoint,
+};
+use cellfence_client::{http::Http, metadata::Metadata};
 use cellfence_core::CellId;
 use cellfence_engine::{
     image::Image,
@@ -14,16 +19,11 @@ use cellfence_formats::{claims::Claims, workspaces::Workspaces};
 use cellfence_google::{
     Api,
     accounts::Accounts,
-    credentials::Metadata,
-    http::Http,
     secrets::Secrets,
     storage::{Bucket, Storage},
 };
-use cellfence_service::{
-    auth::{Authenticator, Workflow},
-    director::{Director, Identity},
-    settings::{Endpoint, Settings},
-};
+use cellfence_process::settings::Settings;
+use cellfence_service::auth::{Authenticator, Workflow};
 use tokio::sync::Mutex;
 
 use crate::{

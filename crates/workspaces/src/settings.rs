@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use cellfence_client::endpoint::Endpoint;
+use cellfence_client::metadata::DEFAULT_METADATA_HOST;
 use cellfence_engine::terraform::Engine;
-use cellfence_google::{accounts, credentials::DEFAULT_METADATA_HOST, secrets, storage};
-use cellfence_service::{
-    auth::{Repository, Workflow},
-    settings::{Endpoint, Settings, variable},
-};
+use cellfence_google::{accounts, secrets, storage};
+use cellfence_process::settings::{Settings, variable};
+use cellfence_service::auth::{Repository, Workflow};
 
 pub(crate) struct ServiceSettings {
     pub image_dir: PathBuf,

@@ -1,6 +1,6 @@
 //! Host → backend → group → machine in Mermaid, with what changed marked.
 
-use cellfence_core::picture::Picture;
+use cellfence_core::fences::picture::Picture;
 
 const MAX_LABEL_CHARS: usize = 100;
 const MAX_MACHINES: usize = 8;

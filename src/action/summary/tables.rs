@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cellfence_core::api::audit::Moment;
 use cellfence_core::api::fleet::CellView;
-use cellfence_core::{Check, CheckStatus, spoken};
+use cellfence_core::{Check, CheckStatus, format_duration};
 use cellfence_github::markdown::text;
 use cellfence_process::log::clip;
 
@@ -73,7 +73,7 @@ pub(super) fn timeline(moments: &[Moment]) -> String {
 }
 
 fn precisely(span: Duration) -> String {
-    if span.as_secs() < 60 { format!("{:.1} s", span.as_secs_f32()) } else { spoken(span) }
+    if span.as_secs() < 60 { format!("{:.1} s", span.as_secs_f32()) } else { format_duration(span) }
 }
 
 struct Table {

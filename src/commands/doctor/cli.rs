@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cellfence_core::checkup;
+use cellfence_core::fences::doctor as findings;
 use cellfence_process::log;
 
 use super::terraform::{Engine, EngineChoice};
@@ -34,7 +34,7 @@ pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Exit {
     }
     unchecked.iter().for_each(|gap| log::line(&format!("not checked: {gap}")));
     if !findings.is_empty() {
-        log::line(&format!("{}.", checkup::count(findings.len())));
+        log::line(&format!("{}.", findings::count(findings.len())));
         return Exit::No;
     }
     let verdict = match (unchecked.is_empty(), accepted.is_empty()) {

@@ -12,7 +12,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::ensure;
-use cellfence_core::{Check, Reason, checkup};
+use cellfence_core::{Check, Reason, fences::doctor};
 use cellfence_formats::config::{self, Root};
 use cellfence_formats::sources::{self, Place};
 
@@ -29,7 +29,7 @@ pub struct Finding {
 
 impl Finding {
     fn new(reason: Reason, place: &Place, problem: impl ToString) -> Self {
-        Self { place: place.clone(), problem: problem.to_string(), fix: checkup::fix(&reason).to_owned(), reason }
+        Self { place: place.clone(), problem: problem.to_string(), fix: doctor::fix(&reason).to_owned(), reason }
     }
 
     fn check(&self) -> Check {
@@ -62,7 +62,7 @@ impl Report {
         let mut checks: Vec<Check> =
             self.findings.iter().map(Finding::check).chain(self.accepted.iter().map(accepted)).collect();
         let gaps: String = self.unchecked.iter().map(|gap| format!("; not checked here: {gap}")).collect();
-        let observed = format!("{} in its text{gaps}", checkup::count(self.findings.len()));
+        let observed = format!("{} in its text{gaps}", doctor::count(self.findings.len()));
         checks.push(Check::new("checkout", Reason::ConfigInvalid, "read", observed, true));
         checks
     }

@@ -1,6 +1,6 @@
 //! What a root needs and the broker would not give it.
 
-use cellfence_core::{Reason, gate};
+use cellfence_core::{Reason, fences::gate};
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::provider::{ALWAYS_ALLOWED, Provider};
 use cellfence_formats::sources::{Place, Setting, Sources};

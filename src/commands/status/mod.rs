@@ -10,7 +10,7 @@ use cellfence_client::director::{self, Director, Identity};
 use cellfence_client::endpoint::{Endpoint, base, private_url};
 use cellfence_client::http::{self, Http};
 use cellfence_client::{broker, id_token::Credentials, retry::Failure};
-use cellfence_core::{CellId, api::broker::Report, status};
+use cellfence_core::{CellId, api::broker::Report, fences::status};
 use cellfence_github::next_step::{Revision, Subject};
 use reqwest::{Client, Url};
 

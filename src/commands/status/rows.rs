@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cellfence_core::api::fleet::CellView;
-use cellfence_core::{Check, Reason, spoken};
+use cellfence_core::{Check, Reason, format_duration};
 use cellfence_process::log::clip;
 
 pub const HEADINGS: [&str; 8] = [
@@ -28,7 +28,7 @@ pub fn row(view: &CellView) -> [String; HEADINGS.len()] {
         view.cell.to_string(),
         view.condition().to_owned(),
         known(view.admitting.map(|admitting| if admitting { "on" } else { "off" })),
-        known(view.heartbeat_age_ms.map(|age| format!("{} ago", spoken(Duration::from_millis(age))))),
+        known(view.heartbeat_age_ms.map(|age| format!("{} ago", format_duration(Duration::from_millis(age))))),
         [known(view.assignments), known(view.leases), known(view.connections)].join(" / "),
         [view.desired_size, view.state_size, view.live_size].map(known).join(" / "),
         attempt.to_owned(),

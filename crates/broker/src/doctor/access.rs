@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::Method;
+use cellfence_client::http::DEFAULT_LIMIT;
 use cellfence_core::{
     Check, Reason,
     fences::{
@@ -10,7 +11,7 @@ use cellfence_core::{
         facts::{LiveGroup, Unknown},
     },
 };
-use cellfence_google::{Error, http::DEFAULT_LIMIT};
+use cellfence_google::Error;
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{

@@ -9,6 +9,7 @@ mod retry_budget;
 
 use std::sync::Arc;
 
+use cellfence_client::director::Director;
 use cellfence_core::{
     Attempt, AttemptId, Reason, RequestId,
     api::broker::{Mode, Request},
@@ -19,7 +20,7 @@ use cellfence_core::{
     },
 };
 use cellfence_engine::lease::Held;
-use cellfence_service::{director::Director, runs::Reporter};
+use cellfence_service::runs::Reporter;
 use futures_util::future::OptionFuture;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, Span, field};

@@ -6,12 +6,13 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use cellfence_client::http::Response as GoogleResponse;
 use cellfence_core::{
     Reason,
     fences::{facts::Unknown, gate, next::Obstacle},
 };
 use cellfence_formats::state;
-use cellfence_google::{Api, Error, http::Answer};
+use cellfence_google::{Api, Error};
 use serde_json::Value;
 
 use super::{Purpose, Shared, refusal, rules::Read};
@@ -66,11 +67,11 @@ impl Shared {
             return refusal(StatusCode::FORBIDDEN);
         }
         let listed: Vec<&str> = self.upstream.services.keys().map(String::as_str).collect();
-        self.refuse(gate::advice_for_host(&cellfence_google::http::shorten(host), &listed))
+        self.refuse(gate::advice_for_host(&cellfence_client::http::shorten(host), &listed))
     }
 }
 
-async fn forward(api: &Api, path: &str, request: Request) -> Result<Answer, Error> {
+async fn forward(api: &Api, path: &str, request: Request) -> Result<GoogleResponse, Error> {
     let (head, body) = request.into_parts();
     let unreadable = || Error::NotUnderstood("a read whose body is not JSON of at most 1 MiB".into());
     let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| unreadable())?;
@@ -96,7 +97,7 @@ fn as_settled(group: &[u8]) -> Option<Vec<u8>> {
     Some(group.to_string().into_bytes())
 }
 
-fn respond(Answer { status, mut headers, body }: Answer, rewritten: Option<Vec<u8>>) -> Response {
+fn respond(GoogleResponse { status, mut headers, body }: GoogleResponse, rewritten: Option<Vec<u8>>) -> Response {
     let about_the_old_body = ["content-length", "x-goog-hash", "x-goog-stored-content-length"];
     let hop_by_hop = ["connection", "transfer-encoding"];
     for name in about_the_old_body.into_iter().filter(|_| rewritten.is_some()).chain(hop_by_hop) {

@@ -124,7 +124,7 @@ impl Rules<'_> {
                 complaint: "The root has no state yet. Check `backend` and `workspace` in cellfence.toml".to_owned(),
             },
             ["compute", _, "projects", _, "global", kind, ..] | ["compute", _, "projects", _, _, _, kind, ..] => {
-                Passage::ForbiddenWrite { what: cellfence_google::http::shorten(kind) }
+                Passage::ForbiddenWrite { what: cellfence_client::http::shorten(kind) }
             }
             ["compute", ..] => Passage::ForbiddenWrite { what: "Compute".to_owned() },
             _ => Passage::ForbiddenWrite { what: "an object outside this root's state".to_owned() },

@@ -17,6 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, get, post, put},
 };
+use cellfence_client::http::{Http, shorten};
 use cellfence_core::{
     CellId, Reason,
     api::{
@@ -24,10 +25,7 @@ use cellfence_core::{
         director::Refusal,
     },
 };
-use cellfence_google::{
-    http::{Http, shorten},
-    token::Verifier,
-};
+use cellfence_google::token::Verifier;
 use cellfence_service::serve::bearer;
 use tokio::time::timeout;
 use utoipa::OpenApi;

@@ -3,7 +3,7 @@
 use cellfence_core::{
     Check, Reason, Role, Status,
     api::director::{Heartbeat, Standing},
-    ledger::{Attestation, Move},
+    fences::ledger::{Attestation, Move},
 };
 use cellfence_director::Error;
 

@@ -6,7 +6,7 @@ use cellfence_core::{
     Attempt, AttemptId, Binding, CellId, Check, GroupIdentity, Reason, RequestId, Resize, Role, Route, Sizes, Stage,
     StateVersion,
     api::director::{Assign, CellStatus, Heartbeat, HeartbeatAnswer},
-    ledger::{Attestation, Ledger, Move},
+    fences::ledger::{Attestation, Ledger, Move},
 };
 use cellfence_director::{Error, store::Store};
 

@@ -3,7 +3,7 @@
 use cellfence_core::{
     Reason, Status,
     api::{audit::Action, director::Standing},
-    evidence::Statement,
+    fences::evidence::Statement,
 };
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use std::{
 
 use cellfence_core::{
     Digest,
-    workspace::{Desired, Module, Spec},
+    workspaces::{Desired, Module, Spec},
 };
 use sha2::{Digest as _, Sha256};
 

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cellfence_core::policy::Policies;
+use cellfence_core::workspaces::policy::Policies;
 
 use self::reader::Reader;
 use crate::{schedule::Schedule, text};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Component};
 
-use cellfence_core::policy::{Policies, Policy, PolicyError};
+use cellfence_core::workspaces::policy::{Policies, Policy, PolicyError};
 use jiff::tz::TimeZone;
 
 use super::{

@@ -1,6 +1,6 @@
 //! One entry of `resource_changes`, reduced to what the rules need.
 
-use cellfence_core::plan::{Action, GroupDiff, Kind, ResourceChange};
+use cellfence_core::fences::plan::{Action, GroupDiff, Kind, ResourceChange};
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;

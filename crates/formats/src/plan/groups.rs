@@ -1,6 +1,6 @@
 //! What one entry of `resource_changes` says about a group: its identity and sizes, or that it would start one.
 
-use cellfence_core::plan::{Action, Group, GroupChange, GroupId, Groups, Kind, Starter};
+use cellfence_core::fences::plan::{Action, Group, GroupChange, GroupId, Groups, Kind, Starter};
 use serde::de::Error as _;
 use serde_json::value::RawValue;
 use serde_json::{Error, Result, Value};

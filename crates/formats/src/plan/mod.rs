@@ -10,7 +10,7 @@ mod meter;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use cellfence_core::plan::{Groups, Plan};
+use cellfence_core::fences::plan::{Groups, Plan};
 use serde::Deserializer as _;
 use serde_json::error::Category;
 

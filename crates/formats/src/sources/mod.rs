@@ -16,7 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use cellfence_core::plan::{REGIONAL_GROUP, ZONAL_GROUP};
+pub use cellfence_core::fences::plan::{REGIONAL_GROUP, ZONAL_GROUP};
 
 pub(crate) use self::module::is_override;
 pub use self::{

@@ -4,15 +4,13 @@ mod routing;
 
 use cellfence_core::{
     GroupIdentity, Link, NumericId, Operation, RequestId, Stage,
-    facts::{LiveGroup, ManagedInstance},
+    fences::facts::{LiveGroup, ManagedInstance},
 };
 use reqwest::Method;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{
-    Api, Error,
-    http::{DEFAULT_LIMIT, shorten},
-};
+use crate::{Api, Error};
+use cellfence_client::http::{DEFAULT_LIMIT, shorten};
 
 pub const DEFAULT_URL: &str = "https://compute.googleapis.com";
 

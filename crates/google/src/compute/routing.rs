@@ -2,7 +2,7 @@
 
 use cellfence_core::{
     Link,
-    route::{Backend, HostRule, Target, UrlMap},
+    fences::route::{Backend, HostRule, Target, UrlMap},
 };
 use serde::Deserialize;
 use serde_json::Value;

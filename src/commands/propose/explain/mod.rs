@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cellfence_core::CellId;
-use cellfence_core::policy::Policy;
+use cellfence_core::workspaces::policy::Policy;
 use cellfence_formats::config::{Config, Incident};
 use cellfence_github::checkout::Tree;
 
