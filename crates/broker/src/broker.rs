@@ -10,8 +10,9 @@ use anyhow::{Context, ensure};
 use cellfence_client::{
     director::{Director, Identity},
     endpoint::Endpoint,
+    http::Http,
+    metadata::Metadata,
 };
-use cellfence_client::{http::Http, metadata::Metadata};
 use cellfence_core::{Attempt, CellId, Reason, api::broker::AttemptSummary, fences::facts::Fact};
 use cellfence_engine::{
     clean_up::CleanUp,
@@ -71,7 +72,7 @@ impl Broker {
         let image = Image::load(&settings.image_dir, &workdir)?;
 
         let (http, endpoints) = (Http::new(settings.waits.call)?, settings.endpoints);
-        let metadata = Metadata::new(http.clone(), &endpoints.metadata_host);
+        let metadata = Metadata::from_env(http.clone());
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
         let service = |(name, url): (&String, &String)| {
             let (origin, base) = service_address(name, url, endpoints.gate_services.as_ref())?;
@@ -153,17 +154,17 @@ impl Broker {
     pub(crate) fn release(self: &Arc<Self>, held: Held) -> JoinHandle<()> {
         let broker = self.clone();
         tokio::spawn(
-            async move { broker.clean_up().await.release(held, broker.open_attempts()).await }.in_current_span(),
+            async move { broker.cleaner().await.release(held, broker.open_attempts()).await }.in_current_span(),
         )
     }
 
     /// The lease, if there are leftovers that no living holder will remove.
     pub(crate) async fn lease_for_clean_up(&self, latest: Option<&Attempt>) -> Option<Held> {
-        let taken = self.clean_up().await.lease_if_needed(latest, self.open_attempts()).await;
+        let taken = self.cleaner().await.lease_if_needed(latest, self.open_attempts()).await;
         taken.inspect_err(|error| tracing::warn!(%error, "cannot look for leftovers")).ok()?
     }
 
-    async fn clean_up(&self) -> CleanUp {
+    async fn cleaner(&self) -> CleanUp {
         let states = self.roots.lock().await.values().filter_map(|root| root.known_location()).collect();
         CleanUp {
             lease: self.lease.clone(),

@@ -14,29 +14,28 @@ mod status;
 
 use std::sync::Arc;
 
+use cellfence_core::{Reason, fences::facts::Unknown};
 use cellfence_service::{runs::Runs, serve};
-use clap::Parser;
 
 use crate::broker::Broker;
 
-/// Applies one reviewed Terraform plan to fence a cell. Settings come from CELLFENCE_* variables.
-#[derive(Parser)]
-#[command(version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Option<serve::Command>,
-}
-
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    serve::main(Arguments::parse().command, routes::openapi, run()).await
+    let about = "Applies one reviewed Terraform plan to fence a cell.";
+    serve::main(serve::command(env!("CARGO_BIN_NAME"), about), routes::openapi, run()).await
 }
 
 async fn run() -> anyhow::Result<()> {
     serve::log_as_json();
     let stop = serve::stop_signal()?;
     // A misconfigured broker stays up, so that the engineer reads the cause in the job and not in Cloud Run's log.
-    let broker = Broker::from_environment().await.map(Arc::new).map_err(|error| format!("{error:#}"));
+    let broker = match Broker::from_environment().await {
+        // A new start may mend this one.
+        Err(error) if error.downcast_ref().is_some_and(|it: &Unknown| it.reason == Reason::TerraformFailed) => {
+            return Err(error);
+        }
+        made => made.map(Arc::new).map_err(|error| format!("{error:#}")),
+    };
     let runs = Runs::new(stop.clone());
     match &broker {
         Ok(broker) => runs.background(broker.clone().warm_up()),

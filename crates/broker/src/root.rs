@@ -100,7 +100,10 @@ impl TerraformRoot {
             let _slot = self.tools.start_ups.acquire().await;
             variables::fence_set(&self.tools.engine.program, &self.tools.checkout, &self.config).await
         };
-        self.fence_set.get_or_try_init(ask).await.map_err(misconfigured)
+        self.fence_set.get_or_try_init(ask).await.map_err(|error| match error {
+            variables::Error::TimedOut { .. } => Unknown::new(Reason::TerraformFailed, error),
+            _ => misconfigured(error),
+        })
     }
 
     /// The state's bucket and its place there, if they have been found out.
@@ -194,6 +197,7 @@ impl TerraformRoot {
         Ok(Planned { bytes: tokio::fs::read(&file).await.map_err(disk_failed)?, plan, held_back: held.names })
     }
 
+    /// The resize comes back as an HTTP request, which the gate answers in `gate/writes.rs`.
     pub(crate) async fn apply(
         self: &Arc<Self>,
         lease_guard: &LeaseGuard,

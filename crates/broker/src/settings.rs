@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use cellfence_client::endpoint::Endpoint;
-use cellfence_client::metadata::DEFAULT_METADATA_HOST;
 use cellfence_engine::terraform::{Engine, FOR_SPEED};
 use cellfence_google::{compute, kms, secrets, storage, token::GOOGLE_KEYS_URL};
 use cellfence_process::settings::{Settings, list, variable};
@@ -45,7 +44,6 @@ pub(crate) struct Endpoints {
     pub google_keys: Endpoint,
     /// Takes the reads of `[gate] services` in place of their own hosts.
     pub gate_services: Option<Endpoint>,
-    pub metadata_host: String,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +108,6 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
         Some(_) => read.required("CELLFENCE_GATE_SERVICES_URL", "https://google-proxy.example.com").map(Some),
         None => Some(None),
     };
-    let metadata_host = read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST)?;
     Some(Endpoints {
         director: director?,
         compute: compute?,
@@ -120,7 +117,6 @@ fn endpoints(read: &mut Settings) -> Option<Endpoints> {
         kms: kms?,
         google_keys: google_keys?,
         gate_services: gate_services?,
-        metadata_host,
     })
 }
 

@@ -1,7 +1,6 @@
 //! One named comparison. Guards and attestation return lists of these, and the summary is drawn from them.
 
-use std::fmt::{self, Display};
-
+use derive_more::with_trait::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -16,7 +15,8 @@ pub enum CheckStatus {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
+#[display("{name}: expected {expected}, observed {observed}")]
 pub struct Check {
     pub name: String,
     pub status: CheckStatus,
@@ -47,12 +47,6 @@ impl Check {
 
     pub fn failed(&self) -> bool {
         self.status == CheckStatus::Failed
-    }
-}
-
-impl Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: expected {}, observed {}", self.name, self.expected, self.observed)
     }
 }
 

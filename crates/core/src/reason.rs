@@ -1,7 +1,6 @@
 //! The stable `reason` codes, each with what it means and what to do about it.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::{
     PartialSchema, ToSchema,
@@ -10,7 +9,8 @@ use utoipa::{
 
 macro_rules! reasons {
     ($($variant:ident = $code:literal, $meaning:literal, $advice:literal;)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+        #[display("{}", self.code())]
         #[serde(from = "String", into = "String")]
         pub enum Reason {
             $(#[doc = $meaning] $variant,)*
@@ -331,12 +331,6 @@ impl From<String> for Reason {
 impl From<Reason> for String {
     fn from(reason: Reason) -> String {
         reason.code().to_owned()
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.code())
     }
 }
 

@@ -1,14 +1,16 @@
 //! Moments as values. The core is told the time; it never asks.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// A moment on the director's database clock, written as RFC 3339.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema, Display)]
 #[schema(value_type = String, format = DateTime)]
+#[display("{_0:.0}")]
 pub struct Time(Timestamp);
 
 impl Time {
@@ -37,12 +39,6 @@ impl Time {
 
     pub fn minus(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span).unwrap_or(Timestamp::MIN))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0}", self.0)
     }
 }
 

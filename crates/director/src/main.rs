@@ -5,21 +5,13 @@ use std::time::Duration;
 use anyhow::Context;
 use cellfence_director::{gauges, routes, settings::DirectorSettings, store::Store};
 use cellfence_service::{metrics, serve};
-use clap::Parser;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
-/// Knows the cells and keeps the ledger of attempts and fences. Settings come from CELLFENCE_* variables.
-#[derive(Parser)]
-#[command(version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Option<serve::Command>,
-}
-
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    serve::main(Arguments::parse().command, routes::openapi, run()).await
+    let about = "Knows the cells and keeps the ledger of attempts and fences.";
+    serve::main(serve::command(env!("CARGO_BIN_NAME"), about), routes::openapi, run()).await
 }
 
 async fn run() -> anyhow::Result<()> {

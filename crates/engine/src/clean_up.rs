@@ -44,7 +44,8 @@ impl<S: ObjectStore> CleanUp<S> {
         latest: Option<&Attempt>,
         open: impl OpenAttempts,
     ) -> anyhow::Result<Option<Held<S>>> {
-        let (locks, mut plans) = tokio::try_join!(self.own_locks(), self.unbound_plans(open))?;
+        let (locks, plans) = tokio::join!(self.own_locks(), self.unbound_plans(open));
+        let mut plans = plans?;
         // An ended attempt's plan is nobody's draft, so it can go without the lease.
         if let Some(bound) = latest.filter(|attempt| !attempt.status.is_open()).map(|attempt| &attempt.binding) {
             for plan in plans.extract_if(.., |plan| plan.is(&bound.cell, &bound.plan_digest)).collect::<Vec<_>>() {
@@ -59,7 +60,7 @@ impl<S: ObjectStore> CleanUp<S> {
 
     /// The lease is confirmed after the look, so what was seen is not a later holder's.
     async fn remove_locks(&self, held: &Held<S>) -> anyhow::Result<()> {
-        let locks = self.own_locks().await?;
+        let locks = self.own_locks().await;
         if !locks.is_empty() && held.confirm().await? {
             for (bucket, name, generation) in locks {
                 bucket.delete(&name, generation).await?;
@@ -78,14 +79,15 @@ impl<S: ObjectStore> CleanUp<S> {
         Ok(())
     }
 
-    async fn own_locks(&self) -> anyhow::Result<Vec<(&S, String, i64)>> {
+    /// A root that cannot be read does not keep the others locked.
+    async fn own_locks(&self) -> Vec<(&S, String, i64)> {
         let mut locks = Vec::new();
         for (bucket, location) in &self.states {
-            if let Lock::Ours { generation } = state_lock::read(bucket, location, &self.owner).await? {
+            if let Ok(Lock::Ours { generation }) = state_lock::read(bucket, location, &self.owner).await {
                 locks.push((bucket, location.lock_object(), generation));
             }
         }
-        Ok(locks)
+        locks
     }
 
     /// Plans are listed before attempts, so a plan that is bound in between is not taken for unbound.

@@ -7,31 +7,18 @@ use std::{
 };
 
 use cellfence_core::fences::plan::hold_back::{Block, Ignore};
-use serde::Deserialize;
+use cellfence_formats::root::ModuleManifest;
 use serde_json::{Value, json};
 
 /// Terraform applies override files in the order of their names, and ours must come after the root's own.
 const FILE_NAME: &str = "zzzz_cellfence_override.tf.json";
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Manifest {
-    modules: Vec<Module>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Module {
-    key: String,
-    dir: PathBuf,
-}
-
 /// Writes one file into each module that has such a block. `root` lies in `copy`, and nothing is written outside that.
 pub(crate) fn write(copy: &Path, root: &Path, manifest: &Path, blocks: &BTreeMap<Block, Ignore>) -> io::Result<()> {
     // A root that calls no module has no manifest.
-    let manifest: Manifest = match fs::read(manifest) {
+    let manifest: ModuleManifest = match fs::read(manifest) {
         Ok(bytes) => serde_json::from_slice(&bytes)?,
-        Err(_) => Manifest::default(),
+        Err(_) => ModuleManifest::default(),
     };
     let mut modules: BTreeMap<PathBuf, BTreeMap<(&str, &str), &Ignore>> = BTreeMap::new();
     for (block, ignore) in blocks {

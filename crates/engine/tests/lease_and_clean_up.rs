@@ -171,3 +171,15 @@ async fn without_the_director_our_lock_goes_and_no_plan_and_no_strangers_lock() 
         assert_eq!((store.names().len(), run.lease.is_taken().await.unwrap()), (left, false));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_root_that_cannot_be_read_keeps_no_other_locked() {
+    let (store, unreadable) = (Memory::default(), Memory::default());
+    unreadable.is_down.store(true, SeqCst);
+    let mut run = process(&store);
+    run.states.insert(0, (unreadable, StateLocation::new("other", "", "default")));
+    store.lock_as("us").await;
+    let open = || async { Ok(Vec::new()) };
+    run.release(run.lease_if_needed(None, open()).await.unwrap().unwrap(), open()).await;
+    assert!(store.names().is_empty());
+}

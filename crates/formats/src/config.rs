@@ -162,6 +162,10 @@ impl Config {
         self.named_cells().into_iter().chain(self.incident.replacement_target.clone())
     }
 
+    pub fn has_cells(&self) -> bool {
+        !self.cells.is_empty() || self.terraform.group_address.is_some()
+    }
+
     /// The settings of the root in `dir`, if it is one that declares cells.
     pub fn root_at(&self, dir: &str) -> Option<Root> {
         let in_path = dir.split('/').filter_map(|part| part.parse().ok());

@@ -1,6 +1,6 @@
 //! A provider's source, and the providers that every root may use.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// None of these runs a program or fetches a URL of the root's choosing.
 pub const ALWAYS_ALLOWED: [&str; 5] = ["google", "google-beta", "random", "null", "time"];
@@ -8,7 +8,7 @@ const PUBLIC_REGISTRIES: [&str; 2] = ["registry.terraform.io/", "registry.opento
 const BUILT_IN: &str = "terraform.io/builtin/terraform";
 
 /// `namespace/name`, after a host unless that is a public registry.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct Provider(String);
 
 impl Provider {
@@ -29,11 +29,5 @@ impl FromStr for Provider {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_valid = text.split('/').count() <= 3 && text.split('/').all(|part| !part.is_empty());
         is_valid.then(|| Self::new(text)).ok_or("expected a provider's source, such as hashicorp/google")
-    }
-}
-
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

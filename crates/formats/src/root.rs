@@ -33,6 +33,20 @@ pub struct FenceSet {
     pub file: Option<String>,
 }
 
+/// `modules.json`, in which the engine lists the modules that it has installed.
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ModuleManifest {
+    pub modules: Vec<InstalledModule>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct InstalledModule {
+    pub key: String,
+    pub dir: std::path::PathBuf,
+}
+
 /// The committed fence set, from the last variables file that sets it in Terraform's order.
 pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
     let names = file_names(checkout, root)?;

@@ -180,7 +180,8 @@ pub struct Settings {
     pub fast: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Engine {
     Terraform,
     Tofu,
@@ -188,10 +189,7 @@ pub enum Engine {
 
 impl Engine {
     pub fn program(self) -> &'static str {
-        match self {
-            Self::Terraform => "terraform",
-            Self::Tofu => "tofu",
-        }
+        self.into()
     }
 }
 

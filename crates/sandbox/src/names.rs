@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use arrayvec::ArrayString;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub const ENVIRONMENT: &str = "production";
@@ -33,7 +34,7 @@ pub const REVIEWER: &str = "sandbox-reviewer";
 pub const ACTIONS_BOT: &str = "github-actions[bot]";
 
 /// A cell's id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub struct Cell(ArrayString<63>);
 
 impl Cell {
@@ -44,12 +45,6 @@ impl Cell {
 
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for Cell {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

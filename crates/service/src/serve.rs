@@ -9,6 +9,7 @@ use axum::{
     routing::get,
 };
 pub use cellfence_process::{json_log::init as log_as_json, stop_signal};
+use clap::{FromArgMatches, Subcommand};
 use tokio_util::sync::CancellationToken;
 use utoipa::openapi::OpenApi;
 
@@ -55,10 +56,17 @@ pub fn bearer(headers: &HeaderMap) -> &str {
 }
 
 /// What a service can do in place of serving.
-#[derive(clap::Subcommand)]
+#[derive(Subcommand)]
 pub enum Command {
     /// Print the OpenAPI description of the routes.
     Openapi,
+}
+
+/// Reads a service's command line.
+pub fn command(name: &'static str, about: &str) -> Option<Command> {
+    let line = Command::augment_subcommands(clap::Command::new(name).version(env!("CARGO_PKG_VERSION")));
+    let about = format!("{about} Settings come from CELLFENCE_* variables");
+    Command::from_arg_matches(&line.about(about).get_matches()).ok()
 }
 
 /// A fatal error is printed with its causes, and without a backtrace.

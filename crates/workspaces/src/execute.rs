@@ -101,10 +101,10 @@ async fn open_fence(service: &Service, state: &StateLocation) -> Option<String> 
 
 fn declares_cells(service: &Service, state: &StateLocation) -> bool {
     // A root with `{cell}` in its path or prefix is known by the cell that the path names.
-    let guessed =
-        state.prefix.split('/').chain([state.workspace.as_str(), CellId::EXAMPLE]).filter_map(|it| it.parse().ok());
-    let mut cells = service.image.config.named_cells().into_iter().chain(guessed);
-    cells.any(|cell| state_of(service, &cell).as_ref() == Some(state))
+    let guessed = state.prefix.split('/').chain([state.workspace.as_str()]).filter_map(|it| it.parse().ok());
+    let (config, checkout) = (&service.image.config, &service.image.checkout);
+    let own = config.named_cells().into_iter().chain(guessed).filter_map(|cell| Some(config.target(&cell).ok()?.root));
+    own.chain(config.shared_root()).any(|root| root::state_location(checkout, &root).is_ok_and(|it| it == *state))
 }
 
 fn state_of(service: &Service, cell: &CellId) -> Option<StateLocation> {

@@ -15,21 +15,13 @@ use std::sync::Arc;
 
 use cellfence_core::Time;
 use cellfence_service::{runs::Runs, serve};
-use clap::Parser;
 
 use crate::service::Service;
 
-/// Reconciles and syncs Terraform workspace claims. Settings come from CELLFENCE_* variables.
-#[derive(Parser)]
-#[command(version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Option<serve::Command>,
-}
-
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    serve::main(Arguments::parse().command, routes::openapi, start()).await
+    let about = "Reconciles and syncs Terraform workspace claims.";
+    serve::main(serve::command(env!("CARGO_BIN_NAME"), about), routes::openapi, start()).await
 }
 
 async fn start() -> anyhow::Result<()> {

@@ -60,11 +60,10 @@ impl Service {
         let workdir = Workdir::claim(&own.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
         let image = Image::load(&own.image_dir, &workdir)?;
         let settings = image.config.workspaces.clone().context("cellfence.toml has no [workspaces]")?;
-        let has_cells =
-            !image.config.named_cells().is_empty() || image.config.target(&CellId::EXAMPLE.parse()?).is_ok();
+        let has_cells = image.config.has_cells();
         ensure!(own.director.is_some() || !has_cells, "cellfence.toml describes cells, so set CELLFENCE_DIRECTOR_URL");
         let http = Http::new(own.waits.call)?;
-        let metadata = Metadata::new(http.clone(), &own.metadata_host);
+        let metadata = Metadata::from_env(http.clone());
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
         let storage = Storage(api(&own.storage));
         Ok(Self {

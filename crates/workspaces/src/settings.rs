@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use cellfence_client::endpoint::Endpoint;
-use cellfence_client::metadata::DEFAULT_METADATA_HOST;
 use cellfence_engine::terraform::Engine;
 use cellfence_google::{accounts, secrets, storage};
 use cellfence_process::settings::{Settings, variable};
@@ -21,7 +20,6 @@ pub(crate) struct ServiceSettings {
     pub storage: Endpoint,
     pub secrets: Endpoint,
     pub accounts: Endpoint,
-    pub metadata_host: String,
     pub waits: Waits,
 }
 
@@ -46,7 +44,7 @@ impl ServiceSettings {
         let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
         let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
         let accounts = read.or("CELLFENCE_IAM_CREDENTIALS_URL", accounts::DEFAULT_URL);
-        let (metadata_host, waits) = (read.or("GCE_METADATA_HOST", DEFAULT_METADATA_HOST), waits(read));
+        let waits = waits(read);
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
@@ -62,7 +60,6 @@ impl ServiceSettings {
             storage: storage?,
             secrets: secrets?,
             accounts: accounts?,
-            metadata_host: metadata_host?,
             waits: waits?,
         })
     }

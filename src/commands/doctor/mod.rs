@@ -8,18 +8,19 @@ pub mod terraform;
 mod workflows;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 
 use anyhow::ensure;
 use cellfence_core::{Check, Reason, fences::doctor};
 use cellfence_formats::config::{self, Root};
 use cellfence_formats::sources::{self, Place};
+use derive_more::Display;
 
 use self::terraform::{Engine, Survey};
 pub(crate) use self::{groups::size_fix, roots::TERRAGRUNT_FILE};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{place}: {reason}: {problem}")]
 pub struct Finding {
     pub place: Place,
     pub reason: Reason,
@@ -34,12 +35,6 @@ impl Finding {
 
     fn check(&self) -> Check {
         Check::new(&self.place.to_string(), self.reason.clone(), &self.fix, &self.problem, false)
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}: {}", self.place, self.reason, self.problem)
     }
 }
 

@@ -31,6 +31,11 @@ variable "account" {
 variable "base_image" {
   description = "What it runs until the first deploy."
   type        = string
+
+  validation {
+    condition     = can(regex("^[a-z0-9-]+-docker\\.pkg\\.dev/[^/]+/[^/]+/[^@]+@sha256:[0-9a-f]{64}$", var.base_image))
+    error_message = "The base image must look like REGION-docker.pkg.dev/PROJECT/REPOSITORY/NAME@sha256:DIGEST."
+  }
 }
 
 variable "settings" {

@@ -22,11 +22,6 @@ variable "name" {
 variable "base_image" {
   description = "The broker's base image in Artifact Registry, by digest. Until the first deploy the service runs it bare, and refuses every request."
   type        = string
-
-  validation {
-    condition     = can(regex("^[a-z0-9-]+-docker\\.pkg\\.dev/[^/]+/[^/]+/[^@]+@sha256:[0-9a-f]{64}$", var.base_image))
-    error_message = "The base image must look like REGION-docker.pkg.dev/PROJECT/REPOSITORY/broker-base@sha256:DIGEST."
-  }
 }
 
 variable "director_url" {

@@ -12,7 +12,7 @@ use crate::broker::SHORT_DEADLINE;
 pub(super) struct Record {
     pub history: History,
     /// Why the history has no signed evidence, if the attempt should have some.
-    pub unsigned: Option<NotSigned>,
+    pub not_signed: Option<NotSigned>,
 }
 
 #[derive(Clone)]
@@ -35,20 +35,20 @@ impl FenceRun {
         let attempt = attempt?;
         let bare = || Record {
             history: History { attempt: attempt.clone(), entries: Vec::new(), evidence: None },
-            unsigned: Some(NotSigned::Failed(problem)),
+            not_signed: Some(NotSigned::Failed(problem)),
         };
         Some(records.into_iter().find(|record| record.history.attempt.id == attempt.id).unwrap_or_else(bare))
     }
 
     async fn signed(&self, mut history: History) -> Record {
-        let mut unsigned = None;
+        let mut not_signed = None;
         if let (None, Some(statement)) = (&history.evidence, Statement::of(&history)) {
             match self.sign(&statement).await {
                 Ok(evidence) => history.evidence = Some(evidence),
-                Err(why) => unsigned = Some(why),
+                Err(why) => not_signed = Some(why),
             }
         }
-        Record { history, unsigned }
+        Record { history, not_signed }
     }
 
     async fn sign(&self, statement: &Statement) -> Result<Value, NotSigned> {

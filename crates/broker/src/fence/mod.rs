@@ -57,6 +57,7 @@ pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, re
         FenceRun { broker, request, actor, director, scope, reporter, memory, lease: None, releasing: None, budget };
     let whole = async move {
         let ended = stop.run_until_cancelled(fence.drive()).await;
+        // From here on, a new request starts a new run and does not join this one.
         fence.reporter.decided();
         let Some((verdict, facts)) = ended else { return fence.release_lease().await };
         let held = fence.lease.take();
@@ -161,7 +162,10 @@ impl FenceRun {
 
     /// Leaves nothing behind: no lock of ours, no plan that no attempt binds, and no lease.
     async fn clean_up(&self, mut held: Option<Held>, facts: &Facts) {
-        if let (None, Ok(ledger), false) = (&held, &facts.ledger, self.request.mode == Mode::Drain) {
+        if held.is_none()
+            && self.request.mode != Mode::Drain
+            && let Ok(ledger) = &facts.ledger
+        {
             let taking = self.broker.lease_for_clean_up(ledger.attempt.as_ref());
             held = self.reporter.stop.run_until_cancelled(taking).await.flatten();
         }

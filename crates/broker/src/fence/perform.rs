@@ -85,6 +85,7 @@ impl FenceRun {
         let (broker, cell) = (&self.broker, &self.request.cell);
         let (target, root) = broker.locate(cell).await?;
         let committed = root.fence_set().await?;
+        // State at 0 would plan nothing, so the gate shows Terraform the live size there.
         let true_size = (basis.sizes.state == 0).then_some(basis.sizes.live);
         let request = PlanRequest { address: &target.address, true_size, fence_set: None };
         let Planned { bytes, plan, held_back } = root.plan(self.held()?.lease_guard(), request).await?;
@@ -106,7 +107,10 @@ impl FenceRun {
         let apply = Apply { attempt: attempt.clone(), resize, state_generation: state.generation };
         let (target, root) = broker.locate(cell).await?;
         let applied = root.apply(self.held()?.lease_guard(), &target.address, &plan, apply).await;
-        if applied.as_ref().is_err_and(|obstacle| obstacle.reason == Reason::TerraformFailed) {
+        if applied
+            .as_ref()
+            .is_err_and(|obstacle| matches!(obstacle.reason, Reason::TerraformFailed | Reason::PlanRejected))
+        {
             (self.memory.draft, self.memory.unusable_plan) = (None, Some(digest.clone()));
         }
         applied

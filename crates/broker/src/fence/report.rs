@@ -58,14 +58,14 @@ impl FenceRun {
     }
 }
 
-fn with_record(mut report: Report, Record { history, unsigned }: Record) -> Report {
+fn with_record(mut report: Report, Record { history, not_signed }: Record) -> Report {
     let is_result = matches!(report.result, Outcome::Fenced | Outcome::Aborted);
     if is_result || history.attempt.status.is_open() {
         report.timeline = history.timeline();
     }
     let Some(statement) = Statement::of(&history).filter(|_| is_result) else { return report };
     report.evidence = Some(history.evidence.unwrap_or_else(|| Unsigned::of(&statement).seal(None)));
-    match unsigned {
+    match not_signed {
         None => {}
         Some(NotSigned::NoKey) => {
             report.message += "\nThe evidence is not signed: the broker has no CELLFENCE_EVIDENCE_KEY."

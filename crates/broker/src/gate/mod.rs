@@ -1,7 +1,8 @@
 //! The gate: Terraform's only way out.
 //!
 //! IAM cannot grant "resize this one group to zero", so Terraform never holds the broker's credentials. It gets a
-//! random token and loopback endpoints for one run. What passes is decided in [`rules`]; all else stops here.
+//! random token and loopback endpoints for one run. [`rules`] says which kinds of request pass, and [`writes`]
+//! which objects may be written. All else stops here.
 
 mod reads;
 mod rules;
@@ -37,8 +38,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::rules::{Passage, Rules};
 use crate::{outage::lease_lost, resize::Resizer};
 
-/// Object metadata on a state lock: the lease under which it was made.
-const COUNTER_STAMP: &str = "cellfence-lease";
 const MAX_COMPLAINTS: usize = 5;
 /// Provider 6 has two names for IAM, and provider 7 only the second.
 const IAM_NAMES: [&str; 2] = ["iam", "iam_beta"];
@@ -215,7 +214,9 @@ impl Shared {
             group: self.purpose.apply().map(|apply| &apply.attempt.binding.group.link),
         };
         let passage = match service.and_then(|name| self.upstream.services.get_key_value(name)) {
-            Some((name, service)) => rules::judge_service(name, &service.base, request.method(), request.uri()),
+            Some((name, service)) => {
+                rules::judge_service(name, &service.base, &self.upstream.owner, request.method(), request.uri())
+            }
             None => rules.judge(request.method(), request.uri()),
         };
         match passage {

@@ -40,8 +40,10 @@ impl Shared {
             }
         };
         if answer.status == StatusCode::FORBIDDEN {
-            let grant = gate::service_named(service).map_or("the permission that Google names", |known| known.role);
-            self.complain(format!("{service} answered a read with {}. Grant the broker {grant}", answer.error()));
+            let grant = gate::service_named(service).map_or("that read", |known| known.role);
+            let message = answer.error().to_string();
+            let lacking = permission_in(&message).map(|name| format!(" for want of {name}")).unwrap_or_default();
+            self.complain(format!("{service} answered a read with HTTP 403{lacking}. Grant the broker {grant}"));
         }
         let rewritten = if answer.status == StatusCode::OK { self.rewrite(&read, &answer.body) } else { None };
         Ok(respond(answer, rewritten))
@@ -82,6 +84,14 @@ async fn forward(api: &Api, path: &str, request: Request) -> Result<GoogleRespon
     api.send(request, state::MAX_BYTES).await
 }
 
+/// The rest of Google's message names the resource, and that name may come from a secret variable.
+fn permission_in(message: &str) -> Option<&str> {
+    message.split([' ', '\'', '"']).find(|word| {
+        let is_plain = word.chars().all(|each| each.is_ascii_alphabetic() || each == '.');
+        is_plain && matches!(Vec::from_iter(word.split('.'))[..], [_, _, "get" | "list" | "access" | "getIamPolicy"])
+    })
+}
+
 fn as_settled(group: &[u8]) -> Option<Vec<u8>> {
     let mut group: Value = serde_json::from_slice(group).ok()?;
     for (object, flag) in [
@@ -104,4 +114,20 @@ fn respond(GoogleResponse { status, mut headers, body }: GoogleResponse, rewritt
         headers.remove(name);
     }
     (status, headers, Body::from(rewritten.unwrap_or(body))).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::permission_in;
+
+    #[test]
+    fn only_the_permission_is_taken_from_a_refusal() {
+        let denied = "Permission 'secretmanager.versions.access' denied for resource 'projects/p/secrets/hunter2'";
+        assert_eq!(permission_in(denied), Some("secretmanager.versions.access"));
+        assert_eq!(
+            permission_in("a@b.iam.example.com does not have storage.objects.get access"),
+            Some("storage.objects.get")
+        );
+        assert_eq!(permission_in("no access to hunter2.example.com"), None);
+    }
 }

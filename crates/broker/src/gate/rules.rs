@@ -86,7 +86,7 @@ fn plain_path(uri: &Uri) -> Option<String> {
 }
 
 /// A request at the port of one of `[gate] services`, whose base URL has the path `base`.
-pub(super) fn judge_service(name: &str, base: &str, method: &Method, uri: &Uri) -> Passage {
+pub(super) fn judge_service(name: &str, base: &str, private_bucket: &str, method: &Method, uri: &Uri) -> Passage {
     // Some clients put a version of their own in place of the base's last segment, and some put it after the base.
     let (api, version) = base.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     let sent = uri.path_and_query().map_or("/", |path| path.as_str());
@@ -98,6 +98,8 @@ pub(super) fn judge_service(name: &str, base: &str, method: &Method, uri: &Uri) 
     let is_posted_read = uri.path().rsplit_once(':').is_some_and(|(_, verb)| POSTED_METHODS.contains(&verb));
     if method != Method::GET && !(method == Method::POST && is_posted_read) {
         Passage::ForbiddenWrite { what: format!("the service {name}, which it may only read") }
+    } else if plain_path(uri).is_some_and(|path| format!("{path}/").contains(&format!("/b/{private_bucket}/"))) {
+        Passage::ForbiddenRead { complaint: "The gate refused a read of the broker's own bucket".to_owned() }
     } else if plain_path(uri).is_some() && path.starts_with(&format!("{api}/")) {
         Passage::Read(Read::Service { name: name.to_owned(), path })
     } else {
@@ -233,7 +235,7 @@ mod tests {
     fn a_service_is_only_read_and_gets_its_version_once() {
         let judge = |base: &str, line: &str| {
             let (method, path) = line.split_once(' ').unwrap();
-            judge_service("s", base, &method.parse().unwrap(), &path.parse().unwrap())
+            judge_service("s", base, "private", &method.parse().unwrap(), &path.parse().unwrap())
         };
         for (base, line, path) in [
             ("/dns/v1/", "GET /dns/v1/projects/p?alt=json", "/dns/v1/projects/p?alt=json"),
@@ -250,6 +252,9 @@ mod tests {
         }
         for line in ["GET /storage/v1/b/secrets", "GET /dns/v1/../../storage/v1/b/secrets"] {
             assert!(matches!(judge("/dns/v1/", line), Passage::ForbiddenRead { .. }), "{line}");
+        }
+        for line in ["GET /storage/v1/b/private/o/plans%2Fa", "GET /storage/v1/b/%70rivate"] {
+            assert!(matches!(judge("/storage/v1/", line), Passage::ForbiddenRead { .. }), "{line}");
         }
     }
 

@@ -16,7 +16,7 @@ use cellfence_google::storage::{ABSENT, Object, Upload};
 use serde_json::json;
 
 use super::{
-    COUNTER_STAMP, Session, Shared, refusal, stopped,
+    Session, Shared, refusal, stopped,
     upload::{self, Incoming, Received},
 };
 use crate::outage::{lease_lost, storage_unknown};
@@ -26,7 +26,8 @@ use crate::outage::{lease_lost, storage_unknown};
 pub(super) struct Written {
     lock_generation: Option<i64>,
     state_generation: Option<i64>,
-    session: Option<Incoming>,
+    /// A resumable upload that has not ended yet.
+    upload: Option<Incoming>,
 }
 
 impl Shared {
@@ -40,16 +41,15 @@ impl Shared {
 
     pub(super) async fn upload(&self, request: Request) -> Result<Response, Obstacle> {
         let mut written = self.written.lock().await;
-        let incoming = match upload::receive(request, &format!("http://{}", self.address), &mut written.session).await {
+        let incoming = match upload::receive(request, &format!("http://{}", self.address), &mut written.upload).await {
             Some(Received::Whole(incoming)) => incoming,
             Some(Received::Part(answer)) => return Ok(answer),
             None => return Err(stopped("an upload that it cannot read")),
         };
-        let Session { location, lease_guard, .. } = self.live_session()?;
+        let location = &self.live_session()?.location;
         let upload = Upload { bytes: &incoming.bytes, kms_key: incoming.kms_key.clone(), ..Upload::default() };
         if incoming.name == location.lock_object() {
-            let stamp = [(OWNER_STAMP, self.upstream.owner.clone()), (COUNTER_STAMP, lease_guard.counter.to_string())];
-            let metadata = stamp.map(|(key, value)| (key.to_owned(), value)).into();
+            let metadata = [(OWNER_STAMP.to_owned(), self.upstream.owner.clone())].into();
             let Some(lock) = self.write(&incoming.name, ABSENT, Upload { metadata, ..upload }).await? else {
                 return Ok(refusal(StatusCode::PRECONDITION_FAILED));
             };

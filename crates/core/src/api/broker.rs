@@ -7,9 +7,11 @@
 //! Whatever the broker itself has decided comes as a [`Progress`]: with status 200, or with a 4xx status and a
 //! `refused` report when it rejects the request before any run. Any other answer means that nothing is known.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{ObjectBuilder, RefOr, Schema, Type},
@@ -31,8 +33,10 @@ pub fn audience(body_sha256: [u8; 32]) -> String {
     format!("cellfence:{}", Digest::from_sha256(body_sha256))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[display("{}", self.as_str())]
 pub enum Mode {
     Drain,
     Prepare,
@@ -45,13 +49,7 @@ impl Mode {
     pub const ALL: [Mode; 5] = [Self::Drain, Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
 
     pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Drain => "drain",
-            Self::Prepare => "prepare",
-            Self::Apply => "apply",
-            Self::Resume => "resume",
-            Self::Abort => "abort",
-        }
+        self.into_str()
     }
 
     /// What the engineer must type to run this mode on this cell.
@@ -63,15 +61,10 @@ impl Mode {
     }
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 /// A mode that a report can name as the one to run next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display("{}", self.as_str())]
 pub enum Next {
     Status,
     Propose,
@@ -86,12 +79,6 @@ impl Next {
             Self::Propose => "propose",
             Self::Run(mode) => mode.as_str(),
         }
-    }
-}
-
-impl fmt::Display for Next {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 
@@ -137,8 +124,9 @@ pub struct Progress {
     pub report: Option<Report>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Outcome {
     Prepared,
     Fenced,
@@ -163,21 +151,7 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Prepared => "prepared",
-            Self::Fenced => "fenced",
-            Self::Aborted => "aborted",
-            Self::Observed => "observed",
-            Self::Proposed => "proposed",
-            Self::Drained => "drained",
-            Self::Alarm => "alarm",
-            Self::InSync => "in-sync",
-            Self::Drifted => "drifted",
-            Self::Failed => "failed",
-            Self::Refused => "refused",
-            Self::Invalid => "invalid",
-            Self::Unfinished => "unfinished",
-        }
+        self.into()
     }
 
     pub fn exit_code(self) -> u8 {

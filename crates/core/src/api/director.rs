@@ -27,6 +27,7 @@
 //! [`AttemptSummary`]: super::broker::AttemptSummary
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use crate::{AttemptId, CellId, Incarnation, NumericId, Origin, Reason, Time, WorkKey};
@@ -140,8 +141,9 @@ pub struct Candidate {
     pub room: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Standing {
     /// The cell may serve.
     Open,
@@ -156,12 +158,7 @@ impl Standing {
     pub const ALL: [Self; 4] = [Self::Open, Self::Fencing, Self::Fenced, Self::Unproven];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::Fencing => "fencing",
-            Self::Fenced => "fenced",
-            Self::Unproven => "unproven",
-        }
+        self.into()
     }
 }
 

@@ -1,8 +1,10 @@
 //! The durable record of one try at fencing a cell.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use crate::{
@@ -10,8 +12,10 @@ use crate::{
     Time, api::broker::AttemptSummary,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[display("{}", self.as_str())]
 pub enum Status {
     Pending,
     /// Written before Terraform runs, so an attempt that lacks it has changed nothing.
@@ -23,23 +27,11 @@ pub enum Status {
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Started => "started",
-            Self::Completed => "completed",
-            Self::Aborted => "aborted",
-            Self::Superseded => "superseded",
-        }
+        self.into()
     }
 
     pub fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::Started)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 
@@ -77,7 +69,8 @@ pub struct GroupIdentity {
 }
 
 /// The way from a cell's origin to its machines.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
+#[display("{} → {} → {} → {}", origin.host(), url_map.name(), backend.name(), instance_group.name())]
 pub struct Route {
     pub origin: Origin,
     pub url_map: Link,
@@ -85,15 +78,9 @@ pub struct Route {
     pub instance_group: Link,
 }
 
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin, url_map, backend, instance_group } = self;
-        write!(f, "{} → {} → {} → {}", origin.host(), url_map.name(), backend.name(), instance_group.name())
-    }
-}
-
 /// The group's target size as Terraform state and Compute have it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
+#[display("{state} in state, {live} live")]
 pub struct Sizes {
     pub state: u32,
     pub live: u32,
@@ -102,12 +89,6 @@ pub struct Sizes {
 impl Sizes {
     pub const ZERO: Self = Self { state: 0, live: 0 };
     pub const ONE: Self = Self { state: 1, live: 1 };
-}
-
-impl fmt::Display for Sizes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in state, {} live", self.state, self.live)
-    }
 }
 
 /// Terraform refuses a saved plan once either of these has changed.

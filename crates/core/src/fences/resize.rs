@@ -28,7 +28,9 @@ pub struct ResizeProtocol {
     pub request: RequestId,
     pub group: GroupIdentity,
     attempt: AttemptId,
+    /// If so, a group that is at zero needs no resize from us.
     was_unsent: bool,
+    /// Terraform waits for the operation to end. A repeat only records it.
     awaits_operation: bool,
 }
 

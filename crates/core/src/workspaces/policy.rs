@@ -1,13 +1,16 @@
 //! How much a root's or a claim's policy lets cellfence do. [`RULES`] is the one table.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use self::Operation::{Created, MarkedToDeletion, Nothing, Renamed, Retry, Sync, Updated};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display("{}", self.rule().name)]
 pub enum Policy {
     FullControl,
     Apply,
@@ -16,8 +19,10 @@ pub enum Policy {
     Observe,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr, Display)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[display("{}", self.as_str())]
 pub enum Operation {
     Created,
     Updated,
@@ -29,7 +34,8 @@ pub enum Operation {
 }
 
 /// What an operation comes to under a policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Decision {
     Apply,
     Destroy,
@@ -139,25 +145,11 @@ impl FromStr for Policy {
     }
 }
 
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.rule().name)
-    }
-}
-
 impl Operation {
     pub const ALL: [Operation; 7] = [Created, Updated, Renamed, Sync, MarkedToDeletion, Retry, Nothing];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Created => "CREATED",
-            Updated => "UPDATED",
-            Renamed => "RENAMED",
-            Sync => "SYNC",
-            MarkedToDeletion => "MARKED_TO_DELETION",
-            Retry => "RETRY",
-            Nothing => "NOTHING",
-        }
+        self.into()
     }
 }
 
@@ -170,22 +162,9 @@ impl FromStr for Operation {
     }
 }
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 impl Decision {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Apply => "apply",
-            Self::Destroy => "destroy",
-            Self::Plan => "plan",
-            Self::PlanDestroy => "plan-destroy",
-            Self::Nothing => "nothing",
-            Self::Refused => "refused",
-        }
+        self.into()
     }
 
     pub fn mutates(self) -> bool {

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::Root;
 use clap::ValueEnum;
+use derive_more::Display;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -33,7 +34,7 @@ pub enum Builder {
 }
 
 /// Holds nothing that means something to a Dockerfile or a command line.
-#[derive(Clone)]
+#[derive(Clone, Display)]
 pub struct ImageName(String);
 
 impl FromStr for ImageName {
@@ -43,12 +44,6 @@ impl FromStr for ImageName {
         let is_valid = text.starts_with(|first: char| first.is_ascii_alphanumeric())
             && text.chars().all(|each| each.is_ascii_alphanumeric() || "._-/:@".contains(each));
         is_valid.then(|| Self(text.to_owned())).ok_or("expected an image, such as NAME:TAG or NAME@sha256:DIGEST")
-    }
-}
-
-impl fmt::Display for ImageName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

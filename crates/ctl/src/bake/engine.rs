@@ -9,7 +9,8 @@ use tokio::process::Command;
 
 use super::program;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Engine {
     Terraform,
     Tofu,
@@ -17,10 +18,7 @@ pub enum Engine {
 
 impl Engine {
     pub fn program(self) -> &'static str {
-        match self {
-            Self::Terraform => "terraform",
-            Self::Tofu => "tofu",
-        }
+        self.into()
     }
 
     pub fn is_installed(self) -> bool {

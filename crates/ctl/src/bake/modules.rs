@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cellfence_formats::root::ModuleManifest;
 use cellfence_formats::sources::{self, ModuleNeeds};
 use cellfence_formats::{config::Root, file, provider::Provider};
-use serde::Deserialize;
 
 use super::engine::Engine;
 use super::program;
@@ -62,16 +62,6 @@ fn needs_of(directory: &Path, engine: Engine) -> Result<ModuleNeeds> {
 
 /// Returns the directory of every module.
 async fn fetch(root: &Path, var_files: &[String], engine: Engine) -> Result<Vec<PathBuf>> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Manifest {
-        modules: Vec<Module>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Module {
-        dir: PathBuf,
-    }
     ensure!(root.join(DATA_DIR).symlink_metadata().is_err(), "{DATA_DIR} is committed; remove it and ignore it");
     let mut get = engine.command("get", root);
     // A module's source may come from a variable.
@@ -85,7 +75,7 @@ async fn fetch(root: &Path, var_files: &[String], engine: Engine) -> Result<Vec<
         return Ok(Vec::new());
     }
     remove_git_data(&store)?;
-    let manifest: Manifest = serde_json::from_slice(&file::read(&store.join("modules.json"), MAX_FILE_BYTES)?)?;
+    let manifest: ModuleManifest = serde_json::from_slice(&file::read(&store.join("modules.json"), MAX_FILE_BYTES)?)?;
     Ok(manifest.modules.into_iter().map(|module| root.join(module.dir)).collect())
 }
 

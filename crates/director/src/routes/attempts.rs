@@ -1,7 +1,7 @@
 //! Attempts: their status for anybody who asks for fences, their moves for the broker alone.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, Query, State},
 };
 use cellfence_core::{
@@ -55,7 +55,7 @@ pub(super) async fn ledger(
     params(("cell" = String, Path), ("actor" = Option<String>, Query, description = "The GitHub login that asked.")),
     responses((status = OK, body = Attempt)))]
 pub(super) async fn make_move(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Checked(Path(cell)): Checked<Path<CellId>>,
     Body(change): Body<Move>,
 ) -> Result<Json<Attempt>, Error> {

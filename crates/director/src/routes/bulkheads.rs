@@ -30,13 +30,8 @@ pub(super) enum Bulkhead {
 }
 
 pub(super) struct Bulkheads {
-    heartbeats: FairLimiter,
-    releases: FairLimiter,
-    ledger: FairLimiter,
-    fleet_reads: FairLimiter,
-    assignments: FairLimiter,
-    rest: FairLimiter,
-    forbidden: FairLimiter,
+    /// In the order of [`Bulkhead`].
+    slots: [FairLimiter; 7],
     large_bodies: FairLimiter,
 }
 
@@ -44,29 +39,20 @@ impl Bulkheads {
     /// A slot is one connection of the store's pool, but for heartbeats, which the store bounds itself.
     pub(super) fn new() -> Self {
         let quota = |at_once, under_way, per_second| Quota { at_once, under_way, per_second };
-        Self {
-            heartbeats: FairLimiter::new(2048, quota(4, 16, 20)),
-            releases: FairLimiter::new(2, quota(1, 16, 20)),
-            ledger: FairLimiter::new(4, quota(4, 512, 5000)),
-            fleet_reads: FairLimiter::new(2, quota(1, 32, 50)),
-            assignments: FairLimiter::new(4, quota(3, 256, 5000)),
-            rest: FairLimiter::new(2, quota(1, 64, 200)),
-            forbidden: FairLimiter::new(1, quota(1, 16, 1)),
-            large_bodies: FairLimiter::new(64, quota(8, 64, 5000)),
-        }
+        let slots = [
+            FairLimiter::new(2048, quota(4, 16, 20)), // Heartbeats
+            FairLimiter::new(2, quota(1, 16, 20)),    // Releases
+            FairLimiter::new(4, quota(4, 512, 5000)), // Ledger
+            FairLimiter::new(2, quota(1, 32, 50)),    // FleetReads
+            FairLimiter::new(4, quota(3, 256, 5000)), // Assignments
+            FairLimiter::new(2, quota(1, 64, 200)),   // Rest
+            FairLimiter::new(1, quota(1, 16, 1)),     // Forbidden
+        ];
+        Self { slots, large_bodies: FairLimiter::new(64, quota(8, 64, 5000)) }
     }
 
     pub(super) async fn slot(&self, bulkhead: Bulkhead, account: &str) -> Result<Slot, Error> {
-        let limiter = match bulkhead {
-            Bulkhead::Heartbeats => &self.heartbeats,
-            Bulkhead::Releases => &self.releases,
-            Bulkhead::Ledger => &self.ledger,
-            Bulkhead::FleetReads => &self.fleet_reads,
-            Bulkhead::Assignments => &self.assignments,
-            Bulkhead::Rest => &self.rest,
-            Bulkhead::Forbidden => &self.forbidden,
-        };
-        Ok(limiter.take(account).await?)
+        Ok(self.slots[bulkhead as usize].take(account).await?)
     }
 
     /// The room that a body needs in memory, if that is much.

@@ -47,7 +47,7 @@ pub(super) async fn release(
 #[utoipa::path(put, path = "/v1/cells/{cell}/admission", params(("cell" = String, Path)), request_body = Admission,
     responses((status = OK, body = Admission)))]
 pub(super) async fn admission(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
     Body(admission): Body<Admission>,
@@ -64,7 +64,7 @@ pub(super) async fn admission(
 #[utoipa::path(post, path = "/v1/cells/{cell}/migrations", params(("cell" = String, Path)), request_body = Migrate,
     responses((status = OK, body = Evacuation)))]
 pub(super) async fn migrate(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
     Body(migrate): Body<Migrate>,
@@ -97,7 +97,7 @@ pub(super) async fn assign(State(store): State<Store>, Body(assign): Body<Assign
 #[utoipa::path(post, path = "/v1/cells/{cell}/reopen", params(("cell" = String, Path)),
     responses((status = OK, body = CellStatus)))]
 pub(super) async fn reopen(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
 ) -> Result<Json<CellStatus>, Error> {
@@ -110,7 +110,7 @@ pub(super) async fn reopen(
 #[utoipa::path(post, path = "/v1/cells/{cell}/unproven-release", params(("cell" = String, Path)), request_body = Vote,
     responses((status = OK, body = Votes)))]
 pub(super) async fn release_unproven(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
     Body(vote): Body<Vote>,

@@ -9,7 +9,7 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     body::HttpBody,
     extract::{FromRequest, FromRequestParts, Query, Request, State},
     http::StatusCode,
@@ -159,7 +159,7 @@ async fn admit(State(policy): State<Arc<RoutePolicy>>, request: Request, next: N
 
 async fn answer(request: Result<Request, Error>, caller: Caller, store: &Store, next: Next) -> Result<Response, Error> {
     let mut request = request?;
-    request.extensions_mut().insert(Acting(store.clone()));
+    request.extensions_mut().insert(store.clone());
     request.extensions_mut().insert(caller);
     timeout(REQUEST_DEADLINE, next.run(request)).await.map_err(|_| too_long())
 }
@@ -174,16 +174,7 @@ struct OnBehalf {
 }
 
 /// The store, writing the caller's name into the audit trail.
-#[derive(Clone)]
-struct Acting(Store);
-
-impl<S: Sync> FromRequestParts<S> for Acting {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Result<Self, Error> {
-        parts.extensions.remove().ok_or_else(|| Error::Unavailable("a route has no policy".into()))
-    }
-}
+type Acting = Extension<Store>;
 
 async fn ready(State(store): State<Store>) -> Result<StatusCode, Error> {
     store.ping().await.map(|()| StatusCode::OK)

@@ -1,7 +1,7 @@
 //! The audit trail and the evidence.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, Query, State},
 };
 use cellfence_core::{
@@ -44,7 +44,7 @@ pub(super) async fn trail(
 
 /// Records how a run ended, or that a request was turned away. For the broker.
 #[utoipa::path(post, path = "/v1/audit", request_body = Event, responses((status = OK, body = Entry)))]
-pub(super) async fn append(Acting(store): Acting, Body(event): Body<Event>) -> Result<Json<Entry>, Error> {
+pub(super) async fn append(Extension(store): Acting, Body(event): Body<Event>) -> Result<Json<Entry>, Error> {
     if ![Action::Run, Action::Refused].contains(&event.action) {
         return Err(Error::refused(Reason::BadRequest, "a change is recorded by the route that makes it"));
     }
@@ -75,7 +75,7 @@ pub(super) async fn evidence(
 #[utoipa::path(put, path = "/v1/evidence/{id}", params(("id" = String, Path)), request_body = Object,
     responses((status = OK, body = Object)))]
 pub(super) async fn keep_evidence(
-    Acting(store): Acting,
+    Extension(store): Acting,
     Checked(Path(id)): Checked<Path<AttemptId>>,
     Body(evidence): Body<Map<String, Value>>,
 ) -> Result<Json<Value>, Error> {

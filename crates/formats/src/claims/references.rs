@@ -1,27 +1,17 @@
 //! References inside a claim's `values`, to other workspaces' outputs and to secrets.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Reference {
     /// `${{ tfworkspace:CLAIM:outputs.KEY }}`
+    #[display("the output {key} of {claim}")]
     Output { claim: String, key: String },
     /// `${{ secret:CLAIM.KEY }}`, or `ref:secretsclaim:CLAIM:KEY` as the whole of a top-level value.
+    #[display("the secret {name}")]
     Secret { name: String },
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Output { claim, key } => write!(f, "the output {key} of {claim}"),
-            Self::Secret { name } => write!(f, "the secret {name}"),
-        }
-    }
 }
 
 pub fn all(values: &Value) -> BTreeSet<Reference> {

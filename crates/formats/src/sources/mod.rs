@@ -16,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use cellfence_core::fences::plan::hold_back::without_keys;
 pub use cellfence_core::fences::plan::{REGIONAL_GROUP, ZONAL_GROUP};
 
 pub(crate) use self::module::is_override;
@@ -273,15 +274,4 @@ impl Sources {
     fn module(&self, call: &Call) -> &Module {
         &self.modules[&call.dir]
     }
-}
-
-/// The address of an instance's resource.
-pub fn without_keys(address: &str) -> String {
-    let (mut bare, mut rest) = (String::new(), address);
-    while let Some((before, key)) = rest.split_once('[') {
-        bare.push_str(before);
-        let after = crate::scanner::expression_len(key).and_then(|len| key[len..].strip_prefix(']'));
-        rest = after.unwrap_or_default();
-    }
-    bare + rest
 }

@@ -7,7 +7,6 @@ mod comments;
 mod pulls;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use cellfence_client::{
     http::{Error, Response},
 };
 use cellfence_core::Commit;
+use derive_more::Display;
 use jiff::Timestamp;
 use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -39,7 +39,7 @@ const MAX_PAGES: usize = 30;
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
 
 /// `owner/name`
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct RepositoryName(String);
 
 impl FromStr for RepositoryName {
@@ -51,12 +51,6 @@ impl FromStr for RepositoryName {
         };
         let is_valid = text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name));
         is_valid.then(|| Self(text.to_owned())).ok_or("not owner/name")
-    }
-}
-
-impl fmt::Display for RepositoryName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -28,7 +28,10 @@ pub(crate) fn advise(cell: &CellId, scope: &Scope, facts: &Facts) -> Next {
         };
         match verdict.first_step() {
             _ if verdict.result == Outcome::Drained => {}
-            _ if is_pending && !scope.permits_fence() => return Next::Run(Mode::Abort),
+            _ if is_pending && !scope.permits_fence() => {
+                let refusal = if let Step::Finish(it) = first_step(Mode::Abort) { it.first_step() } else { None };
+                return refusal.unwrap_or(Next::Run(Mode::Abort));
+            }
             Some(Next::Run(other)) if Some(other) == onward => {}
             Some(other) if other != Next::Run(mode) => return other,
             _ => return Next::Status,

@@ -202,7 +202,7 @@ impl RunContext<'_> {
         }
     }
 
-    /// The digest of a checked plan for what is seen now and what it holds back, or the step towards one.
+    /// The digest of a checked plan for what is seen now and what it holds back. `Err` is no failure, but the next step.
     fn plan(&self, known: &KnownFacts) -> Result<(Digest, Vec<String>), Box<Step>> {
         let Some(basis) = Basis::of(known) else { return Ok((Digest::of_empty_plan(), Vec::new())) };
         // Binding a draft again after the bucket has lost it would never end.

@@ -18,7 +18,7 @@ pub struct Block {
     pub name: String,
 }
 
-/// The value of `ignore_changes`.
+/// The value of `ignore_changes`. Of two for one block, the later variant wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ignore {
     All,
@@ -104,17 +104,18 @@ impl Block {
 
 /// An address without its instance keys, which may hold dots, brackets and escaped quotes.
 pub fn without_keys(address: &str) -> String {
-    let (mut in_key, mut in_text, mut escaped) = (false, false, false);
+    let (mut depth, mut in_text, mut escaped) = (0_i32, false, false);
     let is_outside = |each: &char| {
-        let was_in_key = in_key;
+        let before = depth;
         match each {
             _ if escaped => escaped = false,
             '\\' if in_text => escaped = true,
             '"' => in_text = !in_text,
-            '[' | ']' if !in_text => in_key = *each == '[',
+            '[' if !in_text => depth += 1,
+            ']' if !in_text => depth -= 1,
             _ => {}
         }
-        !was_in_key && !in_key
+        before == 0 && depth == 0
     };
     address.chars().filter(is_outside).collect()
 }
