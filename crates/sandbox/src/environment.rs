@@ -123,7 +123,7 @@ fn provider(world: &World) -> Variables {
         // Most of what an adopted state holds has no stand-in to refresh it from.
         all.extend(variables([("TF_CLI_ARGS_plan", "-refresh=false"), ("TF_CLI_ARGS_apply", "-refresh=false")]));
         for name in ["IAM", "IAM_BETA", "RESOURCE_MANAGER", "CLOUD_BILLING", "SECRET_MANAGER", "KMS", "DNS"] {
-            let path = if name == "DNS" { "dns/v1" } else { "v1" };
+            let path = if name == "DNS" { "/dns/v1" } else { "v1" };
             all.insert(format!("GOOGLE_{name}_CUSTOM_ENDPOINT"), format!("{}/{path}/", world.urls.services));
         }
     }

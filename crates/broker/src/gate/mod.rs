@@ -145,7 +145,8 @@ impl Gate {
         serve(listener, None);
         for (name, service) in &shared.upstream.services {
             let listener = bind().await?;
-            let url = format!("http://{}{}", listener.local_addr()?, service.base);
+            // The DNS client cuts `/dns/` out of its endpoint, and provider 6 then needs a slash left after the port.
+            let url = format!("http://{}{}", listener.local_addr()?, service.base.replace("/dns/", "//dns/"));
             let names = if IAM_NAMES.contains(&name.as_str()) { &IAM_NAMES[..] } else { &[name.as_str()] };
             gate.service_urls.extend(names.iter().map(|name| (name.to_ascii_uppercase(), url.clone())));
             serve(listener, Some(name.clone()));

@@ -90,6 +90,8 @@ pub(super) fn judge_service(name: &str, base: &str, private_bucket: &str, method
     // Some clients put a version of their own in place of the base's last segment, and some put it after the base.
     let (api, version) = base.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     let sent = uri.path_and_query().map_or("/", |path| path.as_str());
+    let without = |extra: &str| sent.strip_prefix(extra).filter(|rest| rest.starts_with(base));
+    let sent = without("/").or(without(&format!("/{version}"))).unwrap_or(sent);
     let repeated =
         [base.to_owned(), format!("/{version}/")].map(|again| format!("{}{again}", base.trim_end_matches('/')));
     let rest = repeated.iter().find_map(|twice| sent.strip_prefix(twice.as_str()));
@@ -240,6 +242,8 @@ mod tests {
         for (base, line, path) in [
             ("/dns/v1/", "GET /dns/v1/projects/p?alt=json", "/dns/v1/projects/p?alt=json"),
             ("/dns/v1/", "GET /dns/v1/dns/v1/projects/p", "/dns/v1/projects/p"),
+            ("/dns/v1/", "GET /v1/dns/v1/projects/p", "/dns/v1/projects/p"),
+            ("/dns/v1/", "GET //dns/v1/projects/p", "/dns/v1/projects/p"),
             ("/v1/", "GET /v1/v1/projects/p", "/v1/projects/p"),
             ("/v1/", "GET /v3/folders/1", "/v3/folders/1"),
             ("/", "GET /apis/x", "/apis/x"),
