@@ -84,14 +84,14 @@ fn prepare_directly(sandbox: &Sandbox, key: &str) -> Value {
 }
 
 #[test]
-fn a_rejected_plan_and_a_terraform_error_that_quote_the_secret_do_not_leak_it() {
+fn a_held_back_change_and_a_terraform_error_that_quote_the_secret_do_not_leak_it() {
     let sandbox = Sandbox::up(&[]);
     assert!(read_state(&sandbox, "admin").text.contains(CANARY));
 
     edit(&sandbox, "infra/production.tfvars", "relay --join", "relay --rejoin");
     sandbox.call("commit", &[]);
-    assert_eq!(prepare_directly(&sandbox, "rejected")["reason"], "plan-rejected");
-    assert_none(&sandbox, &[]);
+    assert!(prepare_directly(&sandbox, "held-back")["message"].as_str().unwrap().contains("Held back"));
+    assert_none(&sandbox, &[sandbox.run("abort", "cell-1").expect("aborted", "aborted-before-apply", "")]);
 
     let validation = r#"variable "startup_script" {
   validation {

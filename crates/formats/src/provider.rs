@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use derive_more::Display;
+
 /// None of these runs a program or fetches a URL of the root's choosing.
 pub const ALWAYS_ALLOWED: [&str; 5] = ["google", "google-beta", "random", "null", "time"];
 const PUBLIC_REGISTRIES: [&str; 2] = ["registry.terraform.io/", "registry.opentofu.org/"];

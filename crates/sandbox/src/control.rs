@@ -97,7 +97,10 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         Command::Pace(tempo) => timing::set_pace(world, tempo)?.into(),
         Command::Rewind => timing::rewind(world)?.into(),
         Command::Thaw => world.brokers.thaw()?.into(),
-        Command::Token { identity: Identity::Cell(cell), .. } if !world.cells.contains_key(&cell) => {
+        // A numbered cell need not exist, so that a test can bring new ones to the director.
+        Command::Token { identity: Identity::Cell(cell), .. }
+            if !world.cells.contains_key(&cell) && !cell.as_str().starts_with("cell-") =>
+        {
             anyhow::bail!("{cell} is no identity and no cell of this sandbox; `token --help` lists the identities")
         }
         Command::Token { identity, audience: None } => world.credentials.access_token(identity.into()).into(),

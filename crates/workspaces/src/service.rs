@@ -8,7 +8,6 @@ use cellfence_client::{
     endpoint::Endpoint,
 };
 use cellfence_client::{http::Http, metadata::Metadata};
-use cellfence_core::CellId;
 use cellfence_engine::{
     image::Image,
     lease::Lease,

@@ -1,30 +1,6 @@
 //! The director's API. A refusal has a 4xx status and a [`Refusal`] as its body.
 //!
-//! | Route | Roles | Body, answer |
-//! |---|---|---|
-//! | `GET /v1/status/selector` | all but cell | [`Selector`] |
-//! | `GET /v1/status/cells[?cell=]` | all but cell | list of [`CellStatus`] |
-//! | `GET /v1/status/evacuation[?cell=]` | all but cell | list of [`Evacuation`] |
-//! | `GET /v1/status/runtime[?cell=]` | all but cell | list of [`Runtime`] |
-//! | `GET /v1/attempts` | requester, workspaces, operator, broker | list of open [`AttemptSummary`] |
-//! | `GET /v1/attempts/{id}` | the same | [`AttemptSummary`] |
-//! | `POST /v1/cells/{cell}/heartbeat` | that cell | [`Heartbeat`], [`HeartbeatAnswer`] |
-//! | `POST /v1/cells/{cell}/releases` | that cell | [`Release`], [`Moved`] |
-//! | `PUT /v1/cells/{cell}/admission` | operator; broker for off | [`Admission`], [`Admission`] |
-//! | `POST /v1/assignments` | operator | [`Assign`], [`Assignment`] |
-//! | `GET /v1/assignments/{key}` | operator, broker | [`Assignment`] |
-//! | `POST /v1/cells/{cell}/migrations` | operator; broker with admission off | [`Migrate`], [`Evacuation`] |
-//! | `POST /v1/cells/{cell}/reopen` | operator | none, [`CellStatus`] |
-//! | `POST /v1/cells/{cell}/unproven-release` | operator | [`Vote`], [`Votes`] |
-//! | `GET /v1/cells/{cell}/ledger[?replacement=]` | broker | [`Ledger`](crate::fences::ledger::Ledger) |
-//! | `POST /v1/cells/{cell}/moves[?actor=]` | broker | [`Move`](crate::fences::ledger::Move), [`Attempt`](crate::Attempt) |
-//! | `GET /v1/cells/{cell}/histories[?attempt=]` | broker | list of [`History`](super::audit::History) |
-//! | `PUT /v1/evidence/{id}` | broker | the evidence, and the evidence that is kept |
-//! | `GET /v1/evidence/{id}` | requester, workspaces, operator, broker | the evidence |
-//! | `POST /v1/audit` | broker | [`Event`](super::audit::Event), [`Entry`](super::audit::Entry) |
-//! | `GET /v1/audit[?cell=&before=]` | operator, broker | list of [`Entry`](super::audit::Entry) |
-//!
-//! [`AttemptSummary`]: super::broker::AttemptSummary
+//! `docs/openapi/director.json` lists the routes, and who may call each.
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;

@@ -85,6 +85,7 @@ async fn the_released_database_keeps_all_that_it_holds(db: Database) {
     let [pending] = store.open_attempts().await.unwrap().try_into().unwrap();
     assert_eq!((&pending.id, pending.status), (&id("ae10bbabf4cc278861c0e46dfca25bc7"), Status::Pending));
     db.execute("UPDATE attempts SET expires_at = 4102444800000 WHERE status = 'pending'").await;
+    store.heartbeat(&id("cell-3"), &idle("today")).await.unwrap();
     store.heartbeat(&prepared, &idle(pending.binding.incarnation.as_str())).await.unwrap();
     assert_eq!(store.make_move(&prepared, &start(&pending)).await.unwrap().status, Status::Started);
 
