@@ -25,8 +25,9 @@ const SOURCES: usize = 2 + SAMPLED_PER_EFFECT * EFFECTS.len();
 /// `prepare`, `apply`, and two more.
 const MAX_RUNS: usize = 4;
 /// Text that only one kind of write has. Some writes go out side by side, so a case counts within its kind.
-const KINDS: [&str; 15] = [
+const KINDS: [&str; 16] = [
     "name=lease.json",
+    "name=fences/",
     LOCK_WRITE,
     "default.tflock?",
     "name=plans/",

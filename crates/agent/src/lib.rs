@@ -1,8 +1,10 @@
 //! The cell's agent. It carries the service's report to the director, and the answer back as a permit.
 
+mod clock;
 mod files;
 mod permit;
 mod report;
+mod work;
 
 use std::{path::PathBuf, process::ExitCode, str::FromStr, time::Duration};
 
@@ -10,15 +12,13 @@ use anyhow::{Context, Result, bail};
 use cellfence_client::director::{self, Director, Identity};
 use cellfence_client::http::{self, Http};
 use cellfence_client::{endpoint::Endpoint, metadata::Metadata};
-use cellfence_core::{
-    CellId, Incarnation, InvalidId, NumericId, Origin, Reason,
-    api::director::{Heartbeat, MAX_KEYS, Moved, Release},
-};
+use cellfence_core::{CellId, Incarnation, InvalidId, NumericId, Origin, Reason, api::director::Heartbeat};
 use cellfence_process::{json_log, settings::Span, stop_signal};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::{
-    permit::{PermitFile, Sent},
+    clock::Moment,
+    permit::PermitFile,
     report::{Reading, Report, Source},
 };
 
@@ -27,8 +27,11 @@ const REPORT_DEADLINE: Duration = Duration::from_secs(4);
 const FIRST_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-/// Several heartbeats in a row may be lost before a permit runs out.
-const BEATS_PER_TERM: u32 = 6;
+/// Several heartbeats in a row may be lost before the cell is stale.
+const BEATS_PER_WINDOW: u32 = 6;
+/// How often the report of a service that confirms keys is read between heartbeats.
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
+const HAND_BACK_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Send heartbeats for the service on this machine, and tell it whether it may serve
 #[derive(clap::Parser)]
@@ -54,19 +57,21 @@ pub struct Args {
     origin: Option<Origin>,
 }
 
-/// Runs until SIGTERM or SIGINT. The last permit stays, and runs out by itself.
+/// Runs until SIGTERM or SIGINT. The last permit stays and runs out by itself, unless the service is stopping too.
 pub async fn run(args: Args) -> Result<ExitCode> {
     json_log::init();
     let stop = stop_signal()?;
-    let work = async {
-        let mut agent = Agent::start(args).await?;
-        loop {
-            let began = Instant::now();
-            agent.round().await;
-            agent.permit.during(sleep_until(began + agent.interval)).await;
+    let Some(mut agent) = stop.run_until_cancelled(Agent::start(args)).await.transpose()? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    while stop.run_until_cancelled(agent.round()).await.is_some() {}
+    let last_look = async {
+        if let Some(report) = agent.fresh_report().await.filter(|report| report.stopping) {
+            agent.hand_back(&report.incarnation).await;
         }
     };
-    stop.run_until_cancelled(work).await.unwrap_or(Ok(ExitCode::SUCCESS))
+    let _ = timeout(HAND_BACK_DEADLINE, last_look).await;
+    Ok(ExitCode::SUCCESS)
 }
 
 struct Machine {
@@ -111,6 +116,11 @@ struct Agent {
     director: Director,
     service: Http,
     permit: PermitFile,
+    /// Names the director and the cell.
+    source: String,
+    /// Whether the director knows epochs, as its last answer showed.
+    has_epochs: bool,
+    handed_back: Option<Incarnation>,
     interval: Duration,
     last_seen: Option<Incarnation>,
     /// The director has heard that the counts are unknown. From then on the agent is silent, or a dead service would
@@ -131,6 +141,9 @@ impl Agent {
             director: Director::new(http, args.director_url.clone(), Identity::Metadata(metadata)),
             service: Http::new(REPORT_DEADLINE)?,
             last_seen: permit.incarnation().cloned(),
+            source: format!("{} {}", args.director_url.as_str(), machine.cell),
+            has_epochs: true,
+            handed_back: None,
             interval: FIRST_INTERVAL,
             said_unknown: false,
             report_problem: None,
@@ -140,16 +153,32 @@ impl Agent {
         })
     }
 
+    /// One heartbeat, and the time until the next.
     async fn round(&mut self) {
-        if let Some(report) = self.fresh_report().await {
-            self.said_unknown = false;
-            self.permit.forget_unlisted(&report);
-            if self.beat(&report).await == Heard::Accepted {
-                self.pass_on_releases(&report).await;
+        let (began, mut confirms) = (Instant::now(), false);
+        match self.fresh_report().await {
+            Some(report) if report.stopping => self.hand_back(&report.incarnation).await,
+            Some(report) => {
+                (self.said_unknown, confirms) = (false, report.confirm.is_some());
+                if self.beat(&report).await == Heard::Accepted {
+                    self.pass_on_keys(&report).await;
+                }
             }
-        } else if let Some(incarnation) = self.last_seen.clone().filter(|_| !self.said_unknown) {
-            self.said_unknown = self.beat(&Report::unknown(incarnation)).await != Heard::Nothing;
+            None => {
+                if let Some(incarnation) = self.last_seen.clone().filter(|_| !self.said_unknown) {
+                    self.said_unknown = self.beat(&Report::unknown(incarnation)).await != Heard::Nothing;
+                }
+            }
         }
+        let next = began + self.interval;
+        while confirms && Instant::now() + CONFIRM_INTERVAL < next {
+            self.permit.during(sleep(CONFIRM_INTERVAL)).await;
+            match self.fresh_report().await {
+                Some(report) => self.confirm_new_keys(&report).await,
+                None => break,
+            }
+        }
+        self.permit.during(sleep_until(next)).await;
     }
 
     async fn fresh_report(&mut self) -> Option<Report> {
@@ -183,12 +212,13 @@ impl Agent {
             capacity: report.capacity,
             assignments: report.assignments,
         };
-        let sent = Sent::now();
-        match self.permit.during(self.director.heartbeat(&self.machine.cell, &heartbeat)).await {
+        let (sent, seen) = (Moment::now(), self.permit.seen(&self.source, &report.incarnation));
+        match self.permit.during(self.director.heartbeat_after(&self.machine.cell, &heartbeat, seen)).await {
             Ok(answer) => {
-                let share = Duration::from_millis(answer.stale_after_ms) / BEATS_PER_TERM;
+                let share = Duration::from_millis(answer.stale_after_ms) / BEATS_PER_WINDOW;
                 self.interval = share.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-                self.permit.grant(&report.incarnation, answer, sent);
+                self.has_epochs = answer.permit_ms.is_some();
+                self.permit.grant(&self.source, &report.incarnation, answer, &sent);
                 Heard::Accepted
             }
             // A rejected token says nothing about the cell, and passes when Google rotates its keys.
@@ -200,23 +230,6 @@ impl Agent {
                 tracing::warn!(%error, "a heartbeat failed");
                 Heard::Nothing
             }
-        }
-    }
-
-    /// One batch a round, so that heartbeats keep their pace.
-    async fn pass_on_releases(&mut self, report: &Report) {
-        let mut keys = self.permit.unacknowledged(report);
-        keys.truncate(MAX_KEYS);
-        if keys.is_empty() {
-            return;
-        }
-        let release = Release { incarnation: report.incarnation.clone(), keys };
-        match self.permit.during(self.director.release(&self.machine.cell, &release)).await {
-            Ok(Moved { released }) => {
-                tracing::info!(released, "released work");
-                self.permit.acknowledge(release.keys);
-            }
-            Err(error) => tracing::warn!(%error, "a release failed, and will be sent again"),
         }
     }
 }

@@ -1,22 +1,29 @@
 //! The permit: the file in which the agent tells the service whether it may serve, and until when.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use cellfence_core::{
-    Incarnation, Reason, WorkKey,
+    Incarnation, Reason,
     api::director::{HeartbeatAnswer, Refusal},
+    ownership::{
+        keys::Keys,
+        permit::LONGEST_TERM,
+        restore::{Position, Seen, SeenPermit},
+    },
 };
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
-use super::report::{MAX_BYTES, Report};
-use crate::files;
+use crate::{
+    clock::{Moment, Uptime, millis},
+    files,
+    report::MAX_BYTES,
+};
 
 const VERSION: u32 = 1;
-/// Keeps the arithmetic on an answer's term in range.
-const LONGEST_TERM: Duration = Duration::from_secs(24 * 3600);
+/// All that is kept of a permit whose end is known only on the wall clock. It is enough for one heartbeat.
+const UNVERIFIED_TERM: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Permit {
@@ -25,23 +32,22 @@ struct Permit {
     serve: bool,
     /// Unix time. The service checks it itself, so the permit ends even if the agent dies.
     serve_until_ms: i64,
+    /// The same moment on a clock that cannot step back.
+    serve_until: Option<Uptime>,
     admitting: bool,
-    release: Vec<WorkKey>,
-    acknowledged: BTreeSet<WorkKey>,
+    #[serde(flatten)]
+    keys: Keys,
     refusal: Option<Refusal>,
+    last_grant: Option<Grant>,
 }
 
-/// When a heartbeat left. A permit counts from then, so that it ends before the director calls the cell stale.
-#[derive(Clone, Copy)]
-pub(super) struct Sent {
-    instant: Instant,
-    unix_ms: i64,
-}
-
-impl Sent {
-    pub(super) fn now() -> Self {
-        Self { instant: Instant::now(), unix_ms: Timestamp::now().as_millisecond() }
-    }
+/// The last permit on this machine, whichever incarnation had it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Grant {
+    /// A position means nothing to another director, or for another cell.
+    source: String,
+    incarnation: Incarnation,
+    position: Position,
 }
 
 pub(super) struct PermitFile {
@@ -53,12 +59,21 @@ pub(super) struct PermitFile {
 impl PermitFile {
     /// Takes over an earlier agent's permit, so that restarting the agent does not interrupt the service.
     pub(super) fn open(path: PathBuf) -> Result<Self> {
-        let earlier = files::read(&path, 2 * MAX_BYTES).ok().and_then(|it| serde_json::from_slice::<Permit>(&it).ok());
+        let earlier = files::read(&path, 4 * MAX_BYTES).ok().and_then(|it| serde_json::from_slice::<Permit>(&it).ok());
         let permit =
             earlier.filter(|it| it.version == VERSION).unwrap_or(Permit { version: VERSION, ..Permit::default() });
-        let now = Sent::now();
-        let left = Duration::from_millis(permit.serve_until_ms.saturating_sub(now.unix_ms).try_into().unwrap_or(0));
-        let file = Self { path, permit, ends: now.instant + left.min(LONGEST_TERM) };
+        let now = Moment::now();
+        let left = match now.uptime.as_ref().zip(permit.serve_until.as_ref()) {
+            Some((uptime, end)) => uptime.until(end).min(LONGEST_TERM),
+            None => {
+                let on_wall_clock = permit.serve_until_ms.saturating_sub(now.unix_ms).try_into().unwrap_or(0);
+                Duration::from_millis(on_wall_clock).min(UNVERIFIED_TERM)
+            }
+        };
+        let mut file = Self { path, permit, ends: now.instant };
+        if file.permit.serve {
+            file.count_from(&now, left);
+        }
         file.write().context("--permit must be in a directory that exists and that the agent may write to")?;
         Ok(file)
     }
@@ -67,10 +82,27 @@ impl PermitFile {
         self.permit.incarnation.as_ref()
     }
 
-    pub(super) fn grant(&mut self, incarnation: &Incarnation, answer: HeartbeatAnswer, sent: Sent) {
-        let term = Duration::from_millis(answer.stale_after_ms).min(LONGEST_TERM);
-        self.ends = sent.instant + term;
+    pub(super) fn is_held_by(&self, incarnation: &Incarnation) -> bool {
+        self.permit.serve && self.incarnation() == Some(incarnation) && Instant::now() < self.ends
+    }
+
+    /// What to tell `source` with a heartbeat of `incarnation`.
+    pub(super) fn seen(&self, source: &str, incarnation: &Incarnation) -> Option<Seen> {
+        let last = self.permit.last_grant.as_ref().filter(|last| last.source == source)?;
+        let permit = match () {
+            () if last.incarnation != *incarnation => SeenPermit::Earlier,
+            () if self.is_held_by(incarnation) => SeenPermit::Running,
+            () => SeenPermit::Ended,
+        };
+        Some(Seen { generation: last.position.generation, serial: last.position.serial, permit })
+    }
+
+    /// The permit counts from when the heartbeat was `sent`, so that it ends before the director's record of it does.
+    pub(super) fn grant(&mut self, source: &str, incarnation: &Incarnation, answer: HeartbeatAnswer, sent: &Moment) {
         self.address_to(incarnation);
+        let grant = |position| Grant { source: source.to_owned(), incarnation: incarnation.clone(), position };
+        self.permit.last_grant = answer.position.map(grant);
+        self.count_from(sent, Duration::from_millis(answer.permit_ms.unwrap_or(answer.stale_after_ms)));
         if self.ends <= Instant::now() {
             return self.lapse();
         }
@@ -78,9 +110,8 @@ impl PermitFile {
             tracing::info!(%incarnation, "the service may serve");
         }
         self.permit.serve = true;
-        self.permit.serve_until_ms = sent.unix_ms.saturating_add(term.as_millis().try_into().unwrap_or(0));
         self.permit.admitting = answer.admitting;
-        self.permit.release = answer.release;
+        self.permit.keys.release = answer.release;
         self.permit.refusal = None;
         self.publish();
     }
@@ -90,20 +121,18 @@ impl PermitFile {
         self.withdraw(refusal);
     }
 
-    /// The keys that the service has released and the director has not confirmed.
-    pub(super) fn unacknowledged(&self, report: &Report) -> Vec<WorkKey> {
-        report.released.difference(&self.permit.acknowledged).cloned().collect()
+    pub(super) fn keys(&self) -> &Keys {
+        &self.permit.keys
     }
 
-    pub(super) fn acknowledge(&mut self, keys: Vec<WorkKey>) {
-        self.permit.release.retain(|key| !keys.contains(key));
-        self.permit.acknowledged.extend(keys);
-        self.publish();
-    }
-
-    /// A key that the service no longer lists may be taken up, and released, again.
-    pub(super) fn forget_unlisted(&mut self, report: &Report) {
-        self.permit.acknowledged.retain(|key| report.released.contains(key));
+    /// Changes the lists of keys. If they cannot be written, they stay as they are on disk.
+    pub(super) fn change_keys<T>(&mut self, change: impl FnOnce(&mut Keys) -> T) -> Result<T> {
+        let before = self.permit.keys.clone();
+        let result = change(&mut self.permit.keys);
+        if self.permit.keys != before {
+            self.write().inspect_err(|_| self.permit.keys = before)?;
+        }
+        Ok(result)
     }
 
     /// Runs `work`, and withdraws the permit on time however long that takes.
@@ -118,9 +147,17 @@ impl PermitFile {
         }
     }
 
+    fn count_from(&mut self, start: &Moment, term: Duration) {
+        let term = term.min(LONGEST_TERM);
+        self.ends = start.instant + term;
+        self.permit.serve_until_ms = start.unix_ms.saturating_add_unsigned(millis(term));
+        self.permit.serve_until = start.uptime.as_ref().map(|uptime| uptime.plus(term));
+    }
+
     fn address_to(&mut self, incarnation: &Incarnation) {
         if self.incarnation() != Some(incarnation) {
-            self.permit = Permit { version: VERSION, incarnation: Some(incarnation.clone()), ..Permit::default() };
+            let (incarnation, last_grant) = (Some(incarnation.clone()), self.permit.last_grant.take());
+            self.permit = Permit { version: VERSION, incarnation, last_grant, ..Permit::default() };
         }
     }
 
@@ -138,9 +175,9 @@ impl PermitFile {
             tracing::warn!(%reason, detail = message, advice, "the service must not serve");
         }
         self.permit.serve = false;
-        self.permit.serve_until_ms = 0;
+        (self.permit.serve_until_ms, self.permit.serve_until) = (0, None);
         self.permit.admitting = false;
-        self.permit.release.clear();
+        self.permit.keys.release.clear();
         self.permit.refusal = Some(refusal);
         self.publish();
     }
@@ -152,7 +189,7 @@ impl PermitFile {
         }
     }
 
-    fn write(&self) -> Result<()> {
+    pub(super) fn write(&self) -> Result<()> {
         files::replace(&self.path, &serde_json::to_vec(&self.permit)?)
     }
 }

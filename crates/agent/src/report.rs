@@ -25,6 +25,11 @@ pub(super) struct Report {
     pub assignments: Option<u32>,
     #[serde(default)]
     pub released: BTreeSet<WorkKey>,
+    /// Keys that it wants to take up. `None` from a service that confirms none.
+    pub confirm: Option<BTreeSet<WorkKey>>,
+    /// This incarnation has stopped all work for good.
+    #[serde(default)]
+    pub stopping: bool,
 }
 
 impl Report {
@@ -39,6 +44,8 @@ impl Report {
             capacity: None,
             assignments: None,
             released,
+            confirm: None,
+            stopping: false,
         }
     }
 

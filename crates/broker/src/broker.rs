@@ -13,7 +13,11 @@ use cellfence_client::{
     http::Http,
     metadata::Metadata,
 };
-use cellfence_core::{Attempt, CellId, Reason, api::broker::AttemptSummary, fences::facts::Fact};
+use cellfence_core::{
+    Attempt, CellId, Reason,
+    api::broker::AttemptSummary,
+    fences::facts::{Fact, Unknown},
+};
 use cellfence_engine::{
     clean_up::CleanUp,
     image::Image,
@@ -35,6 +39,7 @@ use tracing::Instrument;
 use crate::{
     gate::{Service, Upstream},
     outage::misconfigured,
+    recovery::FenceRecords,
     resize::Resizer,
     root::{TerraformRoot, Toolchain},
     settings::{BrokerSettings, Trust, Waits},
@@ -59,6 +64,7 @@ pub(crate) struct Broker {
     pub evidence_key: Option<String>,
     pub lease: Lease,
     pub plans: Plans,
+    pub fence_records: FenceRecords,
     /// Set once the roots have been initialised, or tried. An `Err` is a fault that no retry would mend.
     pub warm: OnceCell<Result<(), String>>,
     roots: Mutex<BTreeMap<Root, Arc<TerraformRoot>>>,
@@ -108,7 +114,8 @@ impl Broker {
             waits: settings.waits,
             resource_manager: api(&endpoints.resource_manager),
             lease: Lease::new(bucket.clone(), LEASE_OBJECT, settings.waits.lease_term),
-            plans: Plans(bucket),
+            plans: Plans(bucket.clone()),
+            fence_records: FenceRecords(bucket),
             warm: OnceCell::new(),
             roots: Mutex::default(),
             tools: Arc::new(tools),
@@ -121,6 +128,12 @@ impl Broker {
             broker.locate(&cell).await?.1.fence_set().await?;
         }
         Ok(broker)
+    }
+
+    pub(crate) fn check_disk(&self) -> Fact<()> {
+        let unusable =
+            |error| Unknown::new(Reason::DiskUnusable, format!("cannot write to CELLFENCE_WORK_DIR: {error}"));
+        self.tools.workdir.probe().map_err(unusable)
     }
 
     /// Where the cell's group is declared, and that root.

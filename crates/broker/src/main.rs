@@ -5,6 +5,7 @@ mod doctor;
 mod fence;
 mod gate;
 mod outage;
+mod recovery;
 mod resize;
 mod root;
 mod routes;

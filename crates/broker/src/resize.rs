@@ -11,7 +11,10 @@ use cellfence_core::{
     },
 };
 use cellfence_engine::lease::LeaseGuard;
-use cellfence_google::{Error, compute::Compute};
+use cellfence_google::{
+    Error,
+    compute::{Compute, Resized},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::outage::{compute_unknown, director_obstacle, lease_lost};
@@ -47,13 +50,18 @@ impl Resizer {
                     let recorded = self.director.make_move(cell, &protocol.advance(stage)).await;
                     protocol.handle_recorded(&recorded.map_err(director_obstacle)?);
                 }
-                ResizeStep::Send => match self.compute.resize_to_zero(&group, &protocol.request).await {
-                    Ok(stage) => protocol.handle_operation(stage, true),
+                ResizeStep::Send => match self.compute.send_resize(&group, &protocol.request).await {
+                    Ok(Resized::Operation(stage)) => protocol.handle_operation(stage, true),
+                    Ok(Resized::Refused(error)) => protocol.handle_refusal(compute_unknown(error).why),
                     Err(error) => {
                         let status = if let Error::Status { status, .. } = error { Some(status) } else { None };
                         protocol.handle_error(status, compute_unknown(error).why);
                     }
                 },
+                ResizeStep::RecordRefusal(refused, result) => {
+                    self.director.make_move(cell, &refused).await.map_err(director_obstacle)?;
+                    return result;
+                }
                 ResizeStep::Poll(operation) => {
                     sleep(FIRST_POLL.max(began.elapsed() / POLLS_PER_WAIT)).await;
                     let stage = self.compute.operation(&group, &operation).await.map_err(compute_unknown)?;

@@ -15,7 +15,7 @@ use cellfence_core::{
     api::{
         audit::Event,
         broker::{DOCTOR_PATH, DoctorRequest, Progress, RUNS_PATH, Report, Request},
-        fleet::{STATUS_PATH, StatusRequest},
+        fleet::{RECOVERY_PATH, Recovery, STATUS_PATH, StatusRequest},
     },
 };
 use cellfence_service::{
@@ -26,11 +26,11 @@ use cellfence_service::{
 };
 use tokio::sync::Mutex;
 use tracing::Instrument;
-use utoipa::OpenApi;
+use utoipa::{IntoParams, OpenApi};
 
 use crate::{
     broker::{Broker, SHORT_DEADLINE},
-    doctor, fence, status,
+    doctor, fence, recovery, status,
 };
 
 const AUDITED_REFUSALS_PER_SECOND: u32 = 1;
@@ -59,6 +59,7 @@ pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router 
         .route(RUNS_PATH, post(run))
         .route(DOCTOR_PATH, post(check_up))
         .route(STATUS_PATH, post(follow_status).get(read_status))
+        .route(RECOVERY_PATH, post(recover))
         .route_layer(middleware::from_fn_with_state(app.clone(), audit_refusals))
         .route("/readyz", get(ready))
         .with_state(app)
@@ -80,6 +81,7 @@ async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Respo
 async fn ready(State(app): State<App>) -> (StatusCode, String) {
     let ready = app.broker.and_then(|broker| {
         broker.warm.get().cloned().unwrap_or_else(|| Err("initialising Terraform".to_owned()))?;
+        broker.check_disk().map_err(|unusable| unusable.why)?;
         Ok(format!("ready at {}", broker.image.bake.commit))
     });
     match ready {
@@ -157,17 +159,42 @@ async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progre
 ))]
 async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, Rejection> {
     let broker = app.broker.map_err(Rejection::misconfigured)?;
-    let email = broker.google_tokens.email(bearer(&headers), &broker.trust.audiences).await?;
-    if !broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
-        return Err(Rejection::refused(
-            StatusCode::FORBIDDEN,
-            Reason::Forbidden,
-            format!("{email} is not an operator"),
-        ));
-    }
+    let email = operator(&broker, &headers).await?;
     let Query(request) = Query::try_from_uri(&uri).map_err(Rejection::bad)?;
     let slot = app.operator_status.take(&email).await?;
     Ok(slot.end_with(Json(status::look(&broker, &request).await).into_response()).await)
+}
+
+#[derive(serde::Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Force {
+    /// Recover even though no restore was noticed.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Brings the fences back into a restored database, for an operator. Send a Google ID token in both headers.
+#[utoipa::path(post, path = "/v1/recovery", params(Force), responses(
+    (status = OK, body = Recovery),
+    (status = "4XX", body = Progress, description = "Not finished; the report says why. It is safe to repeat."),
+))]
+async fn recover(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, Rejection> {
+    let broker = app.broker.map_err(Rejection::misconfigured)?;
+    let email = operator(&broker, &headers).await?;
+    let Query(Force { force }) = Query::try_from_uri(&uri).map_err(Rejection::bad)?;
+    let slot = app.operator_status.take(&email).await?;
+    let recovered = recovery::recover(&broker, &email, force).await;
+    let recovery = recovered.map_err(|it| Rejection::refused(StatusCode::FAILED_DEPENDENCY, it.reason, it.message))?;
+    Ok(slot.end_with(Json(recovery).into_response()).await)
+}
+
+/// The email of the operator who is calling.
+async fn operator(broker: &Broker, headers: &HeaderMap) -> Result<String, Rejection> {
+    let email = broker.google_tokens.email(bearer(headers), &broker.trust.audiences).await?;
+    if broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
+        return Ok(email);
+    }
+    Err(Rejection::refused(StatusCode::FORBIDDEN, Reason::Forbidden, format!("{email} is not an operator")))
 }
 
 #[derive(OpenApi)]
@@ -177,7 +204,7 @@ async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Re
         description = "Send a Google ID token in `X-Serverless-Authorization`, and in `Authorization` a GitHub OIDC \
                        token whose audience is `cellfence:` followed by the SHA-256 of the body in hex."
     ),
-    paths(run, check_up, follow_status, read_status)
+    paths(run, check_up, follow_status, read_status, recover)
 )]
 struct Description;
 

@@ -1,15 +1,17 @@
-//! Mode `status`: one look at every cell. It only reads, and waits for no part that is down.
+//! Mode `status`: one look at every cell. It waits for no part that is down, and tells the director only of alarms.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+use axum::http::Method;
+use cellfence_client::director::Director;
 use cellfence_core::{
     CellId, Link, Status,
     api::{
         broker::Report,
-        director::Standing,
+        director::{Alarm, Standing},
         fleet::{CellView, StatusRequest},
     },
     fences::{
@@ -32,6 +34,7 @@ use crate::{
     broker::{Broker, SHORT_DEADLINE},
     fence,
     outage::{compute_unknown, director_unknown, storage_unknown},
+    recovery,
     root::TerraformRoot,
 };
 
@@ -64,14 +67,21 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
     cells.sort_by_key(|cell| cell.view.standing == Some(Standing::Open) && cell.view.healthy == Some(true));
     let end = Instant::now() + broker.waits.call.max(SHORT_DEADLINE * 2);
     let ledgers = ledgers(broker, cells.iter().map(|cell| cell.view.cell.clone()).collect(), outage, end);
-    let (ledgers, ()) = tokio::join!(ledgers, add_cloud(broker, &mut cells, end));
-    let (mut views, mut gaps) = (Vec::new(), Vec::new());
+    let (ledgers, (), mut restored) =
+        tokio::join!(ledgers, add_cloud(broker, &mut cells, end), recovery::show_fences(broker));
+    let (mut views, mut gaps, compute) = (Vec::new(), Vec::new(), compute_within_short_deadline(broker));
     for (Placed { view, mut facts, .. }, ledger) in cells.into_iter().zip(ledgers) {
-        if let Some(ledger) = ledger.as_ref().ok().filter(|ledger| ledger.status() == Some(Status::Started)) {
-            facts.machines_gone =
-                or_unknown(end, fence::machines_gone(&compute_within_short_deadline(broker), ledger)).await;
+        if let Ok(ledger) = &ledger {
+            restored |= ledger.restored;
+            if ledger.status() == Some(Status::Started) {
+                facts.machines_gone = or_unknown(end, fence::machines_gone(&compute, ledger)).await;
+            }
+            if matches!(facts.state, Ok(None)) {
+                facts.group = or_unknown(end, fence::bound_group(&compute, ledger)).await;
+            }
         }
         facts.ledger = ledger;
+        let _ = timeout_at(end, pass_on_alarm(&director, &view.cell, &facts)).await;
         let unread = [facts.ledger.as_ref().err(), facts.state.as_ref().err()].into_iter().flatten();
         let cloud = facts.group.as_ref().err().or(facts.routing.as_ref().err()).filter(|_| facts.state.is_ok());
         gaps.extend(unread.chain(cloud).map(Unknown::to_string));
@@ -79,9 +89,16 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
         views.push(status::with_facts(view, &scope, &facts));
     }
     views.sort_by(|one, other| (one.cell.as_str().len(), &one.cell).cmp(&(other.cell.as_str().len(), &other.cell)));
-    Report {
-        broker_commit: Some(broker.image.bake.commit.clone()),
-        ..status::report(views, gaps, request.cell.as_ref())
+    let seen = status::report(views, gaps, request.cell.as_ref());
+    let report = if restored { status::of_restored_ledger(seen) } else { seen };
+    Report { broker_commit: Some(broker.image.bake.commit.clone()), ..report }
+}
+
+/// Tells the director if the facts show a fence broken, or holding again. After a failure the next look does.
+pub(crate) async fn pass_on_alarm(director: &Director, cell: &CellId, facts: &Facts) {
+    let Some(alarm) = status::alarm_update(facts) else { return };
+    if let Err(error) = director.call::<Alarm>(Method::PUT, &format!("/v1/cells/{cell}/alarm"), Some(&alarm)).await {
+        tracing::warn!(%error, %cell, "cannot tell the director about a fence's alarm");
     }
 }
 

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use cellfence_core::api::broker::{self as api, Outcome, Progress};
-use cellfence_core::api::{director::Refusal, fleet::STATUS_PATH};
+use cellfence_core::api::director::Refusal;
+use cellfence_core::api::fleet::{RECOVERY_PATH, Recovery, STATUS_PATH};
 use cellfence_core::{CellId, Reason};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Url};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Client, RequestBuilder, Url};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -19,6 +21,7 @@ use crate::retry::Failure;
 const POLL_TIMEOUT: Duration = api::LONG_POLL.saturating_add(Duration::from_secs(15));
 /// The broker answers within this even when every part behind it is down.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(40);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub enum Reply {
     /// The broker has taken the request on.
@@ -107,6 +110,16 @@ fn is_rejection(answer: &Response, report: &api::Report) -> bool {
 /// Asks once for the status, with an operator's ID token. `cell` is the one that the next step should be about.
 pub async fn status(client: &Client, url: &Url, token: &str, cell: Option<&CellId>) -> Result<api::Report, Failure> {
     let request = client.get(format!("{}{STATUS_PATH}", base(url))).query(&[("cell", cell)]).timeout(STATUS_TIMEOUT);
+    as_operator(request, token).await
+}
+
+/// Has the broker bring the fences back into a restored database. It is safe to repeat.
+pub async fn recover(client: &Client, url: &Url, token: &str, force: bool) -> Result<Recovery, Failure> {
+    let request = client.post(format!("{}{RECOVERY_PATH}", base(url))).query(&[("force", force)]);
+    as_operator(request.header(CONTENT_LENGTH, 0).timeout(RECOVERY_TIMEOUT), token).await
+}
+
+async fn as_operator<T: DeserializeOwned>(request: RequestBuilder, token: &str) -> Result<T, Failure> {
     let answer = Response::to(authorize(request, token, token), &[token]).await?;
     if !answer.is_refusal() {
         return answer.success();

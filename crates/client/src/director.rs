@@ -8,10 +8,12 @@ use cellfence_core::{
         audit::{Entry, Event},
         broker::AttemptSummary,
         director::{
-            Admission, CellStatus, Evacuation, Heartbeat, HeartbeatAnswer, Migrate, Moved, Refusal, Release, Runtime,
+            Admission, CellStatus, Confirm, Confirmed, Evacuation, HandBack, Heartbeat, HeartbeatAnswer, Migrate,
+            Moved, Refusal, Release, ReleaseOfEpochs, Runtime,
         },
     },
     fences::ledger::{Ledger, Move},
+    ownership::restore::Seen,
 };
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
@@ -96,7 +98,31 @@ impl Director {
     }
 
     pub async fn heartbeat(&self, cell: &CellId, heartbeat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
-        self.call(Method::POST, &format!("/v1/cells/{cell}/heartbeat"), Some(heartbeat)).await
+        self.heartbeat_after(cell, heartbeat, None).await
+    }
+
+    /// `seen` goes in the query, which an older director ignores.
+    pub async fn heartbeat_after(
+        &self,
+        cell: &CellId,
+        heartbeat: &Heartbeat,
+        seen: Option<Seen>,
+    ) -> Result<HeartbeatAnswer, Error> {
+        let query = seen.map(|it| format!("?generation={}&serial={}&permit={}", it.generation, it.serial, it.permit));
+        let path = format!("/v1/cells/{cell}/heartbeat{}", query.unwrap_or_default());
+        self.call(Method::POST, &path, Some(heartbeat)).await
+    }
+
+    pub async fn confirm(&self, cell: &CellId, confirm: &Confirm) -> Result<Confirmed, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/confirmations"), Some(confirm)).await
+    }
+
+    pub async fn release_epochs(&self, cell: &CellId, release: &ReleaseOfEpochs) -> Result<Moved, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/releases"), Some(release)).await
+    }
+
+    pub async fn hand_back(&self, cell: &CellId, hand_back: &HandBack) -> Result<HandBack, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/hand-back"), Some(hand_back)).await
     }
 
     pub async fn release(&self, cell: &CellId, release: &Release) -> Result<Moved, Error> {

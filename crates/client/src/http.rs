@@ -117,7 +117,7 @@ impl Response {
         self.parse::<Envelope>().map(|envelope| envelope.error)
     }
 
-    fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         let transient = |detail: &Detail| {
             ["rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"].contains(&detail.reason.as_str())
         };

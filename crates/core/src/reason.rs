@@ -194,6 +194,8 @@ reasons! {
         "Delete the machine that the checks name, then run `resume`.";
     HeartbeatFresh = "heartbeat-fresh", "Something still calls the director as this cell.",
         "If it does not go quiet, find the caller by the machine that the checks name and stop it. Then run `resume`.";
+    GroupDeleted = "group-deleted", "Somebody deleted the group, so the fence rests on its machines being gone.",
+        "Keep the cell in the fence set. Your next ordinary apply makes the group again, at size 0.";
     FenceBroken = "fence-broken", "The cell was fenced, and no longer looks as it did then.",
         "Run `prepare` to fence it again. If only its route is gone, restore that instead.";
 
@@ -242,6 +244,8 @@ reasons! {
         "Check the zone and the broker's permissions, then run the next mode. If Google stays down, two operators can run `cellfence-ctl release-unproven`.";
     StorageUnavailable = "storage-unavailable", "The state bucket or the broker's bucket gave no usable answer.",
         "Check the bucket and the broker's permissions, then run the next mode.";
+    DiskUnusable = "disk-unusable", "The broker cannot write to its work directory, so it starts nothing.",
+        "Free or enlarge the broker's disk (on Cloud Run, its `memory`), restart the broker, then run the next mode.";
     KeepsChanging = "keeps-changing", "The cell, its group or its attempt changed at every look.",
         "Stop whatever else is working on this cell, then run the next mode.";
 
@@ -290,8 +294,12 @@ reasons! {
     EvidenceMismatch = "evidence-mismatch", "The evidence is not that of this attempt.", "Run `resume` to observe again.";
     CellClosed = "cell-closed", "The cell is being fenced, is fenced, or had its work released.",
         "Stop serving. An operator can `reopen` the cell once no attempt is open.";
-    IncarnationFenced = "incarnation-fenced", "This incarnation was fenced and is refused for ever.",
+    IncarnationFenced = "incarnation-fenced", "This incarnation is refused for ever: it was fenced, or work that it held has moved.",
         "Stop serving, and restart the process so that it picks a new incarnation.";
+    PermitHeld = "permit-held", "A permit that was granted earlier has not run out, so its machine may still serve.",
+        "Wait until it has, which takes at most `CELLFENCE_PERMIT_TERM`. If two machines run as one cell, stop one.";
+    LedgerRestored = "ledger-restored", "The director's database is older than what cells or the broker have seen, so it hands out no work.",
+        "Run `cellfence-ctl recover`.";
     NoRoom = "no-room", "No healthy, admitting cell has room for the work.",
         "Switch admission on for a healthy cell, or raise its capacity.";
 }

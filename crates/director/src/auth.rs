@@ -1,6 +1,6 @@
 //! Who is calling, and in which roles.
 
-use cellfence_core::{CellId, Reason};
+use cellfence_core::{CellId, Link, Reason};
 use cellfence_google::token::{self, Verifier};
 use cellfence_process::settings::{Settings, list};
 
@@ -45,6 +45,8 @@ pub(crate) struct Roles {
 #[derive(Clone, Debug)]
 pub(crate) struct Caller {
     pub email: String,
+    /// The machine that got the token, if Google says so.
+    pub machine: Option<Link>,
     roles: Vec<Role>,
     cell: Option<CellId>,
 }
@@ -66,7 +68,7 @@ impl Roles {
         Some(Self { members: ROLE_VARIABLES.into_iter().flat_map(members).collect(), cells })
     }
 
-    fn caller(&self, email: String) -> Caller {
+    fn caller(&self, token::Account { email, machine }: token::Account) -> Caller {
         let roles: Vec<Role> = self.members.iter().filter(|(it, _)| *it == email).map(|(_, role)| *role).collect();
         let cell = self.cells.iter().find_map(|account| match account {
             CellAccount::Named { email: named, cell } => (*named == email).then(|| cell.clone()),
@@ -74,7 +76,7 @@ impl Roles {
             CellAccount::Pattern { .. } if !roles.is_empty() => None,
             CellAccount::Pattern { before, after } => email.strip_prefix(before)?.strip_suffix(after)?.parse().ok(),
         });
-        Caller { email, roles, cell }
+        Caller { email, machine, roles, cell }
     }
 }
 
@@ -105,8 +107,8 @@ pub(crate) struct Authenticator {
 
 impl Authenticator {
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Error> {
-        match self.verifier.email(token, &self.audiences).await {
-            Ok(email) => Ok(self.roles.caller(email)),
+        match self.verifier.account(token, &self.audiences).await {
+            Ok(account) => Ok(self.roles.caller(account)),
             Err(error @ token::Error::Rejected(_)) => Err(Error::refused(Reason::TokenRejected, error.to_string())),
             Err(error @ token::Error::KeysUnavailable(_)) => Err(Error::Unavailable(error.to_string())),
         }

@@ -19,5 +19,7 @@ pub async fn read(store: Store) -> anyhow::Result<Gauges> {
     gauges.set("silent_cells", "Open cells whose heartbeat is stale", silent);
     let attempts = census.iter().map(|group| group.open_attempts).sum();
     gauges.set("open_attempts", "Attempts that are pending or started", attempts);
+    let restored = usize::from(store.is_restored().await?);
+    gauges.set("ledger_restored", "1 while a restored database waits for `cellfence-ctl recover`", restored);
     Ok(gauges)
 }

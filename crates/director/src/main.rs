@@ -20,7 +20,8 @@ async fn run() -> anyhow::Result<()> {
     let settings = DirectorSettings::from_environment()?;
     let store = Store::open(&settings.database_url, settings.terms.clone())
         .await
-        .context("cannot open the database that CELLFENCE_DATABASE_URL names")?;
+        .context("cannot open the database that CELLFENCE_DATABASE_URL names")?
+        .with_permit_term(settings.permit_term);
     tokio::spawn(prune_regularly(store.clone()));
     let scraped = store.clone();
     metrics::before_scrape(move || gauges::read(scraped.clone()));

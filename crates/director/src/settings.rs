@@ -1,6 +1,9 @@
 //! The director's settings.
 
+use std::time::Duration;
+
 use cellfence_client::endpoint::Endpoint;
+use cellfence_core::ownership::permit::LONGEST_TERM;
 use cellfence_google::token::GOOGLE_KEYS_URL;
 use cellfence_process::settings::{Problems, Settings, list, variable};
 
@@ -9,6 +12,7 @@ use crate::{auth::Roles, store::Terms};
 pub struct DirectorSettings {
     pub database_url: String,
     pub terms: Terms,
+    pub permit_term: Duration,
     pub(crate) audiences: Vec<String>,
     pub(crate) keys_url: Endpoint,
     pub(crate) roles: Roles,
@@ -22,6 +26,7 @@ impl DirectorSettings {
             let audience = read.required::<String>("CELLFENCE_AUDIENCE", "https://director-123.us-east1.run.app");
             let keys_url = read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL);
             let stale_after = read.duration("CELLFENCE_STALE_AFTER", "45s");
+            let permit_term = permit_term(read, stale_after);
             let attempt_lifetime = read.duration("CELLFENCE_ATTEMPT_LIFETIME", "60m");
             let retention = read.duration("CELLFENCE_RETENTION", "2160h");
             let roles = Roles::from_environment(read);
@@ -33,11 +38,25 @@ impl DirectorSettings {
                     attempt_lifetime: attempt_lifetime?,
                     retention: retention?,
                 },
+                permit_term: permit_term?,
                 audiences: audience.map(|_| list("CELLFENCE_AUDIENCE"))?,
                 keys_url: keys_url?,
                 roles: roles?,
             })
         })
+    }
+}
+
+fn permit_term(read: &mut Settings, stale_after: Option<Duration>) -> Option<Duration> {
+    const NAME: &str = "CELLFENCE_PERMIT_TERM";
+    if variable(NAME).is_none() {
+        return stale_after;
+    }
+    match read.duration(NAME, "150s")? {
+        term if term > LONGEST_TERM => {
+            read.problem(format!("{NAME} must be at most 24h, which is all that an agent takes"))
+        }
+        term => Some(term),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::unix::fs::symlink,
     path::Path,
 };
@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 const PREFIX: &str = "cellfence-work-";
 const OWNER_FILE: &str = "owner";
+const PROBE_BYTES: usize = 1 << 20;
 
 /// Removed on drop. After a SIGKILL, the next process to claim one beside it removes it.
 #[derive(Debug)]
@@ -44,6 +45,11 @@ impl Workdir {
     /// A new directory of mode 0700, removed on drop.
     pub fn private_dir(&self) -> io::Result<TempDir> {
         tempfile::Builder::new().prefix("run-").tempdir_in(&self.dir)
+    }
+
+    /// Fails if the directory is gone, or cannot take another megabyte.
+    pub fn probe(&self) -> io::Result<()> {
+        tempfile::tempfile_in(&self.dir)?.write_all(&vec![0; PROBE_BYTES])
     }
 
     /// A writable copy of `checkout`: Terraform writes its lock file beside the root's sources.

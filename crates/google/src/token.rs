@@ -3,8 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use cellfence_client::http::{self, Http};
+use cellfence_core::Link;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 pub const GOOGLE_KEYS_URL: &str = "https://www.googleapis.com/oauth2/v3/certs";
@@ -23,6 +25,15 @@ pub enum Error {
     Rejected(&'static str),
     #[error("cannot fetch the issuer's keys: {0}")]
     KeysUnavailable(http::Error),
+}
+
+/// Whom a Google ID token stands for.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// In lower case.
+    pub email: String,
+    /// Only in a token that a machine's metadata server gave in the full format.
+    pub machine: Option<Link>,
 }
 
 pub struct Verifier {
@@ -51,16 +62,25 @@ impl Verifier {
 
     /// The account that a Google ID token stands for, in lower case.
     pub async fn email(&self, token: &str, audiences: &[String]) -> Result<String, Error> {
+        self.account(token, audiences).await.map(|account| account.email)
+    }
+
+    pub async fn account(&self, token: &str, audiences: &[String]) -> Result<Account, Error> {
         #[derive(Deserialize)]
         struct Claims {
             email: String,
             email_verified: bool,
+            #[serde(default)]
+            google: Value,
         }
         let claims: Claims = self.verify(token, audiences).await?;
-        claims
-            .email_verified
-            .then(|| claims.email.to_ascii_lowercase())
-            .ok_or(Error::Rejected("has an email that is not verified"))
+        let part = |name: &str| claims.google["compute_engine"][name].as_str();
+        let machine = || {
+            let (project, zone, id) = (part("project_id")?, part("zone")?, part("instance_id")?);
+            format!("projects/{project}/zones/{zone}/instances/{id}").parse().ok()
+        };
+        let account = Account { email: claims.email.to_ascii_lowercase(), machine: machine() };
+        claims.email_verified.then_some(account).ok_or(Error::Rejected("has an email that is not verified"))
     }
 
     pub async fn verify<T: DeserializeOwned>(&self, token: &str, audiences: &[String]) -> Result<T, Error> {

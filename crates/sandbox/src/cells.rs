@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::faults::Fault;
+use crate::google::credentials::machine_claims;
 use crate::http::items;
 use crate::names::{Cell, Identity, random_id};
 use crate::world::World;
@@ -28,9 +29,30 @@ pub struct Process {
     /// It died, and only a new machine brings it back.
     dead: bool,
     work: u32,
+    last_grant: Option<Grant>,
     token: Token,
     /// What the service's control plane uses to see which work the cell has been given.
     control_plane_token: Token,
+}
+
+/// What an agent remembers of its last permit.
+struct Grant {
+    incarnation: String,
+    position: Value,
+    ends: Instant,
+}
+
+impl Process {
+    /// The query with which an agent's heartbeat shows how far the ledger had got.
+    fn seen(&self) -> String {
+        let Some(Grant { incarnation, position, ends }) = &self.last_grant else { return String::new() };
+        let permit = match () {
+            () if *incarnation != self.incarnation => "earlier",
+            () if Instant::now() < *ends => "running",
+            () => "ended",
+        };
+        format!("?generation={}&serial={}&permit={permit}", position["generation"], position["serial"])
+    }
 }
 
 #[derive(Default)]
@@ -40,7 +62,10 @@ impl Token {
     fn of(&mut self, world: &World, identity: Identity) -> Result<String> {
         let token = match self.0.take().filter(|(_, issued)| issued.elapsed() < TOKEN_RENEWAL) {
             Some(token) => token,
-            None => (id_token(world, identity)?, Instant::now()),
+            None => {
+                let machine = if let Identity::Cell(cell) = identity { machine_claims(world, cell) } else { None };
+                (world.credentials.id_token_on(machine, identity.into(), &world.urls.director, true)?, Instant::now())
+            }
         };
         Ok(self.0.insert(token).0.clone())
     }
@@ -148,7 +173,13 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
         compute.running(place)
     };
     let has = |fault| world.faults.lock().has(fault, cell);
+    let base = format!("{}/v1/cells/{cell}", world.urls.director);
     if running.is_some() && running != process.machine {
+        // The old machine's service stopped in good order, so the new one need not wait for its permit.
+        if let Some((token, _)) = process.token.0.as_ref().filter(|_| !process.dead) {
+            let hand_back = Some(json!({"incarnation": process.incarnation}));
+            call_director(world, token, Method::POST, &format!("{base}/hand-back"), hand_back).await.ok();
+        }
         *process = Process { machine: running, incarnation: random_id(), ..Process::default() };
     }
     let restarts = running.is_some() && (restarts || has(Fault::CrashLoop));
@@ -164,9 +195,18 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
         "origin": format!("https://{}", place.host), "leases": process.work,
         "connections": process.work + if has(Fault::ConnectionsOpen) { LINGERING_CONNECTIONS } else { 0 },
     });
-    let (token, base) =
-        (process.token.of(world, Identity::Cell(cell))?, format!("{}/v1/cells/{cell}", world.urls.director));
-    let answer = call_director(world, &token, Method::POST, &format!("{base}/heartbeat"), Some(heartbeat)).await?;
+    let (token, sent) = (process.token.of(world, Identity::Cell(cell))?, Instant::now());
+    let url = format!("{base}/heartbeat{}", process.seen());
+    let answer = call_director(world, &token, Method::POST, &url, Some(heartbeat)).await.inspect_err(|refusal| {
+        if works && refusal.to_string().contains("incarnation-fenced") {
+            process.incarnation = random_id();
+        }
+    })?;
+    process.last_grant = answer["permit_ms"].as_u64().map(|term| Grant {
+        incarnation: process.incarnation.clone(),
+        position: answer["position"].clone(),
+        ends: sent + Duration::from_millis(term),
+    });
     let keys = items(&answer["release"]);
     if works && !keys.is_empty() {
         let release = json!({"incarnation": process.incarnation, "keys": keys});

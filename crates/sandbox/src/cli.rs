@@ -178,6 +178,9 @@ pub struct Settings {
     /// Shrink the waits: staleness to 3 s, the lease's term to 4 s, operations to under a second
     #[arg(long)]
     pub fast: bool,
+    /// The director's CELLFENCE_PERMIT_TERM [default: the staleness window]
+    #[arg(long, value_name = "DURATION")]
+    pub permit_term: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize, strum::IntoStaticStr)]

@@ -19,6 +19,8 @@ const STRANGER: &str = "sandbox-stranger@workstation";
 pub enum Fault {
     /// At once: the group is deleted and made again under the same name
     GroupRecreated,
+    /// At once: somebody deletes the group, and its machine with it
+    GroupDeleted,
     /// At once: an ordinary apply gives the group a new instance template
     TemplateChanged,
     /// At once: the cell's process starts again as a new incarnation
@@ -124,6 +126,7 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
     };
     match fault {
         Fault::GroupRecreated => world.compute.lock().recreate(place)?,
+        Fault::GroupDeleted => world.compute.lock().delete_by_hand(place)?,
         Fault::TemplateChanged => change_template(world, cell)?,
         Fault::CellRestarts => drop(cells::restart(world, cell).await),
         Fault::PlanTampered | Fault::PlanLost => spoil_plans(world, cell, fault)?,

@@ -25,7 +25,7 @@ pub async fn truth(world: &World) -> Result<Value> {
         let status = items(&statuses).iter().find(|status| status["cell"] == cell.to_string());
         let group = compute.group(place);
         let facts = json!({
-            "live_size": group.map(|group| group.size),
+            "live_size": group.filter(|group| !group.is_deleted).map(|group| group.size),
             "instances": group.map_or(0, |group| group.machines()),
             "state_size": state_size(&state, place),
             "resizes": group.map_or(0, |group| group.resizes),

@@ -68,7 +68,8 @@ fn director(world: &World, mut command: Command) -> Command {
         .env("CELLFENCE_ROLE_WORKSPACES", Identity::Workspaces.email())
         .env("CELLFENCE_ROLE_BROKER", Identity::Broker.email())
         .env("CELLFENCE_ROLE_CELL", format!("relay-{{cell}}@{PROJECT}.iam.gserviceaccount.com"))
-        .envs(world.settings.fast.then_some(("CELLFENCE_STALE_AFTER", "3s")));
+        .envs(world.settings.fast.then_some(("CELLFENCE_STALE_AFTER", "3s")))
+        .envs(world.settings.permit_term.iter().map(|term| ("CELLFENCE_PERMIT_TERM", term)));
     command
 }
 

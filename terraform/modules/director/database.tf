@@ -30,6 +30,11 @@ resource "google_sql_database_instance" "ledger" {
       enabled                        = true
       point_in_time_recovery_enabled = true
     }
+
+    maintenance_window {
+      day  = var.maintenance_window.day
+      hour = var.maintenance_window.hour
+    }
   }
 }
 

@@ -135,6 +135,23 @@ variable "stale_after" {
   default     = "45s"
 }
 
+variable "permit_term" {
+  description = "How long a cell may serve after its last answered heartbeat. The default outlasts two Cloud SQL failovers of about 60 s."
+  type        = string
+  default     = "150s"
+}
+
+variable "maintenance_window" {
+  description = "When Cloud SQL may restart the database for maintenance: a day from 1 (Monday) to 7, and an hour in UTC."
+  type        = object({ day = number, hour = number })
+  default     = { day = 2, hour = 10 }
+
+  validation {
+    condition     = contains(range(1, 8), var.maintenance_window.day) && contains(range(24), var.maintenance_window.hour)
+    error_message = "The day must be 1 to 7, and the hour 0 to 23."
+  }
+}
+
 variable "deletion_protection" {
   description = "Whether the service and the database refuse to be deleted."
   type        = bool

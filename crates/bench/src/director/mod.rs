@@ -65,8 +65,8 @@ async fn under_load(database: &str) -> Result<Vec<Figure>> {
         Figure::new(format!("director: guards, slowest of {FENCES}"), slowest(|it| it.guards), "ms").at_most(100.0),
         Figure::new(format!("director: start, slowest of {FENCES}"), slowest(|it| it.start), "ms").at_most(100.0),
         Figure::new(format!("director: attest, slowest of {FENCES}"), slowest(|it| it.attest), "ms").at_most(100.0),
-        Figure::new("director: status of all cells", status, "ms"),
-        Figure::new("director: assignment to any cell", assign, "ms"),
+        Figure::new("director: status of all cells", status, "ms").at_most(100.0),
+        Figure::new("director: assignment to any cell", assign, "ms").at_most(10.0),
         Figure::new("director: peak memory", server.peak_megabytes()?, "MB"),
     ])
 }

@@ -19,7 +19,7 @@ pub(super) fn step(step: &Step) -> Option<&'static str> {
         Step::StopAdmitting => "Switching admission off",
         Step::Migrate { .. } => "Moving the work to the replacement",
         Step::Move(change) => match change {
-            Move::Advance { .. } | Move::Stall { .. } => return None,
+            Move::Advance { .. } | Move::Refused { .. } | Move::Stall { .. } => return None,
             Move::Open { .. } => "Recording the attempt",
             Move::Continue { .. } => "The attempt cannot finish as it was bound; a successor takes over",
             Move::Start { .. } => "Every guard passes. Starting: from here on the only way is forward",
@@ -35,6 +35,7 @@ pub(super) fn waiting(obstacle: &Obstacle) -> String {
     let what = match obstacle.reason {
         Reason::GroupNotEmpty | Reason::MachineAlive => "for the machine to go",
         Reason::HeartbeatFresh => "for the heartbeat to go stale",
+        Reason::PermitHeld => "for the last permit to run out",
         Reason::ResizeRunning => "for the resize",
         Reason::LeaseBusy => "for its turn",
         Reason::StateLocked => "for the state lock",

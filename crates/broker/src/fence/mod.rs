@@ -25,7 +25,7 @@ use futures_util::future::OptionFuture;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, Span, field};
 
-pub(crate) use self::observe::{cloud, machines_gone};
+pub(crate) use self::observe::{bound_group, cloud, machines_gone};
 use self::retry_budget::RetryBudget;
 use crate::{broker::Broker, outage::director_unknown};
 
@@ -79,7 +79,11 @@ impl FenceRun {
                 Step::Finish(verdict) => return (verdict, facts),
                 step => self.perform(step, &facts).await,
             };
-            if let Err(obstacle) = self.back_off(outcome).await {
+            if let Err(mut obstacle) = self.back_off(outcome).await {
+                // Terraform does not say that it failed for its disk.
+                if let (Reason::TerraformFailed, Err(unusable)) = (&obstacle.reason, self.broker.check_disk()) {
+                    obstacle = unusable.into();
+                }
                 return (next::give_up(self.context(&fresh), &facts, obstacle), facts);
             }
         }

@@ -34,7 +34,14 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
         root.lock(),
         saved_plan(broker, attempt),
     );
+    let group = if matches!(state, Ok(None)) { bound_group(&broker.compute, &ledger).await } else { group };
     Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
+}
+
+/// For a group that state lacks. Only Compute can say that it is deleted.
+pub(crate) async fn bound_group(compute: &Compute, ledger: &Ledger) -> Fact<Option<LiveGroup>> {
+    let Some(attempt) = &ledger.attempt else { return Ok(None) };
+    compute.group(&attempt.binding.group.link).await.map_err(compute_unknown)
 }
 
 /// The group in state, and then the live group and the route that state names.

@@ -28,6 +28,11 @@ pub(super) enum StepResult {
 
 impl FenceRun {
     pub(super) async fn perform(&mut self, step: Step, facts: &Facts) -> StepResult {
+        let needs_disk =
+            matches!(step, Step::TakeLease | Step::Plan(_) | Step::Move(Move::Start { .. }) | Step::Apply { .. });
+        if let Some(Err(unusable)) = needs_disk.then(|| self.broker.check_disk()) {
+            return StepResult::Failed(unusable.into());
+        }
         if let Some(line) = log_lines::step(&step) {
             self.reporter.say(line);
         }

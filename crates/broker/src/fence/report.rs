@@ -14,7 +14,7 @@ use super::{
     FenceRun,
     evidence::{NotSigned, Record},
 };
-use crate::broker::SHORT_DEADLINE;
+use crate::{broker::SHORT_DEADLINE, status};
 
 impl FenceRun {
     pub(super) async fn report(&self, verdict: Verdict, facts: &Facts) -> Report {
@@ -37,8 +37,19 @@ impl FenceRun {
         }
         let event = Event::of_run(self.request.mode.as_str(), Some(&self.request.cell), Some(&self.actor), &report);
         let director = self.director.within(SHORT_DEADLINE);
-        let (record, ()) = tokio::join!(self.signed_record(attempt), director.audit(&event));
-        record.into_iter().fold(report, with_record)
+        let alarm = status::pass_on_alarm(&director, &self.request.cell, facts);
+        let (record, (), ()) = tokio::join!(self.signed_record(attempt), director.audit(&event), alarm);
+        let Some(record) = record else { return report };
+        let is_fenced = report.result == Outcome::Fenced;
+        let copied = if is_fenced { self.broker.fence_records.keep(&record.history).await } else { Ok(()) };
+        let mut report = with_record(report, record);
+        if let Err(unknown) = copied {
+            report.message += &format!("\nThe fence has no copy outside the database yet: {}.", unknown.why);
+            if report.next.replace(Next::Run(Mode::Resume)).is_none() {
+                report.advice = format!("Run `resume` later, only to make that copy. {}", report.advice);
+            }
+        }
+        report
     }
 
     /// Leaves in the ledger what a started attempt is stuck on. Returns since when that has been so.

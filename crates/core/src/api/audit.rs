@@ -30,6 +30,11 @@ pub enum Action {
     Migration,
     Reopened,
     Voted,
+    FenceBroken,
+    FenceHolds,
+    RestoreNoticed,
+    FenceRecovered,
+    LedgerRecovered,
     /// A run of the broker ended, other than by a refusal.
     Run,
     Refused,
@@ -107,6 +112,11 @@ impl Action {
             Self::Migration => "Migration started",
             Self::Reopened => "Reopened",
             Self::Voted => "Voted for an unproven release",
+            Self::FenceBroken => "Fence broken",
+            Self::FenceHolds => "Fence holds again",
+            Self::RestoreNoticed => "Restored database noticed",
+            Self::FenceRecovered => "Fence recovered",
+            Self::LedgerRecovered => "Ledger recovered",
             Self::Run => "Run ended",
             Self::Refused => "Refused",
             Self::Other => "Recorded by a newer release",
@@ -137,6 +147,7 @@ impl Event {
                 Stage::Done { .. } => event(Action::ResizeDone, String::new()),
                 Stage::Failed { error, .. } => event(Action::ResizeFailed, error.clone()),
             },
+            Move::Refused { message, .. } => event(Action::ResizeFailed, message.clone()),
             Move::Retry { .. } => event(Action::ResizeRetried, String::new()),
             Move::Stall { reason, last_seen, .. } => {
                 Self { reason: Some(reason.clone()), ..event(Action::Stalled, last_seen.clone()) }

@@ -2,11 +2,16 @@
 //!
 //! `docs/openapi/director.json` lists the routes, and who may call each.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
-use crate::{AttemptId, CellId, Incarnation, NumericId, Origin, Reason, Time, WorkKey};
+use crate::{
+    Attempt, AttemptId, CellId, Incarnation, NumericId, Origin, Reason, Time, WorkKey,
+    ownership::{assignment::Epoch, restore::Position},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{reason}: {message}")]
@@ -44,6 +49,12 @@ pub struct HeartbeatAnswer {
     pub release: Vec<WorkKey>,
     /// How long this answer holds. A cell that gets no other in that time must stop serving.
     pub stale_after_ms: u64,
+    /// The permit's whole term, for an agent that takes only its pace from `stale_after_ms`.
+    #[serde(default)]
+    pub permit_ms: Option<u64>,
+    /// To be sent back with the next heartbeat, so that a restored database is noticed.
+    #[serde(default)]
+    pub position: Option<Position>,
 }
 
 pub const MAX_KEYS: usize = 1000;
@@ -54,6 +65,84 @@ pub const MAX_KEYS: usize = 1000;
 pub struct Release {
     pub incarnation: Incarnation,
     pub keys: Vec<WorkKey>,
+}
+
+/// A [`Release`] that names the assignments, so that a late copy of it takes no later one away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseOfEpochs {
+    pub incarnation: Incarnation,
+    pub keys: Vec<WorkKey>,
+    /// As a confirmation gave them. If this is present, a key that it lacks stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epochs: Option<BTreeMap<WorkKey, Epoch>>,
+}
+
+/// Asks which of at most [`MAX_KEYS`] keys are the cell's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Confirm {
+    pub incarnation: Incarnation,
+    pub keys: Vec<WorkKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Confirmed {
+    /// Each stays the cell's until this incarnation releases it or is refused for ever.
+    pub own: BTreeMap<WorkKey, Epoch>,
+}
+
+/// This incarnation had the permit and has stopped for good, so another machine need not wait.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HandBack {
+    pub incarnation: Incarnation,
+}
+
+/// What the broker's watch found of a fence. It counts only while `attempt` is the cell's latest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Alarm {
+    pub attempt: AttemptId,
+    /// Why the fence is broken, or `None` if it holds again.
+    pub broken: Option<String>,
+}
+
+/// A fence of which the broker has a record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SeenFence {
+    pub cell: CellId,
+    pub at: Time,
+}
+
+/// The copy of a fence that the broker keeps in its bucket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FenceRecord {
+    pub version: u32,
+    pub attempt: Attempt,
+    #[schema(value_type = Option<Object>)]
+    pub evidence: Option<serde_json::Value>,
+}
+
+/// A fence that a restored database has lost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LostFence {
+    pub record: FenceRecord,
+    /// The cell is still off, so the fence stands again. Otherwise it comes back as history.
+    pub stands: bool,
+}
+
+/// How the ledger compares with the broker's records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Comparison {
+    pub restored: bool,
+    pub lost: Vec<SeenFence>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Recovered {
+    pub work_resumes_at: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -149,6 +238,12 @@ pub struct CellStatus {
     pub capacity: Option<u32>,
     pub assignments: u64,
     pub open_attempt: Option<AttemptId>,
+    /// Why the cell's fence no longer holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broken: Option<String>,
+    /// The database was restored and has not been recovered, so the rest of this may be out of date.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

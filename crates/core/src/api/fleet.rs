@@ -7,9 +7,21 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{broker::Next, director::Standing};
-use crate::{AttemptId, CellId, Check, Role, Status};
+use crate::{AttemptId, CellId, Check, Role, Status, Time};
 
 pub const STATUS_PATH: &str = "/v1/status";
+pub const RECOVERY_PATH: &str = "/v1/recovery";
+
+/// What `cellfence-ctl recover` did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Recovery {
+    /// Cells that are fenced again.
+    pub fenced: Vec<CellId>,
+    /// Cells whose lost fence came back only as history, because Compute does not show them off now.
+    pub not_off: Vec<CellId>,
+    /// `None` if there was nothing to recover.
+    pub work_resumes_at: Option<Time>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

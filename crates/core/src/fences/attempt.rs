@@ -112,7 +112,7 @@ pub struct Binding {
     pub cell: CellId,
     pub role: Role,
     pub incarnation: Incarnation,
-    /// Every machine known to have run the cell. All must be gone before it is fenced.
+    /// The machines that Compute or Google's tokens show to have run the cell. All must be gone before it is fenced.
     pub machines: BTreeSet<Link>,
     pub group: GroupIdentity,
     pub route: Route,
@@ -130,7 +130,7 @@ pub struct Binding {
     pub requested_by: String,
 }
 
-/// How far one `requestId` has got. It only moves down this list.
+/// How far one `requestId` has got. It moves down this list, and back to `Unsent` only when Compute has refused it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "stage", rename_all = "kebab-case")]
 pub enum Stage {
@@ -203,6 +203,9 @@ pub struct Attempt {
     pub expires_at: Time,
     pub started_at: Option<Time>,
     pub ended_at: Option<Time>,
+    /// It completed because somebody deleted the group, so state and route are no part of its proof.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub group_deleted: bool,
 }
 
 /// The compare in compare-and-swap.

@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
-    Attempt, Binding, Check, Incarnation, Link, Reason, Stage,
+    Attempt, Binding, Check, Incarnation, Link, Reason, Stage, Status,
     fences::{
-        facts::{Fact, LiveGroup},
+        facts::{Fact, Facts, LiveGroup},
         guards,
         known::KnownFacts,
         ledger::{Attestation, Ledger},
@@ -33,8 +33,24 @@ pub fn checks(attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
         machines_gone(bound, known.ledger, &known.facts.machines_gone),
         known.same_route(bound),
     ]);
-    checks.extend(silent(known.ledger, bound));
+    checks.extend(silent(known.ledger, attempt));
     checks
+}
+
+/// The same for a group that somebody has deleted. `None` unless Compute says that the bound group does not exist.
+pub fn checks_without_group(attempt: &Attempt, ledger: &Ledger, facts: &Facts) -> Option<Vec<Check>> {
+    let bound = &attempt.binding;
+    let (Ok(state), Ok(None)) = (&facts.state, &facts.group) else { return None };
+    if state.as_ref().is_some_and(|state| state.link != bound.group.link) {
+        return None;
+    }
+    let mut checks = vec![
+        Check::equal("group in Compute", Reason::GroupDeleted, "deleted", "deleted"),
+        resizes_settled(attempt),
+        machines_gone(bound, ledger, &facts.machines_gone),
+    ];
+    checks.extend(silent(ledger, attempt));
+    Some(checks)
 }
 
 /// The director's half: the evidence is that of this attempt, and the ledger still agrees with it.
@@ -69,7 +85,7 @@ pub(crate) fn evidence_checks(ledger: &Ledger, attempt: &Attempt, seen: &Attesta
         resizes_settled(attempt),
         machines_gone(bound, ledger, &Ok(seen.machines_gone.clone())),
     ];
-    checks.extend(silent(ledger, bound));
+    checks.extend(silent(ledger, attempt));
     checks
 }
 
@@ -85,25 +101,49 @@ pub fn same_incarnation(ledger: &Ledger, bound: &Incarnation) -> Check {
     }
 }
 
-/// The machines that must be gone: those that the attempt binds, and whichever called last.
+/// The machines that must be gone: those that the attempt binds, and all that have called. A caller whose zone is not
+/// known is looked for in the group's.
 pub fn named_machines(bound: &Binding, ledger: &Ledger) -> BTreeSet<Link> {
-    let caller = ledger.cell.as_ref().and_then(|cell| bound.group.link.machine(&cell.contact.instance_id));
-    bound.machines.iter().cloned().chain(caller).collect()
+    let last = ledger.cell.iter().filter(|_| ledger.machines.is_empty()).map(|cell| &cell.contact.instance_id);
+    let unplaced = ledger.machines.iter().filter(|machine| machine.link.is_none()).map(|machine| &machine.id);
+    let guessed = unplaced.chain(last).filter_map(|id| bound.group.link.machine(id));
+    bound.machines.iter().cloned().chain(located_callers(ledger)).chain(guessed).collect()
 }
 
-fn silent(ledger: &Ledger, bound: &Binding) -> Vec<Check> {
+/// The callers whose place Google's token gave.
+pub(crate) fn located_callers(ledger: &Ledger) -> impl Iterator<Item = Link> {
+    ledger.machines.iter().filter_map(|machine| machine.link.clone())
+}
+
+fn silent(ledger: &Ledger, attempt: &Attempt) -> Vec<Check> {
     let Some(cell) = &ledger.cell else { return vec![guards::cell_known(ledger)] };
-    let checks = [guards::admission_off(cell)].into_iter().chain(silent_for(ledger, ledger.stale_after()));
-    checks.chain([same_incarnation(ledger, &bound.incarnation)]).collect()
+    // An outage after the fence takes nothing from it.
+    let unheard = Duration::from_millis(if attempt.status == Status::Completed { 0 } else { ledger.unheard_ms });
+    let mut checks = vec![guards::admission_off(cell)];
+    checks.extend(silent_for(ledger, ledger.stale_after(), unheard));
+    checks.extend(unplaced_permit(ledger, &attempt.binding));
+    checks.push(same_incarnation(ledger, &attempt.binding.incarnation));
+    checks
 }
 
-/// `None` for a cell that the director does not know.
-pub(crate) fn silent_for(ledger: &Ledger, span: Duration) -> Option<Check> {
+/// Not finding a machine proves little if its zone is a guess. It could serve until its permit has run out.
+fn unplaced_permit(ledger: &Ledger, bound: &Binding) -> Option<Check> {
+    let (holder, ends) = (&ledger.cell.as_ref()?.heartbeat.instance_id, ledger.permit_ends?);
+    let is_placed =
+        bound.machines.iter().cloned().chain(located_callers(ledger)).any(|it| it.name() == holder.as_str());
+    let name = format!("permit of machine {holder}, whose zone is unknown");
+    (!is_placed).then(|| Check::new(&name, Reason::PermitHeld, "run out", format!("ends {ends}"), ledger.now >= ends))
+}
+
+/// `None` for a cell that the director does not know. `unheard` does not count as silence.
+pub(crate) fn silent_for(ledger: &Ledger, span: Duration, unheard: Duration) -> Option<Check> {
     let contact = &ledger.cell.as_ref()?.contact;
-    let expected = format!("silent for {}", format_duration(span));
-    let observed =
-        format!("{} ago, from machine {}", format_duration(ledger.now.since(contact.at)), contact.instance_id);
-    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, ledger.now.since(contact.at) >= span))
+    let (age, expected) = (ledger.now.since(contact.at), format!("silent for {}", format_duration(span)));
+    let mut observed = format!("{} ago, from machine {}", format_duration(age), contact.instance_id);
+    if !unheard.is_zero() {
+        observed += &format!("; for {} of that the director could not hear", format_duration(unheard));
+    }
+    Some(Check::new("last heartbeat", Reason::HeartbeatFresh, expected, observed, age.saturating_sub(unheard) >= span))
 }
 
 fn resizes_settled(attempt: &Attempt) -> Check {

@@ -46,7 +46,9 @@ pub fn work(role: &Role, ledger: &Ledger) -> Vec<Check> {
 /// The guards on work and the room for it, with what no drain would mend first.
 pub(crate) fn before_drain(role: &Role, replacement: Option<&CellId>, ledger: &Ledger) -> Vec<Check> {
     let mut checks = work(role, ledger);
-    let must_migrate = *role == Role::Source && ledger.work.unowned > 0 && !ledger.closed;
+    // A control plane of its own moves the work itself, and needs room for it too if a replacement is named.
+    let has_own = replacement.is_some() && ledger.cell.as_ref().is_some_and(|it| it.heartbeat.assignments > Some(0));
+    let must_migrate = *role == Role::Source && (ledger.work.unowned > 0 || has_own) && !ledger.closed;
     checks.extend(ledger.cell.as_ref().filter(|_| must_migrate).map(|cell| match replacement {
         Some(replacement) => replacement_fit(ledger, cell, replacement),
         None => Check::equal("replacement_target in [incident]", Reason::ReplacementUnfit, "a cell", "none"),

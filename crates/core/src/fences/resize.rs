@@ -4,7 +4,7 @@
 //! step is [`ResizeStep::Finish`]. If a call fails, it stops; the next look at the facts shows what happened.
 
 use crate::{
-    Attempt, AttemptId, GroupIdentity, Operation, Reason, RequestId, Resize, Stage,
+    Attempt, AttemptRef, GroupIdentity, Operation, Reason, RequestId, Resize, Stage,
     fences::{facts::LiveGroup, ledger::Move, next::Obstacle},
 };
 
@@ -16,6 +16,8 @@ pub enum ResizeStep {
     Record(Stage),
     /// Send the resize under the request's id.
     Send,
+    /// Have the director make this move, and then stop with the result.
+    RecordRefusal(Box<Move>, Result<(), Obstacle>),
     /// Read this operation.
     Poll(Operation),
     Finish(Result<(), Obstacle>),
@@ -27,7 +29,8 @@ pub struct ResizeProtocol {
     pub step: ResizeStep,
     pub request: RequestId,
     pub group: GroupIdentity,
-    attempt: AttemptId,
+    /// As the director last gave it.
+    attempt: AttemptRef,
     /// If so, a group that is at zero needs no resize from us.
     was_unsent: bool,
     /// Terraform waits for the operation to end. A repeat only records it.
@@ -41,7 +44,7 @@ impl ResizeProtocol {
             step: if resize { ResizeStep::ReadGroup } else { ResizeStep::Finish(Ok(())) },
             request: attempt.resize.id.clone(),
             group: attempt.binding.group.clone(),
-            attempt: attempt.id.clone(),
+            attempt: attempt.reference(),
             was_unsent: attempt.resize.stage == Stage::Unsent,
             awaits_operation: true,
         }
@@ -55,7 +58,7 @@ impl ResizeProtocol {
 
     /// The director refuses this unless the attempt is still started.
     pub fn advance(&self, stage: Stage) -> Move {
-        Move::Advance { attempt: self.attempt.clone(), resize: Resize { id: self.request.clone(), stage } }
+        Move::Advance { attempt: self.attempt.id.clone(), resize: Resize { id: self.request.clone(), stage } }
     }
 
     pub fn handle_group(&mut self, live: Option<&LiveGroup>) {
@@ -70,6 +73,7 @@ impl ResizeProtocol {
 
     /// `attempt` is the director's answer. Another run may have taken the request further than this one.
     pub fn handle_recorded(&mut self, attempt: &Attempt) {
+        self.attempt = attempt.reference();
         let stage = attempt.resizes().find(|resize| resize.id == self.request).map(|resize| &resize.stage);
         self.step = match stage {
             None | Some(Stage::Unsent) => failure(Reason::KeepsChanging, "the ledger lacks this resize".to_owned()),
@@ -90,6 +94,13 @@ impl ResizeProtocol {
             }
             (_, stage) => ResizeStep::Record(stage),
         };
+    }
+
+    /// Google answered 403 or 404, and lists no operation for the request. It would refuse an earlier copy too.
+    pub fn handle_refusal(&mut self, message: String) {
+        let result = if self.awaits_operation { Err(Obstacle::new(Reason::ResizeFailed, &message)) } else { Ok(()) };
+        let refused = Move::Refused { attempt: self.attempt.clone(), request: self.request.clone(), message };
+        self.step = ResizeStep::RecordRefusal(Box::new(refused), result);
     }
 
     /// The resize got no operation. The request stays marked as sent, since an earlier copy may still arrive.

@@ -1,9 +1,15 @@
-//! Which cell may serve, and which cell owns which work.
+//! Which cell may serve, and which cell owns which work. The director's transactions and the agent run these rules.
+
+pub mod assignment;
+pub mod keys;
+pub mod permit;
+pub mod restore;
+pub mod silence;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Incarnation, NumericId, Time, api::director::Heartbeat};
+use crate::{Incarnation, Link, NumericId, Time, api::director::Heartbeat};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct CellRecord {
@@ -20,6 +26,14 @@ pub struct Contact {
     pub at: Time,
     pub incarnation: Incarnation,
     pub instance_id: NumericId,
+}
+
+/// A machine that has called as the cell.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Machine {
+    pub id: NumericId,
+    /// Where it is, if Google's token said so.
+    pub link: Option<Link>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]

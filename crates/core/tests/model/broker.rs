@@ -57,6 +57,12 @@ impl Broker {
         (self.doing, self.knows_lock) = (Doing::Look, false);
     }
 
+    pub fn meet_refusal(&mut self) {
+        if let Doing::Resize(protocol, _) = &mut self.doing {
+            protocol.handle_refusal(String::new());
+        }
+    }
+
     pub fn about_to_send(&self) -> Option<&RequestId> {
         match &self.doing {
             Doing::Resize(protocol, _) if protocol.step == ResizeStep::Send => Some(&protocol.request),
@@ -139,7 +145,7 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
     Ok(match next::next(run, &world.facts(broker.mode == Mode::Abort)) {
         Step::Finish(verdict) => {
             if verdict.result == Outcome::Fenced {
-                let off = world.size == 0 && world.state_size == 0 && world.machine.is_none() && !world.heard_lately;
+                let off = world.is_off() && !world.heard_lately;
                 world.require(off && world.fenced, "no false fence: reported for a cell that is not off");
             }
             return Err(Some((verdict.result, verdict.next)));
@@ -171,7 +177,7 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
     })
 }
 
-/// One step of the protocol against the world. Returns false if the director refused it.
+/// One step of the protocol against the world. Returns false if it ends the protocol in a refusal.
 fn resize(world: &mut World, protocol: &mut ResizeProtocol) -> bool {
     match protocol.step.clone() {
         ResizeStep::ReadGroup => protocol.handle_group(world.facts(false).group.unwrap().as_ref()),
@@ -181,6 +187,13 @@ fn resize(world: &mut World, protocol: &mut ResizeProtocol) -> bool {
                 return false;
             }
             protocol.handle_recorded(world.attempt.as_ref().unwrap());
+        }
+        ResizeStep::RecordRefusal(refused, _) => {
+            world.make_move(&refused);
+            return false;
+        }
+        ResizeStep::Send if world.group_deleted && !world.operations.contains_key(&protocol.request) => {
+            protocol.handle_refusal(String::new());
         }
         ResizeStep::Send => {
             world.receive_resize(&protocol.request);

@@ -128,8 +128,8 @@ fn violation(world: &World, recovered: &mut HashSet<u64>) -> Option<String> {
 }
 
 fn is_goal(world: &World) -> bool {
-    let off = world.size == 0 && world.state_size == 0 && world.machine.is_none();
-    let ended = world.status() == Some(Status::Aborted) || (world.status() == Some(Status::Completed) && off);
+    let ended =
+        world.status() == Some(Status::Aborted) || (world.status() == Some(Status::Completed) && world.is_off());
     ended && !world.locked && world.plans.is_empty() && world.brokers == [None, None]
 }
 
@@ -212,6 +212,9 @@ fn successors(world: &World, menu: &[&str]) -> Vec<(&'static str, World)> {
                 world.delayed = Some(request.clone());
                 lose_response(world);
             });
+            if !world.operations.contains_key(request) {
+                happen(1, "Compute refuses the resize", &|it| it.brokers[index].as_mut().unwrap().meet_refusal());
+            }
         }
     }
     if let Some(index) = world.brokers.iter().position(Option::is_none) {

@@ -1,6 +1,9 @@
 //! One cell, its group, its state and the director, with everything that can happen to them unasked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cellfence_core::{
     Attempt, Digest, GroupIdentity, Link, RequestId, Resize, Review, Role, Stage, StateVersion, Status, Time,
@@ -12,7 +15,7 @@ use cellfence_core::{
         next::Scope,
         route::{Backend, HostRule, Routing, Target, UrlMap},
     },
-    ownership::{CellRecord, Contact, Replacement, Work},
+    ownership::{self, CellRecord, Contact, Replacement, Work},
     workspaces::policy::Policy,
 };
 
@@ -58,8 +61,10 @@ pub struct World {
     pub fenced: bool,
     pub last_caller: Machine,
     pub last_accepted: Machine,
+    pub callers: BTreeSet<u8>,
     pub heard_lately: bool,
 
+    pub group_deleted: bool,
     pub group_life: u8,
     pub size: u32,
     /// Being deleted, if `size` is zero.
@@ -96,6 +101,10 @@ fn machine_link(machine: Machine) -> Link {
     link(&format!("zones/z/instances/{}", machine.id))
 }
 
+fn caller(id: u8) -> ownership::Machine {
+    ownership::Machine { id: id.to_string().parse().unwrap(), link: Some(machine_link(Machine { id, incarnation: 0 })) }
+}
+
 impl World {
     pub fn new(role: Role, flaw: Option<Flaw>, faults_left: u8) -> Self {
         let machine = Machine { id: 1, incarnation: 1 };
@@ -107,7 +116,9 @@ impl World {
             fenced: false,
             last_caller: machine,
             last_accepted: machine,
+            callers: [machine.id].into(),
             heard_lately: true,
+            group_deleted: false,
             group_life: 1,
             size: 1,
             machine: Some(machine),
@@ -124,6 +135,10 @@ impl World {
 
     pub fn status(&self) -> Option<Status> {
         self.attempt.as_ref().map(|attempt| attempt.status)
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.size == 0 && (self.state_size == 0 || self.group_deleted) && self.machine.is_none()
     }
 
     pub fn require(&mut self, holds: bool, promise: &'static str) {
@@ -179,6 +194,11 @@ impl World {
             attempt,
             closed: self.fenced,
             fenced: self.fenced,
+            broken: None,
+            machines: Vec::from_iter(self.callers.iter().map(|id| caller(*id))),
+            permit_ends: Some(heard_at.plus(Duration::from_secs(150))),
+            unheard_ms: 0,
+            restored: false,
         }
     }
 
@@ -205,7 +225,7 @@ impl World {
                 link: group.clone(),
                 size: self.state_size,
             })),
-            group: Ok(Some(LiveGroup {
+            group: Ok((!self.group_deleted).then(|| LiveGroup {
                 identity: GroupIdentity {
                     link: group,
                     id: self.group_life.to_string().parse().unwrap(),
@@ -310,6 +330,7 @@ impl World {
             happen("the cell restarts", &|world| world.machine.as_mut().unwrap().incarnation = 10 + world.faults_left);
         }
         match self.size {
+            _ if self.group_deleted => {}
             1 => happen("somebody resizes to 0", &|world| world.size = 0),
             _ => happen("somebody resizes to 1", &World::boot),
         }
@@ -317,6 +338,10 @@ impl World {
             world.group_life += 1;
             world.boot();
         });
+        if self.status() == Some(Status::Started) && !self.group_deleted {
+            // Compute refuses a resize that is still on its way.
+            happen("somebody deletes the group", &|it| (it.group_deleted, it.size, it.delayed) = (true, 0, None));
+        }
         for request in self.running_operations() {
             happen("the operation fails", &|world| _ = world.operations.insert(request.clone(), Operation::Failed));
         }
@@ -335,12 +360,13 @@ impl World {
 
     fn boot(&mut self) {
         let id = 20 + self.faults_left;
-        (self.size, self.machine) = (1, Some(Machine { id, incarnation: id }));
+        (self.group_deleted, self.size, self.machine) = (false, 1, Some(Machine { id, incarnation: id }));
     }
 
     pub fn beat(&mut self) {
         let Some(machine) = self.machine else { return };
         (self.last_caller, self.heard_lately) = (machine, true);
+        self.callers.insert(machine.id);
         if !self.fenced && self.status() != Some(Status::Started) {
             self.last_accepted = machine;
         }

@@ -1,6 +1,7 @@
 //! The operator's commands. Each is safe to repeat, and says what to do next.
 
 mod audit;
+mod recover;
 mod table;
 
 use std::{io::Write, process::ExitCode};
@@ -49,6 +50,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Bring the fences back after the director's database was restored, and let work resume
+    Recover(recover::Args),
     /// Show every cell
     Cells {
         /// Print a JSON array in place of the table
@@ -121,6 +124,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     let outcome = match command {
         Command::Admission { cell, switch, connection } => admission(&connection.open().await?, &cell, switch).await,
         Command::Migrate { cell, to, connection } => migrate(&connection.open().await?, &cell, to).await,
+        Command::Recover(args) => return recover::run(args).await,
         Command::Reopen { cell, connection } => reopen(&connection.open().await?, &cell).await,
         Command::ReleaseUnproven { cell, reason, connection } => vote(&connection.open().await?, &cell, reason).await,
         Command::IsFenced { cell, connection } => is_fenced(&connection.open().await?, &cell).await,
@@ -224,7 +228,14 @@ async fn vote(director: &Director, cell: &CellId, reason: String) -> Result<Prin
 
 async fn is_fenced(director: &Director, cell: &CellId) -> Result<Printout, Error> {
     let no = |why: &str, next: &str| Printout::No(format!("{cell} is not fenced: {why}.\nNext: {next}."));
-    Ok(match status(director, cell).await?.standing {
+    let status = status(director, cell).await?;
+    if status.restored {
+        return Err(Error::Refused(Refusal::new(Reason::LedgerRestored, Reason::LedgerRestored.meaning())));
+    }
+    if let Some(why) = &status.broken {
+        return Ok(no(&format!("its fence is broken ({})", inert(why)), "run `status`, and do what it says"));
+    }
+    Ok(match status.standing {
         Standing::Fenced => Printout::Yes(format!("{cell} is fenced.\nNext: its work may be given to another cell.")),
         Standing::Open => no("it may serve", "to fence it, merge a commit that does so and run `prepare`"),
         Standing::Fencing => no("a fence has started and is not proved", "wait for that run, or run `resume`"),

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use cellfence_client::director::{Director, Error};
 use cellfence_core::{
-    Incarnation, Time,
+    Incarnation, Reason, Time,
     api::director::{CellStatus, Evacuation},
 };
+use cellfence_process::log::inert;
 use serde::Serialize;
 
 const HEADINGS: [&str; 10] = [
@@ -59,9 +60,16 @@ pub(super) async fn rows(director: &Director) -> Result<Vec<Row>, Error> {
 
 pub(super) fn render(rows: &[Row]) -> String {
     if rows.is_empty() {
-        return "No cell has sent a heartbeat.\nNext: run `cellfence-ctl agent` on each cell's machine.".to_owned();
+        return "No cell has sent a heartbeat.\nNext: run `cellfence-agent` on each cell's machine.".to_owned();
     }
-    cellfence_process::table::aligned(HEADINGS, rows.iter().map(Row::columns)).join("\n")
+    let mut lines = cellfence_process::table::aligned(HEADINGS, rows.iter().map(Row::columns));
+    let broken =
+        |row: &Row| Some(format!("The fence of {} is broken: {}", row.status.cell, inert(row.status.broken.as_ref()?)));
+    lines.extend(rows.iter().filter_map(broken));
+    if rows.iter().any(|row| row.status.restored) {
+        lines.push(format!("{}\nNext: {}", Reason::LedgerRestored.meaning(), Reason::LedgerRestored.advice()));
+    }
+    lines.join("\n")
 }
 
 impl Row {

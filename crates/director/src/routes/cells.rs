@@ -2,45 +2,76 @@
 
 use axum::{
     Extension, Json,
-    extract::{Path, State},
+    extract::{Path, Query, State},
+    http::Uri,
 };
 use cellfence_core::{
     CellId, WorkKey,
     api::director::{
-        Admission, Assign, Assignment, CellStatus, Evacuation, Heartbeat, HeartbeatAnswer, Migrate, Moved, Release,
-        Vote, Votes,
+        Admission, Assign, Assignment, CellStatus, Confirm, Confirmed, Evacuation, HandBack, Heartbeat,
+        HeartbeatAnswer, Migrate, Moved, ReleaseOfEpochs, Vote, Votes,
     },
 };
 
-use super::{Acting, Body, Checked};
+use super::{Acting, Body, Checked, bad_request};
 use crate::{
     Error,
     auth::{Caller, Role},
-    store::Store,
+    store::{Call, Store},
 };
 
 type Cell = Checked<Path<CellId>>;
 
 /// Reports that the cell is alive. A 409 means that it must stop serving. For that cell.
-#[utoipa::path(post, path = "/v1/cells/{cell}/heartbeat", params(("cell" = String, Path)), request_body = Heartbeat,
+#[utoipa::path(post, path = "/v1/cells/{cell}/heartbeat", request_body = Heartbeat,
+    params(("cell" = String, Path),
+        ("generation" = Option<u64>, Query, description = "Of the last `position` that this machine was given."),
+        ("serial" = Option<u64>, Query, description = "Likewise."),
+        ("permit" = Option<String>, Query, description = "What became of that permit: `running`, `ended`, or `earlier` if it was another incarnation's.")),
     responses((status = OK, body = HeartbeatAnswer)))]
 pub(super) async fn heartbeat(
-    State(store): State<Store>,
+    Extension(store): Acting,
+    Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
+    uri: Uri,
     Body(beat): Body<Heartbeat>,
 ) -> Result<Json<HeartbeatAnswer>, Error> {
-    store.heartbeat(&cell, &beat).await.map(Json)
+    let query = uri.query().filter(|query| query.contains("permit=")).map(|_| Query::try_from_uri(&uri));
+    let seen = query.transpose().map_err(bad_request)?.map(|query| query.0);
+    store.answer(Call { cell, beat, machine: caller.machine, seen }).await.map(Json)
+}
+
+/// Which of these keys are the cell's own, each with its epoch. For the incarnation that has the cell's permit.
+#[utoipa::path(post, path = "/v1/cells/{cell}/confirmations", params(("cell" = String, Path)), request_body = Confirm,
+    responses((status = OK, body = Confirmed)))]
+pub(super) async fn confirm(
+    State(store): State<Store>,
+    Checked(Path(cell)): Cell,
+    Body(confirm): Body<Confirm>,
+) -> Result<Json<Confirmed>, Error> {
+    store.confirm(&cell, &confirm).await.map(Json)
+}
+
+/// Ends the permit of an incarnation that has stopped for good. For that cell.
+#[utoipa::path(post, path = "/v1/cells/{cell}/hand-back", params(("cell" = String, Path)), request_body = HandBack,
+    responses((status = OK, body = HandBack)))]
+pub(super) async fn hand_back(
+    State(store): State<Store>,
+    Checked(Path(cell)): Cell,
+    Body(hand_back): Body<HandBack>,
+) -> Result<Json<HandBack>, Error> {
+    store.hand_back(&cell, &hand_back).await.map(|()| Json(hand_back))
 }
 
 /// Hands back work that the cell has stopped. For that cell.
-#[utoipa::path(post, path = "/v1/cells/{cell}/releases", params(("cell" = String, Path)), request_body = Release,
+#[utoipa::path(post, path = "/v1/cells/{cell}/releases", params(("cell" = String, Path)), request_body = ReleaseOfEpochs,
     responses((status = OK, body = Moved)))]
 pub(super) async fn release(
     State(store): State<Store>,
     Checked(Path(cell)): Cell,
-    Body(release): Body<Release>,
+    Body(release): Body<ReleaseOfEpochs>,
 ) -> Result<Json<Moved>, Error> {
-    store.release(&cell, &release).await.map(Json)
+    store.release_epochs(&cell, &release).await.map(Json)
 }
 
 /// Switches admission. For operators; the broker may switch it off.

@@ -4,6 +4,7 @@ mod attempts;
 mod bulkheads;
 mod cells;
 mod records;
+mod recovery;
 mod status;
 
 use std::{sync::Arc, time::Duration};
@@ -67,7 +68,7 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 21] = [
+    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 27] = [
         ("/v1/status/selector", get(status::selector), aggregates, Bulkhead::FleetReads),
         ("/v1/status/cells", get(status::cells), aggregates, Bulkhead::FleetReads),
         ("/v1/status/evacuation", get(status::evacuation), aggregates, Bulkhead::FleetReads),
@@ -76,6 +77,8 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
         ("/v1/attempts/{id}", get(attempts::attempt), attempt_status, Bulkhead::Rest),
         ("/v1/cells/{cell}/heartbeat", post(cells::heartbeat), Access::OwnCell, Bulkhead::Heartbeats),
         ("/v1/cells/{cell}/releases", post(cells::release), Access::OwnCell, Bulkhead::Releases),
+        ("/v1/cells/{cell}/confirmations", post(cells::confirm), Access::OwnCell, Bulkhead::Releases),
+        ("/v1/cells/{cell}/hand-back", post(cells::hand_back), Access::OwnCell, Bulkhead::Releases),
         ("/v1/cells/{cell}/admission", put(cells::admission), steering, Bulkhead::Rest),
         ("/v1/cells/{cell}/migrations", post(cells::migrate), steering, Bulkhead::Rest),
         ("/v1/assignments/{key}", get(cells::assignment), steering, Bulkhead::Assignments),
@@ -90,6 +93,10 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
         ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/cells/{cell}/alarm", put(recovery::set_alarm), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/recovery/comparison", post(recovery::compare), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/recovery/fences", post(recovery::recover_fence), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/recovery", post(recovery::recover), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/evidence/{id}", get(records::evidence), attempt_status, Bulkhead::Rest),
         ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/audit", get(records::trail), steering, Bulkhead::Rest),
@@ -225,12 +232,18 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> 
         attempts::make_move,
         cells::heartbeat,
         cells::release,
+        cells::confirm,
+        cells::hand_back,
         cells::admission,
         cells::migrate,
         cells::assignment,
         cells::assign,
         cells::reopen,
         cells::release_unproven,
+        recovery::set_alarm,
+        recovery::compare,
+        recovery::recover_fence,
+        recovery::recover,
         records::trail,
         records::append,
         records::histories,

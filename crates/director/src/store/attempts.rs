@@ -1,18 +1,26 @@
 //! Storing attempts. What may happen to one is decided by [`cellfence_core::fences::ledger`].
 
+use std::time::Duration;
+
 use cellfence_core::{
     Attempt, AttemptId, CellId, Reason, Status, Time,
     api::{audit::Event, director::Standing},
     fences::ledger::{self, Ledger, Move},
+    ownership::Machine,
 };
 use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{Locked, RECORD_FORMAT, Store, closing, millis, record};
+use super::{
+    Locked, RECORD_FORMAT, Store,
+    cell::{self, CellRow},
+    closing, millis, record,
+};
 use crate::Error;
 
 impl Store {
     pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
+        self.note_listening().await?;
         let mut locked = self.lock(cell).await?;
         let ledger = self.read_ledger(&mut locked, cell, replacement).await?;
         locked.commit().await?;
@@ -22,6 +30,7 @@ impl Store {
     /// An attestation completes the attempt, writes the fence and moves the work, all or nothing.
     pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
         let mut locked = self.lock(cell).await?;
+        locked.generation.require_whole()?;
         let before = self.read_ledger(&mut locked, cell, None).await?;
         let written = ledger::apply(&before, change)?;
         let current = written.current;
@@ -40,7 +49,8 @@ impl Store {
             .await?;
         if let Move::Attest { attestation, .. } = change {
             let record = json!({ "attempt": current, "attestation": attestation });
-            closing::close(&mut locked, Standing::Fenced, &record).await?;
+            let now = locked.now;
+            closing::close(&mut locked, Standing::Fenced, now, &record).await?;
             self.hand_over(&mut locked, cell, current.binding.role.replacement()).await?;
         }
         if before.attempt.as_ref() != Some(&current) {
@@ -67,6 +77,7 @@ impl Store {
              AND NOT EXISTS (SELECT 1 FROM cells c WHERE c.attempt_id = attempts.id AND c.closed IS NOT NULL)",
         );
         let limit = self.now().await?.minus(self.terms.retention);
+        sqlx::query("DELETE FROM outages WHERE ended <= $1").bind(limit.millis()).execute(&self.pool).await?;
         Ok(delete.bind(limit.millis()).execute(&self.pool).await?.rows_affected())
     }
 
@@ -90,7 +101,17 @@ impl Store {
             sqlx::query_scalar("SELECT COUNT(*) FROM cells WHERE id <> $1 AND admitting = 1 AND heartbeat_at > $2");
         let others: i64 =
             others.bind(cell.as_str()).bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?;
+        let (mut machines, mut unheard) = (Vec::new(), Duration::ZERO);
+        if let Some(row) = locked.row.clone() {
+            machines = callers(&mut locked.db, &row).await?;
+            unheard = self.unheard(locked, row.record.contact.at).await?;
+        }
         Ok(Ledger {
+            machines,
+            unheard_ms: millis(unheard),
+            permit_ends: locked.row.as_ref().map(|row| row.permit_ends),
+            broken: locked.row.as_ref().and_then(|row| row.broken.clone()),
+            restored: locked.generation.restored_at.is_some(),
             now: locked.now,
             environment: self.terms.environment.clone(),
             stale_after_ms: millis(self.terms.stale_after),
@@ -106,7 +127,19 @@ impl Store {
     }
 }
 
-async fn load(db: &mut AnyConnection, id: &AttemptId) -> Result<Option<Attempt>, Error> {
+/// Every machine that has called since the last reopen.
+async fn callers(db: &mut AnyConnection, row: &CellRow) -> Result<Vec<Machine>, Error> {
+    let select = sqlx::query("SELECT instance_id, link FROM machines WHERE cell = $1").bind(row.id.as_str());
+    let read =
+        |row: &AnyRow| Ok(Machine { id: cell::text(row, "instance_id")?, link: cell::optional_text(row, "link")? });
+    let mut machines = select.fetch_all(db).await?.iter().map(read).collect::<Result<Vec<_>, Error>>()?;
+    machines.extend(row.last_machine());
+    machines.sort_by_key(|machine| (machine.id.clone(), machine.link.is_none()));
+    machines.dedup_by_key(|machine| machine.id.clone());
+    Ok(machines)
+}
+
+pub(super) async fn load(db: &mut AnyConnection, id: &AttemptId) -> Result<Option<Attempt>, Error> {
     let row = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.as_str()).fetch_optional(db).await?;
     row.as_ref().map(read).transpose()
 }
@@ -115,7 +148,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Attempt, Error> {
     Ok(Attempt { expires_at: Time::from_millis(row.try_get("expires_at")?), ..record(row)? })
 }
 
-async fn save(db: &mut AnyConnection, attempt: &Attempt) -> Result<(), Error> {
+pub(super) async fn save(db: &mut AnyConnection, attempt: &Attempt) -> Result<(), Error> {
     let saved = sqlx::query(
         "INSERT INTO attempts (id, cell, status, expires_at, ended_at, format, record) VALUES ($1, $2, $3, $4, $5, $6, $7)
          ON CONFLICT (id) DO UPDATE SET status = $3, ended_at = $5, format = $6, record = $7

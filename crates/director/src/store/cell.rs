@@ -1,11 +1,15 @@
 //! One row of `cells`.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use cellfence_core::{
-    AttemptId, CellId, Reason, Time,
-    api::director::{Heartbeat, Standing},
-    ownership::{CellRecord, Contact},
+    AttemptId, CellId, Link, Reason, Time,
+    api::director::{Heartbeat, Refusal, Standing},
+    fences::status,
+    ownership::{
+        CellRecord, Contact, Machine,
+        permit::{self, Permit},
+    },
 };
 use sqlx::{Row, any::AnyRow};
 
@@ -19,10 +23,17 @@ pub(super) struct CellRow {
     /// [`Standing::Fenced`] or [`Standing::Unproven`].
     pub closed: Option<Standing>,
     pub attempt_id: Option<AttemptId>,
+    pub permit_ends: Time,
+    pub serial: u64,
+    /// Where the last caller is.
+    pub contact_machine: Option<Link>,
+    pub closed_at: Option<Time>,
+    pub reopened_at: Option<Time>,
+    pub broken: Option<String>,
 }
 
 impl CellRow {
-    pub(super) fn read(row: &AnyRow) -> Result<Self, Error> {
+    pub(super) fn read(row: &AnyRow, stale_after: Duration) -> Result<Self, Error> {
         let flag = |name| row.try_get::<i64, _>(name).map(|value| value != 0);
         let time = |name| row.try_get(name).map(Time::from_millis);
         let count = |name| row.try_get::<Option<i64>, _>(name).map(|it| it.and_then(|it| u32::try_from(it).ok()));
@@ -40,8 +51,19 @@ impl CellRow {
             incarnation: text(row, "contact_incarnation")?,
             instance_id: text(row, "contact_instance_id")?,
         };
+        let moment = |name| row.try_get::<Option<i64>, _>(name).map(|it| it.map(Time::from_millis));
+        let term = row.try_get::<Option<i64>, _>("permit_ms")?.map(|term| Duration::from_millis(term.unsigned_abs()));
+        // An earlier director changes the caller and leaves its place.
+        let machine =
+            optional_text::<Link>(row, "contact_machine")?.filter(|it| it.name() == contact.instance_id.as_str());
         Ok(Self {
             id: text(row, "id")?,
+            permit_ends: time("heartbeat_at")?.plus(term.unwrap_or(stale_after)),
+            serial: row.try_get::<i64, _>("serial")?.unsigned_abs(),
+            contact_machine: machine,
+            closed_at: moment("closed_at")?,
+            reopened_at: moment("reopened_at")?,
+            broken: row.try_get("broken")?,
             record: CellRecord {
                 admitting: flag("admitting")?,
                 heartbeat,
@@ -59,13 +81,31 @@ impl CellRow {
     }
 
     pub(super) fn require_open(&self) -> Result<(), Error> {
-        let why = match self.standing() {
-            Standing::Open => return Ok(()),
-            Standing::Fencing => "is being fenced",
-            Standing::Fenced => "is fenced",
-            Standing::Unproven => "had its work released without proof",
-        };
-        Err(Error::refused(Reason::CellClosed, format!("{} {why}", self.id)))
+        let named =
+            |refusal: Refusal| Refusal { message: refusal.message.replace("the cell", self.id.as_str()), ..refusal };
+        Ok(permit::require_open(self.standing()).map_err(named)?)
+    }
+
+    pub(super) fn permit(&self) -> Permit {
+        let Heartbeat { incarnation, instance_id, .. } = &self.record.heartbeat;
+        Permit { incarnation: incarnation.clone(), machine: instance_id.clone(), ends: self.permit_ends }
+    }
+
+    /// The column that makes the permit end at `ends`.
+    pub(super) fn permit_ms(&self, ends: Time) -> i64 {
+        (ends.millis() - self.record.heartbeat_at.millis()).max(0)
+    }
+
+    /// The last caller, unless that was before the last reopen.
+    pub(super) fn last_machine(&self) -> Option<Machine> {
+        let Contact { at, instance_id, .. } = &self.record.contact;
+        (Some(*at) >= self.reopened_at).then(|| Machine { id: instance_id.clone(), link: self.contact_machine.clone() })
+    }
+
+    /// Whether the cell has called since its fence, and not long ago.
+    pub(super) fn call_breaks_fence(&self, now: Time, stale_after: Duration) -> bool {
+        let fenced_at = self.closed_at.filter(|_| self.closed == Some(Standing::Fenced));
+        fenced_at.is_some_and(|at| status::call_breaks_fence(self.record.contact.at, at, now, stale_after))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Closing a cell, with proof or without, and opening it again.
 
+use cellfence_client::http::shorten;
 use cellfence_core::{
-    CellId, Reason, Status,
+    CellId, Reason, Status, Time,
     api::audit::{Action, Event},
-    api::director::{Standing, Votes},
-    format_duration,
+    api::director::{Alarm, Standing, Votes},
 };
 use serde_json::json;
 
@@ -33,10 +33,15 @@ impl Store {
             "UPDATE incarnations SET refused = 1 WHERE cell = $1",
             "UPDATE assignments SET migrating_to = NULL WHERE cell = $1",
             "DELETE FROM release_votes WHERE cell = $1",
-            "UPDATE cells SET closed = NULL, attempt_id = NULL WHERE id = $1",
+            "DELETE FROM machines WHERE cell = $1",
         ] {
             sqlx::query(statement).bind(cell.as_str()).execute(&mut *locked.db).await?;
         }
+        sqlx::query("UPDATE cells SET closed = NULL, attempt_id = NULL, broken = NULL, reopened_at = $2 WHERE id = $1")
+            .bind(cell.as_str())
+            .bind(locked.now.millis())
+            .execute(&mut *locked.db)
+            .await?;
         sqlx::query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL")
             .bind(cell.as_str())
             .bind(locked.now.millis())
@@ -47,22 +52,36 @@ impl Store {
         locked.commit().await
     }
 
+    /// Records what the broker's watch found, unless a later attempt has overtaken it.
+    pub async fn set_alarm(&self, cell: &CellId, alarm: &Alarm) -> Result<(), Error> {
+        let mut locked = self.lock(cell).await?;
+        let row = locked.known()?;
+        let is_current = row.closed == Some(Standing::Fenced) && row.attempt_id.as_ref() == Some(&alarm.attempt);
+        if is_current && row.broken.is_some() != alarm.broken.is_some() {
+            let why = alarm.broken.as_deref().map(shorten).unwrap_or_default();
+            let update = sqlx::query("UPDATE cells SET broken = NULLIF($2, '') WHERE id = $1");
+            update.bind(cell.as_str()).bind(&why).execute(&mut *locked.db).await?;
+            let action = if alarm.broken.is_some() { Action::FenceBroken } else { Action::FenceHolds };
+            self.note(&mut locked, Event::new(action, Some(cell), why)).await?;
+        }
+        locked.commit().await
+    }
+
     /// A vote lapses with an attempt's lifetime, and as soon as the cell has a heartbeat accepted.
     pub async fn vote_to_release(&self, cell: &CellId, operator: &str, reason: &str) -> Result<Votes, Error> {
         if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES || reason.contains('\0') {
             return Err(Error::refused(Reason::BadRequest, format!("give a reason of 1 to {MAX_REASON_BYTES} bytes")));
         }
+        self.note_listening().await?;
         let mut locked = self.lock(cell).await?;
+        locked.generation.require_whole()?;
         let row = locked.known()?;
         let last_accepted = row.record.heartbeat_at;
         if row.closed == Some(Standing::Fenced) {
             return Err(Error::refused(Reason::Conflict, format!("{cell} is fenced, so its work can move already")));
         }
-        if last_accepted > self.stale_at(locked.now) {
-            let age = format_duration(locked.now.since(last_accepted));
-            let message = format!("{cell} had a heartbeat accepted {age} ago, so it may still serve; migrate its work");
-            return Err(Error::refused(Reason::Conflict, message));
-        }
+        let silence = locked.now.since(last_accepted).saturating_sub(self.unheard(&mut locked, last_accepted).await?);
+        row.permit().require_ended(locked.now, silence, self.terms.stale_after)?;
         sqlx::query(
             "INSERT INTO release_votes (cell, operator, reason, voted_at) VALUES ($1, $2, $3, $4)
              ON CONFLICT (cell, operator) DO UPDATE SET reason = $3, voted_at = $4",
@@ -85,7 +104,8 @@ impl Store {
         self.note(&mut locked, Event::new(Action::Voted, Some(cell), detail)).await?;
         if agreed && row.closed.is_none() {
             let said: Vec<_> = votes.iter().map(|(who, why)| json!({ "operator": who, "reason": why })).collect();
-            close(&mut locked, Standing::Unproven, &json!({ "votes": said })).await?;
+            let now = locked.now;
+            close(&mut locked, Standing::Unproven, now, &json!({ "votes": said })).await?;
             let attempt = self.read_ledger(&mut locked, cell, None).await?.attempt.filter(|it| it.status.is_open());
             self.hand_over(&mut locked, cell, attempt.as_ref().and_then(|it| it.binding.role.replacement())).await?;
         }
@@ -95,21 +115,39 @@ impl Store {
     }
 }
 
-pub(super) async fn close(locked: &mut Locked, standing: Standing, record: &serde_json::Value) -> Result<(), Error> {
+/// No permit is left: its machine is gone, or it has run out.
+pub(super) async fn close(
+    locked: &mut Locked,
+    standing: Standing,
+    at: Time,
+    record: &serde_json::Value,
+) -> Result<(), Error> {
+    add_fence(locked, standing, at, record).await?;
+    let update = sqlx::query(
+        "UPDATE cells SET closed = $2, closed_at = $3, admitting = 0, permit_ms = 0, broken = NULL WHERE id = $1",
+    );
+    let cell = locked.known()?.id;
+    update.bind(cell.as_str()).bind(standing.as_str()).bind(locked.now.millis()).execute(&mut *locked.db).await?;
+    Ok(())
+}
+
+pub(super) async fn add_fence(
+    locked: &mut Locked,
+    standing: Standing,
+    at: Time,
+    record: &serde_json::Value,
+) -> Result<(), Error> {
     let row = locked.known()?;
-    let kind = standing.as_str();
     sqlx::query(
         "INSERT INTO fences (cell, kind, incarnation, created_at, format, record) VALUES ($1, $2, $3, $4, $5, $6)",
     )
     .bind(row.id.as_str())
-    .bind(kind)
+    .bind(standing.as_str())
     .bind(row.record.contact.incarnation.as_str())
-    .bind(locked.now.millis())
+    .bind(at.millis())
     .bind(RECORD_FORMAT)
     .bind(record.to_string())
     .execute(&mut *locked.db)
     .await?;
-    let update = sqlx::query("UPDATE cells SET closed = $2, admitting = 0 WHERE id = $1");
-    update.bind(row.id.as_str()).bind(kind).execute(&mut *locked.db).await?;
     Ok(())
 }

@@ -1,45 +1,230 @@
-//! Heartbeats and admission.
+//! Heartbeats and admission. Every heartbeat is read, judged and written by the same code, alone or in a batch.
+
+use std::time::Duration;
 
 use cellfence_core::{
-    CellId, Incarnation, Reason,
+    CellId, Link,
     api::audit::{Action, Event},
-    api::director::{Heartbeat, HeartbeatAnswer, MAX_KEYS},
+    api::director::{Heartbeat, HeartbeatAnswer, MAX_KEYS, Refusal},
+    ownership::{
+        Contact,
+        permit::{self, Caller, Past},
+        restore::{Generation, Position, Seen},
+    },
 };
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{Locked, Store, cell, millis};
+use super::{
+    Locked, Store,
+    cell::{self, CellRow},
+    millis, read_generation,
+};
 use crate::Error;
 
-impl Store {
-    /// Refused or not, the heartbeat is recorded as contact: a cell that still calls is not off.
-    pub async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
-        let stale_after_ms = millis(self.terms.stale_after);
-        if let Some(admitting) = self.batches.accept(cell, beat).await {
-            return Ok(HeartbeatAnswer { admitting, release: Vec::new(), stale_after_ms });
+/// How many earlier machines of one cell are remembered. One that is dropped has no permit, and is back if it calls.
+const MAX_MACHINES: i64 = 256;
+
+/// `$beats` is a table of the elements of the JSON array `$1`. The limit tells the planner that they are few.
+macro_rules! statements {
+    (beats: $beats:literal, lock: $lock:literal, now: $now:expr) => {
+        heartbeats::Statements {
+            lock: concat!("SELECT id FROM cells WHERE id IN (SELECT value ->> 'cell' FROM ", $beats, " LIMIT $2) ", $lock),
+            read: concat!(
+                "SELECT c.*, g.*, (", $now, ") AS now, (SELECT migrating FROM loads l WHERE l.cell = c.id) AS migrating,
+                    (SELECT 2 * refused + held FROM incarnations i
+                        WHERE i.cell = c.id AND i.incarnation = beat ->> 'incarnation') AS past
+                FROM (SELECT value AS beat FROM ", $beats, " LIMIT $2) AS beats, cells c, generation g
+                WHERE c.id = beat ->> 'cell'"
+            ),
+            write: concat!(
+                "UPDATE cells SET incarnation = beat ->> 'incarnation', instance_id = beat ->> 'instance_id',
+                    origin = beat ->> 'origin', leases = CAST(beat ->> 'leases' AS BIGINT),
+                    connections = CAST(beat ->> 'connections' AS BIGINT), capacity = CAST(beat ->> 'capacity' AS BIGINT),
+                    own_assignments = CAST(beat ->> 'assignments' AS BIGINT), heartbeat_at = CAST(beat ->> 'at' AS BIGINT),
+                    permit_ms = CAST(beat ->> 'permit_ms' AS BIGINT), serial = CAST(beat ->> 'serial' AS BIGINT),
+                    contact_incarnation = beat ->> 'contact_incarnation', contact_instance_id = beat ->> 'contact_id',
+                    contact_machine = beat ->> 'contact_machine', contact_at = CAST(beat ->> 'contact_at' AS BIGINT)
+                FROM (SELECT value AS beat FROM ", $beats, " LIMIT $2) AS beats WHERE id = beat ->> 'cell'"
+            ),
         }
-        let _slot = self.lone_heartbeats.acquire().await;
+    };
+}
+pub(super) use statements;
+
+pub(super) struct Statements {
+    /// Passes over a row that is held, so a batch waits for nobody.
+    pub lock: &'static str,
+    /// A statement of its own, so that it sees all that was committed before the rows were taken.
+    pub read: &'static str,
+    pub write: &'static str,
+}
+
+/// A heartbeat with what came beside it.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub cell: CellId,
+    pub beat: Heartbeat,
+    /// The machine that Google's token names.
+    pub machine: Option<Link>,
+    pub seen: Option<Seen>,
+}
+
+/// A call with the terms by which it is judged.
+#[derive(Clone)]
+pub(super) struct Pending {
+    pub call: Call,
+    stale_after: Duration,
+    permit_term: Duration,
+}
+
+pub(super) struct Judged {
+    before: CellRow,
+    pub after: CellRow,
+    /// `None` for an incarnation that was never heard from.
+    past: Option<Past>,
+    shows_restore: bool,
+    has_leaving_work: bool,
+    pub answer: Result<HeartbeatAnswer, Refusal>,
+}
+
+impl Judged {
+    /// Whether the cell's own row is all that there is to read and write.
+    pub(super) fn is_routine(&self) -> bool {
+        let is_known = self.past == Some(Past::Held) && !self.has_new_caller();
+        self.answer.is_ok() && is_known && !self.shows_restore && !self.has_leaving_work
+    }
+
+    fn has_new_caller(&self) -> bool {
+        self.before.record.contact.instance_id != self.after.record.contact.instance_id
+    }
+}
+
+impl Pending {
+    /// Refused or not, the heartbeat is recorded as contact: a cell that still calls is not off.
+    fn judge(&self, row: &AnyRow) -> Result<Judged, Error> {
+        let (Call { beat, machine, seen, .. }, before) = (&self.call, CellRow::read(row, self.stale_after)?);
+        let (now, stored) = read_generation(row)?;
+        let shows_restore = stored.restored_at.is_none() && seen.is_some_and(|it| stored.is_behind(it, before.serial));
+        let generation = Generation { restored_at: stored.restored_at.or(shows_restore.then_some(now)), ..stored };
+        let past = row.try_get::<Option<i64>, _>("past")?.map(|past| match past {
+            0 => Past::NeverHeld,
+            1 => Past::Held,
+            _ => Past::Refused,
+        });
+        let (incarnation, instance_id) = (beat.incarnation.clone(), beat.instance_id.clone());
+        let caller =
+            Caller { incarnation: &incarnation, machine: &instance_id, past: past.unwrap_or_default(), seen: *seen };
+        let granted = before.permit().grant(caller, before.standing(), &generation, now, self.permit_term);
+
+        let mut after = before.clone();
+        let is_this_machine = |link: &Link| link.name() == instance_id.as_str();
+        after.contact_machine = machine.iter().chain(&before.contact_machine).find(|it| is_this_machine(it)).cloned();
+        after.record.contact = Contact { at: now, incarnation, instance_id };
+        let answer = granted.map(|permit| {
+            (after.permit_ends, after.serial, after.record.heartbeat_at) = (permit.ends, before.serial + 1, now);
+            after.record.heartbeat = permit::remembered(beat, &before.record.heartbeat);
+            HeartbeatAnswer {
+                admitting: before.record.admitting && generation.require_work(now).is_ok(),
+                release: Vec::new(),
+                stale_after_ms: millis(permit::term_for_older_agents(self.permit_term, self.stale_after)),
+                permit_ms: Some(millis(self.permit_term)),
+                position: Some(Position { generation: generation.number, serial: after.serial }),
+            }
+        });
+        let has_leaving_work =
+            row.try_get::<Option<i64>, _>("migrating")? > Some(0) && generation.restored_at.is_none();
+        Ok(Judged { before, after, past, shows_restore, has_leaving_work, answer })
+    }
+}
+
+impl Statements {
+    /// Judges calls whose cells' rows this transaction holds.
+    pub(super) async fn judge(&self, db: &mut AnyConnection, calls: &[&Pending]) -> Result<Vec<Judged>, Error> {
+        let named = |it: &&Pending| json!({ "cell": it.call.cell, "incarnation": it.call.beat.incarnation });
+        let select = sqlx::query(self.read).bind(Value::from_iter(calls.iter().map(named)).to_string());
+        let mut judged = Vec::new();
+        for row in select.bind(calls.len() as i64).fetch_all(db).await? {
+            let cell: CellId = cell::text(&row, "id")?;
+            judged.extend(calls.iter().find(|it| it.call.cell == cell).map(|it| it.judge(&row)).transpose()?);
+        }
+        Ok(judged)
+    }
+
+    pub(super) async fn write(&self, db: &mut AnyConnection, judged: &[Judged]) -> Result<(), Error> {
+        let columns = |Judged { after: row, .. }: &Judged| {
+            let (beat, contact) = (&row.record.heartbeat, &row.record.contact);
+            json!({
+                "cell": row.id, "incarnation": beat.incarnation, "instance_id": beat.instance_id, "origin": beat.origin,
+                "leases": beat.leases, "connections": beat.connections, "capacity": beat.capacity,
+                "assignments": beat.assignments, "at": row.record.heartbeat_at.millis(),
+                "permit_ms": row.permit_ms(row.permit_ends), "serial": row.serial,
+                "contact_incarnation": contact.incarnation, "contact_id": contact.instance_id,
+                "contact_machine": row.contact_machine, "contact_at": contact.at.millis(),
+            })
+        };
+        let update = sqlx::query(self.write).bind(Value::from_iter(judged.iter().map(columns)).to_string());
+        update.bind(judged.len() as i64).execute(db).await?;
+        Ok(())
+    }
+}
+
+impl Store {
+    /// A heartbeat with nothing beside it.
+    pub async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
+        self.answer(Call { cell: cell.clone(), beat: beat.clone(), machine: None, seen: None }).await
+    }
+
+    pub async fn answer(&self, call: Call) -> Result<HeartbeatAnswer, Error> {
+        self.note_listening_soon();
+        let pending = Pending { call, stale_after: self.terms.stale_after, permit_term: self.permit_term };
+        if let Some(answer) = self.batches.accept(pending.clone()).await {
+            return Ok(answer);
+        }
+        let (_slot, Call { cell, beat, .. }) = (self.lone_heartbeats.acquire().await, &pending.call);
         let mut locked = self.lock(cell).await?;
         if locked.row.is_none() {
-            register(locked, cell, beat).await?;
+            register(&mut locked, cell, beat).await?;
+            locked.commit().await?;
             locked = self.lock(cell).await?;
         }
-        let row = locked.known()?;
-        sqlx::query(
-            "UPDATE cells SET contact_incarnation = $2, contact_instance_id = $3, contact_at = $4 WHERE id = $1",
-        )
-        .bind(cell.as_str())
-        .bind(beat.incarnation.as_str())
-        .bind(beat.instance_id.as_str())
-        .bind(locked.now.millis())
-        .execute(&mut *locked.db)
-        .await?;
-        let refused = is_refused(&mut locked, cell, &beat.incarnation).await?;
-        let verdict = row.require_open().and_then(|()| match refused {
-            true => Err(Error::refused(Reason::IncarnationFenced, format!("{} was fenced", beat.incarnation))),
-            false => Ok(()),
-        });
-        let release = if verdict.is_ok() { accept(&mut locked, cell, beat).await? } else { Vec::new() };
+        let judged = self.dialect.heartbeats.judge(&mut locked.db, &[&pending]).await?;
+        self.dialect.heartbeats.write(&mut locked.db, &judged).await?;
+        let mut judged = judged.into_iter().next().ok_or_else(cell::unknown)?;
+        self.remember(&mut locked, &judged).await?;
+        if let (Ok(answer), true) = (&mut judged.answer, judged.has_leaving_work) {
+            let leaving =
+                sqlx::query("SELECT work_key FROM assignments WHERE cell = $1 AND migrating_to IS NOT NULL LIMIT $2");
+            let rows = leaving.bind(cell.as_str()).bind(MAX_KEYS as i64).fetch_all(&mut *locked.db).await?;
+            answer.release = rows.iter().map(|row| cell::text(row, "work_key")).collect::<Result<_, _>>()?;
+        }
         locked.commit().await?;
-        verdict.map(|()| HeartbeatAnswer { admitting: row.record.admitting, release, stale_after_ms })
+        Ok(judged.answer?)
+    }
+
+    /// What a heartbeat leaves outside the cell's row.
+    async fn remember(&self, locked: &mut Locked, judged: &Judged) -> Result<(), Error> {
+        let Judged { before, after, .. } = judged;
+        let (cell, contact, stale_after) = (&after.id, &after.record.contact, self.terms.stale_after);
+        if judged.past.is_none() || (judged.past == Some(Past::NeverHeld) && judged.answer.is_ok()) {
+            let upsert = sqlx::query(
+                "INSERT INTO incarnations (cell, incarnation, held) VALUES ($1, $2, $3)
+                 ON CONFLICT (cell, incarnation) DO UPDATE SET held = $3",
+            );
+            let upsert = upsert.bind(cell.as_str()).bind(contact.incarnation.as_str());
+            upsert.bind(i64::from(judged.answer.is_ok())).execute(&mut *locked.db).await?;
+        }
+        if judged.has_new_caller() {
+            remember_machine(locked, before).await?;
+        }
+        if after.call_breaks_fence(contact.at, stale_after) && !before.call_breaks_fence(contact.at, stale_after) {
+            let detail = format!("a heartbeat came from machine {}", contact.instance_id);
+            self.note(locked, Event::new(Action::FenceBroken, Some(cell), detail)).await?;
+        }
+        if judged.shows_restore {
+            self.notice_restore(locked, cell, "its agent has seen a later ledger").await?;
+        }
+        Ok(())
     }
 
     pub async fn set_admission(&self, cell: &CellId, admitting: bool) -> Result<(), Error> {
@@ -58,11 +243,12 @@ impl Store {
     }
 }
 
-async fn register(mut locked: Locked, cell: &CellId, beat: &Heartbeat) -> Result<(), Error> {
+/// A new cell has no permit out.
+pub(super) async fn register(locked: &mut Locked, cell: &CellId, beat: &Heartbeat) -> Result<(), Error> {
     sqlx::query(
-        "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at,
+        "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at, permit_ms,
                             contact_incarnation, contact_instance_id, contact_at)
-         VALUES ($1, $2, $3, $4, $5, $2, $3, $5) ON CONFLICT (id) DO NOTHING",
+         VALUES ($1, $2, $3, $4, $5, 0, $2, $3, $5) ON CONFLICT (id) DO NOTHING",
     )
     .bind(cell.as_str())
     .bind(beat.incarnation.as_str())
@@ -71,41 +257,27 @@ async fn register(mut locked: Locked, cell: &CellId, beat: &Heartbeat) -> Result
     .bind(locked.now.millis())
     .execute(&mut *locked.db)
     .await?;
-    is_refused(&mut locked, cell, &beat.incarnation).await?;
-    locked.commit().await
+    Ok(())
 }
 
-/// Also remembers an incarnation that is new, so that a later fence can cover it.
-async fn is_refused(locked: &mut Locked, cell: &CellId, incarnation: &Incarnation) -> Result<bool, Error> {
-    let select = sqlx::query_scalar("SELECT refused FROM incarnations WHERE cell = $1 AND incarnation = $2");
-    let refused: Option<i64> =
-        select.bind(cell.as_str()).bind(incarnation.as_str()).fetch_optional(&mut *locked.db).await?;
-    if refused.is_none() {
-        let insert = sqlx::query("INSERT INTO incarnations (cell, incarnation) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(cell.as_str()).bind(incarnation.as_str()).execute(&mut *locked.db).await?;
-    }
-    Ok(refused == Some(1))
-}
-
-/// Stores the heartbeat, and returns the keys that are migrating away.
-async fn accept(locked: &mut Locked, cell: &CellId, beat: &Heartbeat) -> Result<Vec<cellfence_core::WorkKey>, Error> {
+/// Keeps the caller that `row` names, as another takes its place.
+async fn remember_machine(locked: &mut Locked, row: &CellRow) -> Result<(), Error> {
+    let Some(machine) = row.last_machine() else { return Ok(()) };
     sqlx::query(
-        "UPDATE cells SET incarnation = $2, instance_id = $3, origin = $4, leases = $5, connections = $6,
-                          capacity = $7, own_assignments = $8, heartbeat_at = $9
-         WHERE id = $1",
+        "INSERT INTO machines (cell, instance_id, link, called_at) VALUES ($1, $2, NULLIF($3, ''), $4)
+         ON CONFLICT (cell, instance_id) DO UPDATE SET link = COALESCE(excluded.link, machines.link), called_at = $4",
     )
-    .bind(cell.as_str())
-    .bind(beat.incarnation.as_str())
-    .bind(beat.instance_id.as_str())
-    .bind(beat.origin.as_str())
-    .bind(beat.leases.map(i64::from))
-    .bind(beat.connections.map(i64::from))
-    .bind(beat.capacity.map(i64::from))
-    .bind(beat.assignments.map(i64::from))
-    .bind(locked.now.millis())
+    .bind(row.id.as_str())
+    .bind(machine.id.as_str())
+    .bind(machine.link.as_ref().map_or("", Link::as_str))
+    .bind(row.record.contact.at.millis())
     .execute(&mut *locked.db)
     .await?;
-    let leaving = sqlx::query("SELECT work_key FROM assignments WHERE cell = $1 AND migrating_to IS NOT NULL LIMIT $2");
-    let rows = leaving.bind(cell.as_str()).bind(MAX_KEYS as i64).fetch_all(&mut *locked.db).await?;
-    rows.iter().map(|row| cell::text(row, "work_key")).collect()
+    let forget = sqlx::query(
+        "DELETE FROM machines WHERE cell = $1 AND instance_id <> $2
+           AND instance_id NOT IN (SELECT instance_id FROM machines WHERE cell = $1 ORDER BY called_at DESC LIMIT $3)",
+    );
+    let forget = forget.bind(row.id.as_str()).bind(row.record.heartbeat.instance_id.as_str());
+    forget.bind(MAX_MACHINES).execute(&mut *locked.db).await?;
+    Ok(())
 }

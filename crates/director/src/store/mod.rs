@@ -2,7 +2,7 @@
 //!
 //! Every change takes the row of exactly one cell first. So changes to a cell happen one after another, on any
 //! number of directors, and no two transactions can wait for each other. Only a batch of heartbeats takes many rows,
-//! and it waits for none.
+//! and it waits for none. The rules are in `cellfence_core`: SQL stores and does not decide.
 
 mod attempts;
 mod audit;
@@ -11,12 +11,19 @@ mod cell;
 mod closing;
 mod evidence;
 mod heartbeats;
+mod listening;
 mod overview;
+mod recovery;
+mod releases;
 mod work;
 
 use std::{sync::Arc, time::Duration};
 
-use cellfence_core::{CellId, Environment, Time};
+use cellfence_core::{
+    CellId, Environment, Time,
+    ownership::{assignment::Epoch, restore::Generation},
+};
+pub use heartbeats::Call;
 pub use overview::{Census, Overview};
 use serde::de::DeserializeOwned;
 use sqlx::{
@@ -26,7 +33,7 @@ use sqlx::{
 };
 use tokio::sync::Semaphore;
 
-use self::{audit::Author, batches::Batches, cell::CellRow};
+use self::{audit::Author, batches::Batches, cell::CellRow, listening::Listening};
 use crate::Error;
 
 /// The version of the JSON in every `record` column.
@@ -50,9 +57,13 @@ struct Dialect {
     set_up: &'static str,
     begin: &'static str,
     now: &'static str,
+    generation: &'static str,
+    heard: &'static str,
     lock_cell: &'static str,
-    batches: batches::Statements,
+    heartbeats: heartbeats::Statements,
+    releases: releases::Statements,
     audit_table: &'static str,
+    loads_table: &'static str,
 }
 
 impl Dialect {
@@ -62,6 +73,8 @@ impl Dialect {
             ("ledger", include_str!("../../migrations/0001_ledger.sql")),
             ("evidence", include_str!("../../migrations/0002_evidence.sql")),
             ("audit", self.audit_table),
+            ("ownership", include_str!("../../migrations/0004_ownership.sql")),
+            ("loads", self.loads_table),
         ];
         let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
             Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
@@ -87,26 +100,34 @@ const SQLITE: Dialect = Dialect {
     set_up: "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;",
     begin: "BEGIN IMMEDIATE",
     now: sqlite_now!(),
+    generation: concat!("SELECT *, (", sqlite_now!(), ") AS now FROM generation"),
+    heard: concat!("SELECT heard_at, (", sqlite_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1",
-    batches: batches::statements!(beats: "json_each($1)", lock: "", now: sqlite_now!()),
+    heartbeats: heartbeats::statements!(beats: "json_each($1)", lock: "", now: sqlite_now!()),
+    releases: releases::statements!(keys: "json_each($2)"),
     audit_table: include_str!("../../migrations/0003_audit.sqlite.sql"),
+    loads_table: include_str!("../../migrations/0005_loads.sqlite.sql"),
 };
 
 const POSTGRES: Dialect = Dialect {
-    // Enough for all bulkheads of the routes at once, a batch, the lone heartbeats and a probe.
-    connections: 20,
+    // Enough for all bulkheads of the routes at once, a batch, the lone heartbeats, the note of listening and a probe.
+    connections: 21,
     // A director that freezes inside a transaction must not keep a cell locked. Compiling a query
     // takes longer than running any of ours.
     set_up: "SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'; SET jit = off;",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
     now: postgres_now!(),
+    generation: concat!("SELECT *, (", postgres_now!(), ") AS now FROM generation"),
+    heard: concat!("SELECT heard_at, (", postgres_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1 FOR UPDATE",
-    batches: batches::statements!(
+    heartbeats: heartbeats::statements!(
         beats: "jsonb_array_elements(CAST($1 AS jsonb))",
         lock: "FOR UPDATE SKIP LOCKED",
         now: postgres_now!()
     ),
+    releases: releases::statements!(keys: "jsonb_array_elements_text(CAST($2 AS jsonb))"),
     audit_table: include_str!("../../migrations/0003_audit.postgres.sql"),
+    loads_table: include_str!("../../migrations/0005_loads.postgres.sql"),
 };
 
 #[derive(Clone)]
@@ -114,6 +135,8 @@ pub struct Store {
     pool: AnyPool,
     dialect: &'static Dialect,
     terms: Terms,
+    permit_term: Duration,
+    listening: Listening,
     /// Whom the audit trail names for what is done through this handle.
     author: Author,
     batches: Batches,
@@ -125,6 +148,7 @@ pub struct Store {
 struct Locked {
     db: Transaction<'static, Any>,
     now: Time,
+    generation: Generation,
     row: Option<CellRow>,
 }
 
@@ -157,9 +181,16 @@ impl Store {
             probes: Arc::new(Semaphore::new(1)),
             pool,
             dialect,
+            permit_term: terms.stale_after,
+            listening: Listening::default(),
             terms,
             author: Author::default(),
         })
+    }
+
+    /// Without this, a permit lasts as long as the staleness window.
+    pub fn with_permit_term(self, permit_term: Duration) -> Self {
+        Self { permit_term, ..self }
     }
 
     pub async fn ping(&self) -> Result<(), Error> {
@@ -186,8 +217,13 @@ impl Store {
     async fn lock(&self, cell: &CellId) -> Result<Locked, Error> {
         let mut db = self.pool.begin_with(self.dialect.begin).await?;
         let row = sqlx::query(self.dialect.lock_cell).bind(cell.as_str()).fetch_optional(&mut *db).await?;
-        let now = Time::from_millis(sqlx::query_scalar(self.dialect.now).fetch_one(&mut *db).await?);
-        Ok(Locked { db, now, row: row.as_ref().map(CellRow::read).transpose()? })
+        let (now, generation) = read_generation(&sqlx::query(self.dialect.generation).fetch_one(&mut *db).await?)?;
+        let row = row.map(|row| CellRow::read(&row, self.terms.stale_after)).transpose()?;
+        Ok(Locked { db, now, generation, row })
+    }
+
+    async fn generation(&self) -> Result<(Time, Generation), Error> {
+        read_generation(&sqlx::query(self.dialect.generation).fetch_one(&self.pool).await?)
     }
 
     /// A heartbeat must be later than this to be fresh.
@@ -201,9 +237,24 @@ impl Locked {
         self.row.clone().ok_or_else(cell::unknown)
     }
 
+    /// It rises with the clock, so that a restore does not bring an old one back.
+    fn new_epoch(&self) -> Epoch {
+        Epoch(self.now.millis().unsigned_abs() * 1000 + rand::random_range(0..1000))
+    }
+
     async fn commit(self) -> Result<(), Error> {
         Ok(self.db.commit().await?)
     }
+}
+
+/// The columns of `generation`, and the time.
+fn read_generation(row: &AnyRow) -> Result<(Time, Generation), Error> {
+    let generation = Generation {
+        number: row.try_get::<i64, _>("generation")?.unsigned_abs(),
+        restored_at: row.try_get::<Option<i64>, _>("restored_at")?.map(Time::from_millis),
+        work_resumes_at: Time::from_millis(row.try_get("work_resumes_at")?),
+    };
+    Ok((Time::from_millis(row.try_get("now")?), generation))
 }
 
 /// The JSON in a row's `record` column.

@@ -1,9 +1,11 @@
 //! Cells with their counts.
 
+use std::time::Duration;
+
 use cellfence_core::{
     AttemptId, CellId, Time,
     api::director::{Candidate, CellStatus, Evacuation, Runtime, Selector, Standing},
-    ownership::Replacement,
+    ownership::{Replacement, assignment},
 };
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
@@ -14,15 +16,15 @@ use super::{
 };
 use crate::Error;
 
+/// A new key goes to the cell with the most room among this many of those that hold least.
+const SHORTLIST: i64 = 32;
+
 macro_rules! overview {
     ($rest:literal) => {
         concat!(
-            "SELECT c.*,
-                (SELECT COUNT(*) FROM assignments a WHERE a.cell = c.id) AS assigned,
-                (SELECT COUNT(*) FROM assignments a WHERE a.cell = c.id AND a.migrating_to IS NOT NULL) AS migrating,
-                (SELECT COUNT(*) FROM assignments a WHERE a.migrating_to = c.id) AS incoming,
+            "SELECT c.*, l.assigned, l.migrating, l.incoming, g.restored_at,
                 (SELECT t.id FROM attempts t WHERE t.id = c.attempt_id AND t.ended_at IS NULL) AS open_attempt
-            FROM cells c ",
+            FROM cells c JOIN loads l ON l.cell = c.id CROSS JOIN generation g ",
             $rest
         )
     };
@@ -33,6 +35,8 @@ pub struct Overview {
     row: CellRow,
     fresh: bool,
     calling: bool,
+    call_breaks_fence: bool,
+    restored: bool,
     now: Time,
     assigned: u64,
     migrating: u64,
@@ -41,12 +45,14 @@ pub struct Overview {
 }
 
 impl Overview {
-    fn read(row: &AnyRow, now: Time, stale_at: Time) -> Result<Self, Error> {
+    fn read(row: &AnyRow, now: Time, stale_after: Duration) -> Result<Self, Error> {
         let count = |name| row.try_get(name).map(i64::unsigned_abs);
-        let cell = CellRow::read(row)?;
+        let (cell, stale_at) = (CellRow::read(row, stale_after)?, now.minus(stale_after));
         Ok(Self {
             fresh: cell.record.heartbeat_at > stale_at,
             calling: cell.record.contact.at > stale_at,
+            call_breaks_fence: cell.call_breaks_fence(now, stale_after),
+            restored: row.try_get::<Option<i64>, _>("restored_at")?.is_some(),
             now,
             row: cell,
             assigned: count("assigned")?,
@@ -62,8 +68,7 @@ impl Overview {
 
     fn room(&self) -> Option<u64> {
         let beat = &self.row.record.heartbeat;
-        let held = self.assigned + self.incoming + u64::from(beat.assignments.unwrap_or(0));
-        beat.capacity.map(|capacity| u64::from(capacity).saturating_sub(held))
+        assignment::room(beat.capacity, self.assigned + self.incoming + u64::from(beat.assignments.unwrap_or(0)))
     }
 
     /// Whether this much more work may be sent here.
@@ -76,6 +81,8 @@ impl Overview {
     }
 
     pub fn status(&self) -> CellStatus {
+        let call =
+            || format!("machine {} called at {}", self.row.record.contact.instance_id, self.row.record.contact.at);
         CellStatus {
             cell: self.row.id.clone(),
             admitting: self.row.record.admitting,
@@ -85,6 +92,8 @@ impl Overview {
             capacity: self.row.record.heartbeat.capacity,
             assignments: self.assigned,
             open_attempt: self.open_attempt.clone(),
+            broken: self.row.broken.clone().or_else(|| self.call_breaks_fence.then(call)),
+            restored: self.restored,
         }
     }
 
@@ -137,7 +146,7 @@ impl Store {
             return Ok(vec![self.overview_of(cell).await?]);
         }
         let now = self.now().await?;
-        let read = |row: AnyRow| Overview::read(&row, now, self.stale_at(now));
+        let read = |row: AnyRow| Overview::read(&row, now, self.terms.stale_after);
         sqlx::query(overview!("ORDER BY c.id")).map(read).fetch_all(&self.pool).await?.into_iter().collect()
     }
 
@@ -166,9 +175,27 @@ impl Store {
             origin: cell.row.record.heartbeat.origin.clone(),
             room: cell.room().unwrap_or(0),
         };
-        let mut cells: Vec<_> = self.overview(None).await?.iter().filter(|it| it.can_take(1)).map(candidate).collect();
+        let mut cells: Vec<_> =
+            self.overview(None).await?.iter().filter(|it| it.can_take(1) && !it.restored).map(candidate).collect();
         cells.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
         Ok(Selector { cells })
+    }
+
+    /// Cells to try for a new key, the one with most room first. It reads a few, however large the fleet is.
+    pub(super) async fn emptiest(&self) -> Result<Vec<CellId>, Error> {
+        let (now, generation) = self.generation().await?;
+        generation.require_work(now)?;
+        // The scalar subqueries make Postgres walk the index of loads and stop early.
+        let select = sqlx::query_as(
+            "SELECT cell, room FROM (
+                SELECT cell, assigned + incoming AS held, (SELECT capacity - COALESCE(own_assignments, 0) FROM cells c
+                    WHERE c.id = l.cell AND admitting = 1 AND heartbeat_at > $1) - assigned - incoming AS room FROM loads l
+            ) AS rooms WHERE room > 0 ORDER BY held, cell LIMIT $2",
+        );
+        let mut rooms: Vec<(String, i64)> =
+            select.bind(self.stale_at(now).millis()).bind(SHORTLIST).fetch_all(&self.pool).await?;
+        rooms.sort_by_key(|(_, room)| std::cmp::Reverse(*room));
+        Ok(rooms.into_iter().filter_map(|(cell, _)| cell.parse().ok()).collect())
     }
 
     pub(super) async fn overview_in(
@@ -178,6 +205,6 @@ impl Store {
         now: Time,
     ) -> Result<Option<Overview>, Error> {
         let row = sqlx::query(overview!("WHERE c.id = $1")).bind(cell.as_str()).fetch_optional(db).await?;
-        row.map(|row| Overview::read(&row, now, self.stale_at(now))).transpose()
+        row.map(|row| Overview::read(&row, now, self.terms.stale_after)).transpose()
     }
 }

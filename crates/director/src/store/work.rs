@@ -4,7 +4,7 @@ use cellfence_core::{
     CellId, Reason, WorkKey,
     api::{
         audit::{Action, Event},
-        director::{Assign, Assignment, MAX_KEYS, Moved, Release},
+        director::{Assign, Assignment},
     },
     ownership::Work,
 };
@@ -15,37 +15,49 @@ use crate::Error;
 
 impl Store {
     pub async fn assignment(&self, key: &WorkKey) -> Result<Assignment, Error> {
+        let (now, generation) = self.generation().await?;
+        generation.require_work(now)?;
         self.owner(key).await?.ok_or_else(|| Error::refused(Reason::NotFound, format!("{key} has no owner")))
     }
 
-    pub async fn assign(&self, assign: &Assign) -> Result<Assignment, Error> {
-        if let Some(owner) = self.owner(&assign.key).await?
-            && self.lock(&owner.cell).await?.known()?.closed.is_none()
-        {
-            return Ok(owner);
+    pub async fn assign(&self, Assign { key, cell }: &Assign) -> Result<Assignment, Error> {
+        let earlier = self.owner(key).await?;
+        if let Some(owner) = &earlier {
+            let locked = self.lock(&owner.cell).await?;
+            locked.generation.require_work(locked.now)?;
+            if locked.known()?.closed.is_none() {
+                return Ok(owner.clone());
+            }
         }
-        let candidates = match &assign.cell {
+        let candidates = match cell {
             Some(cell) => vec![cell.clone()],
-            None => self.selector().await?.cells.into_iter().map(|candidate| candidate.cell).collect(),
+            None => self.emptiest().await?,
         };
         for cell in &candidates {
             let mut locked = self.lock(cell).await?;
+            locked.generation.require_work(locked.now)?;
             if self.can_take(&mut locked, cell, 1).await? {
-                let insert = sqlx::query(
-                    "INSERT INTO assignments (work_key, cell) VALUES ($1, $2)
-                     ON CONFLICT (work_key) DO UPDATE SET cell = $2, migrating_to = NULL
-                     WHERE EXISTS (SELECT 1 FROM cells c WHERE c.id = assignments.cell AND c.closed IS NOT NULL)",
-                );
-                insert.bind(assign.key.as_str()).bind(cell.as_str()).execute(&mut *locked.db).await?;
+                let change = sqlx::query(match earlier {
+                    None => {
+                        "INSERT INTO assignments (work_key, cell, epoch) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
+                    }
+                    Some(_) => {
+                        "UPDATE assignments SET cell = $2, migrating_to = NULL, epoch = $3 WHERE work_key = $1
+                         AND (SELECT closed FROM cells c WHERE c.id = assignments.cell) IS NOT NULL"
+                    }
+                });
+                let change = change.bind(key.as_str()).bind(cell.as_str()).bind(locked.new_epoch().0 as i64);
+                change.execute(&mut *locked.db).await?;
                 locked.commit().await?;
-                return self.assignment(&assign.key).await;
+                return self.owner(key).await?.ok_or_else(|| Error::Unavailable(format!("{key} was released at once")));
             }
         }
-        Err(Error::refused(Reason::NoRoom, format!("no cell can take {}", assign.key)))
+        Err(Error::refused(Reason::NoRoom, format!("no cell can take {key}")))
     }
 
     pub async fn migrate(&self, from: &CellId, to: &CellId) -> Result<(), Error> {
         let mut locked = self.lock(from).await?;
+        locked.generation.require_whole()?;
         let closed = locked.known()?.closed.is_some();
         let unowned = self.work(&mut locked, from).await?.unowned;
         if from == to || !self.can_take(&mut locked, to, unowned).await? {
@@ -59,32 +71,6 @@ impl Store {
         self.note(&mut locked, Event::new(Action::Migration, Some(from), format!("{unowned} assignments to {to}")))
             .await?;
         locked.commit().await
-    }
-
-    pub async fn release(&self, cell: &CellId, release: &Release) -> Result<Moved, Error> {
-        if release.keys.len() > MAX_KEYS {
-            return Err(Error::refused(Reason::BadRequest, format!("release at most {MAX_KEYS} keys at a time")));
-        }
-        let mut locked = self.lock(cell).await?;
-        // An earlier incarnation cannot speak for work that its successor may have taken up.
-        if locked.known()?.record.heartbeat.incarnation != release.incarnation {
-            return Err(Error::refused(
-                Reason::Conflict,
-                "only the incarnation of the last heartbeat may release work",
-            ));
-        }
-        let mut released = 0;
-        for key in &release.keys {
-            let moved = sqlx::query(
-                "UPDATE assignments SET cell = migrating_to, migrating_to = NULL
-                 WHERE cell = $1 AND work_key = $2
-                   AND EXISTS (SELECT 1 FROM cells t WHERE t.id = migrating_to AND t.fencing = 0 AND t.closed IS NULL)",
-            );
-            released += moved.bind(cell.as_str()).bind(key.as_str()).execute(&mut *locked.db).await?.rows_affected();
-            released += unassign(&mut locked, cell, key).await?;
-        }
-        locked.commit().await?;
-        Ok(Moved { released })
     }
 
     /// For a cell that has just been closed. What finds no room stays for `migrate` or `assign`.
@@ -146,16 +132,11 @@ impl Store {
     }
 }
 
-async fn unassign(locked: &mut Locked, cell: &CellId, key: &WorkKey) -> Result<u64, Error> {
-    let delete = sqlx::query("DELETE FROM assignments WHERE cell = $1 AND work_key = $2");
-    Ok(delete.bind(cell.as_str()).bind(key.as_str()).execute(&mut *locked.db).await?.rows_affected())
-}
-
 async fn complete_migrations(locked: &mut Locked, closed_cell: &CellId) -> Result<(), Error> {
     let update = sqlx::query(
-        "UPDATE assignments SET cell = migrating_to, migrating_to = NULL
+        "UPDATE assignments SET cell = migrating_to, migrating_to = NULL, epoch = $2
          WHERE cell = $1 AND EXISTS (SELECT 1 FROM cells t WHERE t.id = migrating_to AND t.fencing = 0 AND t.closed IS NULL)",
     );
-    update.bind(closed_cell.as_str()).execute(&mut *locked.db).await?;
+    update.bind(closed_cell.as_str()).bind(locked.new_epoch().0 as i64).execute(&mut *locked.db).await?;
     Ok(())
 }

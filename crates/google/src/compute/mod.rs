@@ -6,7 +6,7 @@ use cellfence_core::{
     GroupIdentity, Link, NumericId, Operation, RequestId, Stage,
     fences::facts::{LiveGroup, ManagedInstance},
 };
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::{Api, Error};
@@ -16,6 +16,13 @@ pub const DEFAULT_URL: &str = "https://compute.googleapis.com";
 
 #[derive(Clone, Debug)]
 pub struct Compute(pub Api);
+
+/// What became of a resize.
+pub enum Resized {
+    Operation(Stage),
+    /// Google answered 403 or 404, not for a rate limit, and lists no operation for the request.
+    Refused(Error),
+}
 
 /// A link as Google writes it.
 struct Url(Link);
@@ -138,14 +145,27 @@ impl Compute {
         Ok(self.0.find::<serde::de::IgnoredAny>(&path(machine)).await?.is_none())
     }
 
-    /// The only write that cellfence makes to Compute. A repeat with the same id changes nothing more.
     pub async fn resize_to_zero(&self, group: &Link, id: &RequestId) -> Result<Stage, Error> {
+        match self.send_resize(group, id).await? {
+            Resized::Operation(stage) => Ok(stage),
+            Resized::Refused(error) => Err(error),
+        }
+    }
+
+    /// The only write that cellfence makes to Compute. A repeat with the same id changes nothing more.
+    pub async fn send_resize(&self, group: &Link, id: &RequestId) -> Result<Resized, Error> {
         let request = self.0.request(Method::POST, &format!("{}/resize?size=0&requestId={id}", path(group)));
-        let answer = self.0.send(request, DEFAULT_LIMIT).await.and_then(|answer| answer.json::<OperationResource>());
-        match answer {
-            Ok(operation) => Ok(operation.into()),
+        let answer = self.0.send(request, DEFAULT_LIMIT).await;
+        let is_refusal = (answer.as_ref())
+            .is_ok_and(|it| (it.is(StatusCode::FORBIDDEN) || it.is(StatusCode::NOT_FOUND)) && !it.is_transient());
+        match answer.and_then(|answer| answer.json::<OperationResource>()) {
+            Ok(operation) => Ok(Resized::Operation(operation.into())),
             // Google promises to ignore a repeat, not to answer it with the first one's operation.
-            Err(error) => self.operation_of(group, id).await.ok().flatten().ok_or(error),
+            Err(error) => match self.operation_of(group, id).await {
+                Ok(Some(stage)) => Ok(Resized::Operation(stage)),
+                Ok(None) if is_refusal => Ok(Resized::Refused(error)),
+                Ok(None) | Err(_) => Err(error),
+            },
         }
     }
 

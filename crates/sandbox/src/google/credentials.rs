@@ -11,7 +11,7 @@ use super::{ApiError, ApiResult, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
 use crate::names::{
-    DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, PROPOSE_WORKFLOW_REF, REPOSITORY_ID,
+    Cell, DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, PROPOSE_WORKFLOW_REF, REPOSITORY_ID,
     STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
 };
 use crate::world::{Shared, World};
@@ -74,6 +74,17 @@ impl Credentials {
     }
 
     pub fn id_token(&self, caller: Caller, audience: &str, with_email: bool) -> Result<String> {
+        self.id_token_on(None, caller, audience, with_email)
+    }
+
+    /// A machine's metadata server names the `machine` in a token of the full format.
+    pub fn id_token_on(
+        &self,
+        machine: Option<Value>,
+        caller: Caller,
+        audience: &str,
+        with_email: bool,
+    ) -> Result<String> {
         let (id, email, issued) = (random_id(), caller.identity.email(), now());
         let subject = email.bytes().fold(7_u64, |hash, byte| hash.wrapping_mul(131).wrapping_add(byte.into()));
         let mut claims = json!({
@@ -83,6 +94,9 @@ impl Credentials {
         if with_email {
             claims["email"] = email.into();
             claims["email_verified"] = true.into();
+            if let Some(machine) = machine {
+                claims["google"] = json!({"compute_engine": machine});
+            }
         }
         self.id_tokens.lock().insert(id, caller);
         self.key.sign(&claims)
@@ -209,6 +223,12 @@ fn impersonate(world: &World, call: &Call, method: &str) -> Reply {
     }
 }
 
+/// Of the machine on which the cell runs now.
+pub fn machine_claims(world: &World, cell: Cell) -> Option<Value> {
+    let (place, compute) = (world.topology.places.get(&cell)?, world.compute.lock());
+    compute.group(place)?.claims_of(compute.running(place)?)
+}
+
 /// The metadata server of a machine or Cloud Run instance that runs as `caller`.
 pub fn serve_metadata(world: &World, caller: Caller, call: &Call) -> Reply {
     if call.header("metadata-flavor") != Some("Google") {
@@ -227,7 +247,9 @@ pub fn serve_metadata(world: &World, caller: Caller, call: &Call) -> Reply {
         ("instance/service-accounts/default/identity", _) => match call.query("audience") {
             Some(audience) => {
                 let with_email = call.query("format").as_deref() == Some("full");
-                plain(world.credentials.id_token(caller, &audience, with_email).ok())
+                let machine =
+                    if let Identity::Cell(cell) = caller.identity { machine_claims(world, cell) } else { None };
+                plain(world.credentials.id_token_on(machine, caller, &audience, with_email).ok())
             }
             None => Reply::html(400, "non-empty audience parameter required"),
         },

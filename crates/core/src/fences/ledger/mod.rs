@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Attempt, CellId, Check, Commit, Digest, Environment, GroupIdentity, Incarnation, Link, Operation, Status, Time,
-    ownership::{CellRecord, Replacement, Work},
+    ownership::{CellRecord, Machine, Replacement, Work},
 };
 
 /// One consistent reading of the director's database.
@@ -33,6 +33,21 @@ pub struct Ledger {
     /// Whether that is a fence.
     #[serde(default)]
     pub fenced: bool,
+    /// Why the broker last found that fence broken.
+    #[serde(default)]
+    pub broken: Option<String>,
+    /// Every machine that has called since the cell was last reopened.
+    #[serde(default)]
+    pub machines: Vec<Machine>,
+    /// When the last permit runs out. It is that of the last accepted heartbeat's machine.
+    #[serde(default)]
+    pub permit_ends: Option<Time>,
+    /// For how long since the last contact the director could not hear.
+    #[serde(default)]
+    pub unheard_ms: u64,
+    /// The database was restored and has not been recovered.
+    #[serde(default)]
+    pub restored: bool,
 }
 
 impl Ledger {

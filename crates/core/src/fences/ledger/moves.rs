@@ -46,6 +46,12 @@ pub enum Move {
         attempt: AttemptId,
         resize: Resize,
     },
+    /// Compute refused the request and has no operation for it, so it is not on its way any more.
+    Refused {
+        attempt: AttemptRef,
+        request: RequestId,
+        message: String,
+    },
     /// A new request id, after the last one's operation failed.
     Retry {
         attempt: AttemptRef,
@@ -92,6 +98,12 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
         }
         Move::Start { attempt, successor, .. } => start(ledger, exactly(ledger, attempt, Pending)?, successor),
         Move::Advance { attempt, resize } => advance(named(ledger, attempt, Started)?, resize).map(changed),
+        Move::Refused { attempt, request, .. } => {
+            let mut next = revised(exactly(ledger, attempt, Started)?);
+            let resizes = std::iter::once(&mut next.resize).chain(&mut next.earlier_resizes);
+            resizes.filter(|it| it.id == *request && it.stage == Stage::Sent).for_each(|it| it.stage = Stage::Unsent);
+            Ok(changed(next))
+        }
         Move::Retry { attempt, request } => retry(exactly(ledger, attempt, Started)?, request).map(changed),
         Move::Stall { attempt, reason, last_seen, waited_ms } => {
             let attempt = named(ledger, attempt, Started)?;
@@ -105,7 +117,8 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
         Move::Attest { attempt, attestation } => {
             let attempt = exactly(ledger, attempt, Started)?;
             require(&attest::evidence_checks(ledger, attempt, attestation))?;
-            Ok(changed(Attempt { failure: None, ..ended(ledger, attempt, Status::Completed) }))
+            let group_deleted = attestation.checks.iter().any(|check| check.reason == Reason::GroupDeleted);
+            Ok(changed(Attempt { failure: None, group_deleted, ..ended(ledger, attempt, Status::Completed) }))
         }
     }
 }
@@ -153,6 +166,7 @@ fn new_attempt(ledger: &Ledger, id: &AttemptId, binding: Binding, resize: Resize
         expires_at: ledger.now.plus(Duration::from_millis(ledger.attempt_lifetime_ms)),
         started_at: (status == Status::Started).then_some(ledger.now),
         ended_at: None,
+        group_deleted: false,
     }
 }
 
@@ -223,7 +237,7 @@ fn start(ledger: &Ledger, attempt: &Attempt, successor: &AttemptId) -> Result<Wr
         // A cell in a crash loop would outrun any caller, so the successor is bound here, in the transaction.
         (Role::FailedTarget { .. }, Some(cell)) if !incarnation.passed() => {
             let mut binding = Binding { incarnation: cell.contact.incarnation.clone(), ..bound.clone() };
-            binding.machines.extend(bound.group.link.machine(&cell.contact.instance_id));
+            binding.machines.extend(attest::located_callers(ledger));
             continue_in_successor(ledger, attempt, successor, &binding)
         }
         _ => {

@@ -2,13 +2,14 @@
 
 use super::{Obstacle, RunContext, Step, pending};
 use crate::{
-    Attempt, Binding, Check, Reason, Sizes, Stage,
+    Attempt, Binding, Check, Reason, Sizes, Stage, StateVersion,
     api::broker::{Mode, Outcome},
     blocking,
     fences::{
         attest,
+        facts::Facts,
         known::KnownFacts,
-        ledger::{Attestation, Move},
+        ledger::{Attestation, Ledger, Move},
     },
 };
 
@@ -16,13 +17,8 @@ pub(super) fn forward(run: RunContext, attempt: &Attempt, known: &KnownFacts) ->
     if let Some(checks) = must_rebind(attempt, known) {
         return Step::Finish(Obstacle::of(checks).verdict(Outcome::Unfinished, Some(Mode::Prepare)));
     }
-    match &known.facts.finished_resize {
-        Err(unknown) => return Step::Wait(unknown.clone().into()),
-        Ok(Some(resize)) => return Step::Move(Move::Advance { attempt: attempt.id.clone(), resize: resize.clone() }),
-        Ok(None) => {}
-    }
-    if !attest::unexpired(known.ledger, attempt).passed() {
-        return make_successor(run, attempt, attempt.binding.clone());
+    if let Some(step) = catch_up(run, attempt, known.ledger, known.facts) {
+        return step;
     }
     if attempt.resizes().any(|resize| matches!(resize.stage, Stage::Running { .. })) {
         return Step::Wait(Obstacle::of(attest::checks(attempt, known)));
@@ -30,8 +26,31 @@ pub(super) fn forward(run: RunContext, attempt: &Attempt, known: &KnownFacts) ->
     let unanswered = attempt.resizes().find(|resize| resize.stage == Stage::Sent);
     match (known.sizes(), unanswered) {
         (Sizes { live: 0, .. }, Some(resize)) => Step::Settle(resize.id.clone()),
-        (Sizes::ZERO, None) => conclude(run, attempt, known),
+        (Sizes::ZERO, None) => {
+            let (bound, now) = (&attempt.binding.state, &known.state.version);
+            let state = if bound.lineage == now.lineage { bound } else { now };
+            conclude(run, attempt, known.facts, state, |attempt| attest::checks(attempt, known))
+        }
         _ => apply(run, attempt, known),
+    }
+}
+
+/// Somebody has deleted the group. Nothing is left to resize, and the proof is that its machines are gone.
+pub(super) fn without_group(run: RunContext, attempt: &Attempt, ledger: &Ledger, facts: &Facts) -> Step {
+    let unanswered = attempt.resizes().find(|resize| resize.stage == Stage::Sent);
+    let checks = |attempt: &Attempt| attest::checks_without_group(attempt, ledger, facts).unwrap_or_default();
+    catch_up(run, attempt, ledger, facts)
+        .or_else(|| unanswered.map(|resize| Step::Settle(resize.id.clone())))
+        .unwrap_or_else(|| conclude(run, attempt, facts, &attempt.binding.state, checks))
+}
+
+/// Brings the record up to date: an operation that has ended, and an attempt that has expired.
+fn catch_up(run: RunContext, attempt: &Attempt, ledger: &Ledger, facts: &Facts) -> Option<Step> {
+    match &facts.finished_resize {
+        Err(unknown) => Some(Step::Wait(unknown.clone().into())),
+        Ok(Some(resize)) => Some(Step::Move(Move::Advance { attempt: attempt.id.clone(), resize: resize.clone() })),
+        Ok(None) if attest::unexpired(ledger, attempt).passed() => None,
+        Ok(None) => Some(make_successor(run, attempt, attempt.binding.clone())),
     }
 }
 
@@ -79,39 +98,44 @@ fn apply(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
     run.with_terraform(known, Step::Apply { resize })
 }
 
-fn conclude(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
+fn conclude(
+    run: RunContext,
+    attempt: &Attempt,
+    facts: &Facts,
+    state: &StateVersion,
+    checks: impl Fn(&Attempt) -> Vec<Check>,
+) -> Step {
     let bound = &attempt.binding;
+    let Ok(ledger @ Ledger { cell: Some(cell), .. }) = &facts.ledger else {
+        return Step::Wait(Obstacle::of(checks(attempt)));
+    };
     let mut current = Binding {
-        incarnation: known.cell.contact.incarnation.clone(),
+        incarnation: cell.contact.incarnation.clone(),
         fence_commit: if run.scope.permits_fence() { &run.scope.commit } else { &bound.fence_commit }.clone(),
+        state: state.clone(),
         ..bound.clone()
     };
-    if bound.state.lineage != known.state.version.lineage {
-        current.state = known.state.version.clone();
-    }
     // Judged as its successor would be, so that a crash loop gets one successor and not one for each restart.
-    let mut checks = attest::checks(&Attempt { binding: current.clone(), ..attempt.clone() }, known);
-    checks.push(attest::unexpired(known.ledger, attempt));
-    let (None, Ok(machines_gone)) = (blocking(&checks), &known.facts.machines_gone) else {
+    let mut checks = checks(&Attempt { binding: current.clone(), ..attempt.clone() });
+    checks.push(attest::unexpired(ledger, attempt));
+    let (None, Ok(machines_gone)) = (blocking(&checks), &facts.machines_gone) else {
         return Step::Wait(Obstacle::of(checks));
     };
     if current != *bound {
-        return make_successor(
-            run,
-            attempt,
-            Binding { machines: attest::named_machines(bound, known.ledger), ..current },
-        );
+        current.machines.extend(attest::located_callers(ledger));
+        return make_successor(run, attempt, current);
     }
+    let live = facts.group.as_ref().ok().and_then(Option::as_ref);
     let attestation = Attestation {
         environment: run.scope.environment.clone(),
         cell: run.request.cell.clone(),
-        incarnation: known.cell.contact.incarnation.clone(),
-        group: known.group.identity.clone(),
+        incarnation: cell.contact.incarnation.clone(),
+        group: live.map_or(&bound.group, |live| &live.identity).clone(),
         fence_commit: bound.fence_commit.clone(),
         plan_digest: bound.plan_digest.clone(),
         operation: attempt.operation().cloned(),
         machines_gone: machines_gone.clone(),
-        observed_at: known.ledger.now,
+        observed_at: ledger.now,
         checks,
     };
     Step::Move(Move::Attest { attempt: attempt.reference(), attestation })

@@ -79,8 +79,15 @@ pub fn next(run: RunContext, facts: &Facts) -> Step {
     let refuse = |reason: Reason, next| Step::Finish(Verdict::plain(run.refusal(ledger), reason, next));
     let with_known_facts = |decide: &dyn Fn(&KnownFacts) -> Step| match KnownFacts::of(facts, ledger) {
         Ok(known) => decide(&known),
-        Err(check) => match attempt {
-            Some((Status::Pending, attempt)) if check.failed() => pending::without_group(run, attempt, check),
+        Err(check) => match (attempt, attempt.and_then(|(_, it)| attest::checks_without_group(it, ledger, facts))) {
+            (Some((Status::Pending, attempt)), _) if check.failed() => pending::without_group(run, attempt, check),
+            (Some((Status::Started, _)), Some(_)) if mode == Mode::Prepare => {
+                refuse(Reason::AlreadyStarted, Some(Mode::Resume))
+            }
+            (Some((Status::Started, attempt)), Some(_)) => forward::without_group(run, attempt, ledger, facts),
+            (Some((Status::Completed, attempt)), Some(checks)) if attempt.group_deleted => {
+                confirm_fenced(run, attempt, ledger, checks)
+            }
             _ => run.blocked(ledger, vec![check]),
         },
     };
@@ -99,7 +106,9 @@ pub fn next(run: RunContext, facts: &Facts) -> Step {
         }
         (Mode::Resume, Some((Status::Pending, _))) => refuse(Reason::NotStarted, Some(Mode::Apply)),
         (_, Some((Status::Started, attempt))) => with_known_facts(&|known| forward::forward(run, attempt, known)),
-        (_, Some((Status::Completed, attempt))) => with_known_facts(&|known| confirm_fenced(run, attempt, known)),
+        (_, Some((Status::Completed, attempt))) => {
+            with_known_facts(&|known| confirm_fenced(run, attempt, ledger, attest::checks(attempt, known)))
+        }
         _ => refuse(Reason::NoAttempt, Some(Mode::Prepare)),
     }
 }
@@ -121,6 +130,14 @@ fn refuse_early(run: RunContext, ledger: &Ledger) -> Option<Verdict> {
     let own_commit = attempt.is_some_and(|attempt| attempt.has_commit(&request.fence_commit));
     let mut checks =
         vec![Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment)];
+    if ledger.restored {
+        checks.push(Check::equal(
+            "director's database",
+            Reason::LedgerRestored,
+            "up to date",
+            "restored from a backup",
+        ));
+    }
     if !(own_commit && matches!(request.mode, Mode::Resume | Mode::Abort)) {
         checks.push(Check::equal("fence commit", Reason::WrongCommit, &scope.commit, &request.fence_commit));
     }
@@ -145,18 +162,24 @@ fn refuse_early(run: RunContext, ledger: &Ledger) -> Option<Verdict> {
 }
 
 /// Every `fenced` answer comes from here, after a look that follows the attestation.
-fn confirm_fenced(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
-    let checks = attest::checks(attempt, known);
+fn confirm_fenced(run: RunContext, attempt: &Attempt, ledger: &Ledger, checks: Vec<Check>) -> Step {
     match blocking(&checks) {
         None => {
             let adopted = if attempt.operation().is_none() { " The resize was not ours: it is adopted." } else { "" };
             let held_back = hold_back::sentence(&attempt.binding.held_back);
-            let message = format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning());
+            let message = match attempt.group_deleted {
+                true => format!(
+                    "{} They are, and its work may move. {}",
+                    Reason::GroupDeleted.meaning(),
+                    Reason::GroupDeleted.advice()
+                ),
+                false => format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning()),
+            };
             Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
         }
         Some(check) if check.failed() => {
             let obstacle = Obstacle { reason: Reason::FenceBroken, ..Obstacle::of(checks) };
-            Step::Finish(obstacle.verdict(run.refusal(known.ledger), Some(Mode::Prepare)))
+            Step::Finish(obstacle.verdict(run.refusal(ledger), Some(Mode::Prepare)))
         }
         Some(_) => Step::Wait(Obstacle::of(checks)),
     }

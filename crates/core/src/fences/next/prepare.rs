@@ -6,6 +6,7 @@ use crate::{
     api::broker::{Mode, Outcome},
     blocking,
     fences::{
+        attest,
         known::KnownFacts,
         ledger::Move,
         plan::{self, hold_back},
@@ -17,10 +18,12 @@ pub(super) fn prepare(run: RunContext, known: &KnownFacts) -> Step {
     match known.ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt)) {
         Some((Status::Started, attempt)) => rebind_started(run, attempt, known),
         Some((Status::Pending, attempt)) => unstarted(run, Some(attempt), known),
-        Some((Status::Completed, attempt)) => match super::confirm_fenced(run, attempt, known) {
-            Step::Finish(verdict) if verdict.result != Outcome::Fenced => unstarted(run, None, known),
-            fenced_or_unknown => fenced_or_unknown,
-        },
+        Some((Status::Completed, attempt)) => {
+            match super::confirm_fenced(run, attempt, known.ledger, attest::checks(attempt, known)) {
+                Step::Finish(verdict) if verdict.result != Outcome::Fenced => unstarted(run, None, known),
+                fenced_or_unknown => fenced_or_unknown,
+            }
+        }
         _ => unstarted(run, None, known),
     }
 }
@@ -101,7 +104,7 @@ fn open(
         cell: run.request.cell.clone(),
         role,
         incarnation: contact.incarnation.clone(),
-        machines: group.machines().chain(group.identity.link.machine(&contact.instance_id)).collect(),
+        machines: group.machines().chain(attest::located_callers(known.ledger)).collect(),
         group: group.identity.clone(),
         route,
         review: run.review_of(&fence_commit, known.ledger),

@@ -88,8 +88,8 @@ impl Obstacle {
 
     /// Whether this is a wait that a healthy fence has too, as opposed to an outage or a fault.
     pub fn settles(&self) -> bool {
-        use Reason::{GroupNotEmpty, HeartbeatFresh, LeaseBusy, MachineAlive, ResizeRunning};
-        matches!(self.reason, GroupNotEmpty | HeartbeatFresh | LeaseBusy | MachineAlive | ResizeRunning)
+        use Reason::{GroupNotEmpty, HeartbeatFresh, LeaseBusy, MachineAlive, PermitHeld, ResizeRunning};
+        matches!(self.reason, GroupNotEmpty | HeartbeatFresh | LeaseBusy | MachineAlive | PermitHeld | ResizeRunning)
             || self.reason.ends_with_drain()
     }
 

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    CellId, Check, Reason, Status,
+    Attempt, CellId, Check, Reason, Status, Time,
     api::{
         broker::{Mode, Next},
-        director::{CellStatus, Runtime, Standing},
+        director::{Alarm, CellStatus, Runtime, Standing},
         fleet::{CellView, OpenAttempt},
     },
     blocking,
@@ -23,6 +23,24 @@ use crate::{
 
 /// In periods of staleness: 30 minutes by default, so that a watch which looks every 15 misses no call.
 const CALL_REMEMBERED: u32 = 40;
+
+/// Whether a cell's last call breaks the fence that was made at `fenced_at`.
+pub fn call_breaks_fence(called_at: Time, fenced_at: Time, now: Time, stale_after: Duration) -> bool {
+    called_at > fenced_at && now.since(called_at) < stale_after * CALL_REMEMBERED
+}
+
+/// What to tell the director, if it does not know that a fence is broken or holds again. It sees calls by itself.
+pub fn alarm_update(facts: &Facts) -> Option<Alarm> {
+    let ledger = facts.ledger.as_ref().ok().filter(|it| it.fenced && it.status() != Some(Status::Started))?;
+    let mut checks = watch(ledger, facts, &KnownFacts::of(facts, ledger));
+    checks.retain(|check| check.reason != Reason::HeartbeatFresh);
+    let broken = match blocking(&checks) {
+        Some(check) if !check.failed() => return None,
+        check => check.map(Check::to_string),
+    };
+    let attempt = ledger.attempt.as_ref()?.id.clone();
+    (broken.is_some() != ledger.broken.is_some()).then_some(Alarm { attempt, broken })
+}
 
 type Seen<'a> = Result<KnownFacts<'a>, Check>;
 
@@ -69,14 +87,17 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
     let open = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
     view.open_attempt = open.map(|attempt| OpenAttempt { id: attempt.id.clone(), status: attempt.status });
     let known = KnownFacts::of(facts, ledger);
-    let (alarm, unseen) = match blocking(&watch(ledger, &known)).cloned() {
+    let (alarm, unseen) = match blocking(&watch(ledger, facts, &known)).cloned() {
         Some(check) if check.failed() => (Some(check), None),
         unknown => (None, unknown),
     };
     match open {
         // A broken fence stays an alarm for as long as mending it takes.
         Some(attempt) if attempt.status == Status::Started => {
-            let checks = known.map_or_else(|check| vec![check], |known| attest::checks(attempt, &known));
+            let checks = match known {
+                Ok(known) => attest::checks(attempt, &known),
+                Err(check) => attest::checks_without_group(attempt, ledger, facts).unwrap_or(vec![check]),
+            };
             let (obstacle, alarm) = (blocking(&checks).cloned(), alarm.filter(|_| ledger.fenced));
             CellView { obstacle, alarm, next: Some(Next::Run(Mode::Resume)), ..view }
         }
@@ -95,18 +116,21 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
 }
 
 /// What must stay true of a fenced cell. It is less than the fence needed: a new template brings nothing back.
-fn watch(ledger: &Ledger, known: &Seen) -> Vec<Check> {
+fn watch(ledger: &Ledger, facts: &Facts, known: &Seen) -> Vec<Check> {
+    let is_still_deleted = |it: &Attempt| it.group_deleted && attest::checks_without_group(it, ledger, facts).is_some();
     let mut checks = match known {
         Ok(known) => vec![
             Check::equal("live target size", Reason::GroupNotEmpty, 0, known.group.size),
             attest::no_instances(known.group),
             known.route_present(),
         ],
+        Err(_) if ledger.attempt.as_ref().is_some_and(is_still_deleted) => Vec::new(),
         Err(check) => vec![check.clone()],
     };
     let fenced_at = ledger.attempt.as_ref().filter(|it| it.status == Status::Completed).and_then(|it| it.ended_at);
     let called_since = fenced_at.zip(ledger.cell.as_ref()).is_some_and(|(at, cell)| cell.contact.at > at);
-    checks.extend(attest::silent_for(ledger, ledger.stale_after() * if called_since { CALL_REMEMBERED } else { 1 }));
+    let span = ledger.stale_after() * if called_since { CALL_REMEMBERED } else { 1 };
+    checks.extend(attest::silent_for(ledger, span, Duration::ZERO));
     checks
 }
 

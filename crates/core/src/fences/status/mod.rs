@@ -2,7 +2,7 @@
 
 mod cell;
 
-pub use cell::{from_aggregates, with_facts};
+pub use cell::{alarm_update, call_breaks_fence, from_aggregates, with_facts};
 
 use crate::{
     CellId, Reason, Status,
@@ -41,6 +41,12 @@ pub fn report(mut cells: Vec<CellView>, mut gaps: Vec<String>, asked: Option<&Ce
     report.next = report.next.or((!gaps.is_empty()).then_some(Next::Status));
     report.fleet = Some(Fleet { focus: focus.map(|view| view.cell.clone()), cells, gaps });
     report
+}
+
+/// A restored database comes before everything else, since all that the director says may be out of date.
+pub fn of_restored_ledger(seen: Report) -> Report {
+    let alarm = Report::new(Outcome::Alarm, Reason::LedgerRestored, Reason::LedgerRestored.meaning());
+    Report { fleet: seen.fleet.map(|fleet| Fleet { focus: None, ..fleet }), ..alarm }
 }
 
 /// The lower, the sooner it is shown.

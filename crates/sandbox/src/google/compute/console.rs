@@ -65,6 +65,13 @@ impl Compute {
         Ok(())
     }
 
+    pub fn delete_by_hand(&mut self, cell: &Place) -> Result<()> {
+        let group = self.group_mut(cell)?;
+        (group.is_deleted, group.size) = (true, 0);
+        self.advance();
+        Ok(())
+    }
+
     pub fn rename_version(&mut self, cell: &Place) -> Result<()> {
         self.version(cell)?["name"] = "0-edited-in-the-console".into();
         Ok(())

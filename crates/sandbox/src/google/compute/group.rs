@@ -35,6 +35,8 @@ pub struct Group {
     machines: Vec<Machine>,
     pub size: u8,
     pub resizes: u32,
+    /// Compute no longer has the group. Its machines may still be there.
+    pub is_deleted: bool,
     /// When the machine that was last told to go was due to be gone.
     pub(super) deleted_at: Option<Timestamp>,
 }
@@ -42,7 +44,15 @@ pub struct Group {
 impl Group {
     pub(super) fn new(document: Value) -> Self {
         let size = document["targetSize"].as_u64().map_or(0, |size| size.try_into().unwrap_or(u8::MAX));
-        Self { document, troubles: BTreeSet::new(), machines: Vec::new(), size, resizes: 0, deleted_at: None }
+        Self {
+            document,
+            troubles: BTreeSet::new(),
+            machines: Vec::new(),
+            size,
+            resizes: 0,
+            is_deleted: false,
+            deleted_at: None,
+        }
     }
 
     /// `projects/P/zones/Z`.
@@ -62,6 +72,7 @@ impl Group {
 
     /// Deletes the group and makes one with the same name and settings.
     pub(super) fn recreate(&mut self) {
+        self.is_deleted = false;
         self.document["id"] = new_id().to_string().into();
         self.document["creationTimestamp"] = super::timestamp().into();
         self.machines.retain(|machine| machine.life == Life::Abandoned);
@@ -89,6 +100,13 @@ impl Group {
     pub(super) fn running(&self) -> Option<u64> {
         let machine = self.machines.iter().find(|machine| machine.life == Life::Kept);
         machine.filter(|_| self.standby().is_none()).map(|machine| machine.id)
+    }
+
+    /// What Google says of a machine in its ID tokens.
+    pub fn claims_of(&self, id: u64) -> Option<Value> {
+        let machine = self.machines.iter().find(|machine| machine.id == id)?;
+        let ["projects", project, "zones", zone] = self.zone().split('/').collect::<Vec<_>>()[..] else { return None };
+        Some(json!({"project_id": project, "zone": zone, "instance_id": id.to_string(), "instance_name": machine.name}))
     }
 
     /// Moves the machines towards the target size.

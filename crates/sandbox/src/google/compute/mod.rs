@@ -186,9 +186,9 @@ impl Compute {
             [scope @ .., "operations", name] | [scope @ .., "operations", name, "wait"] => {
                 self.operations.get(&full(scope), name)
             }
-            ["zones", _, GROUPS, _] => self.groups.get(&path).map(Group::describe),
+            ["zones", _, GROUPS, _] => self.existing(&path).map(Group::describe),
             ["zones", _, GROUPS, _, "listManagedInstances"] if call.method == "POST" => {
-                self.groups.get(&full(&segments[..4])).map(Group::managed_instances)
+                self.existing(&full(&segments[..4])).map(Group::managed_instances)
             }
             ["zones", _, "instances", name] => {
                 self.groups.values().find_map(|group| group.instance(&full(&segments[..2]), name))
@@ -197,6 +197,10 @@ impl Compute {
             _ => return Err(ApiError::unsupported(call)),
         };
         found.ok_or_else(|| missing(&path))
+    }
+
+    fn existing(&self, group: &str) -> Option<&Group> {
+        self.groups.get(group).filter(|group| !group.is_deleted)
     }
 
     /// A resource by name or numeric id.
@@ -236,7 +240,7 @@ impl Compute {
 
     fn resize(&mut self, path: &str, size: u8) -> ApiResult<Change> {
         self.last_resize = Some(Timestamp::now());
-        let group = self.groups.get_mut(path).ok_or_else(|| missing(path))?;
+        let group = self.groups.get_mut(path).filter(|group| !group.is_deleted).ok_or_else(|| missing(path))?;
         if group.troubles.contains(&Fault::Autoscaler) {
             return Err(ApiError::new(
                 412,
@@ -251,7 +255,7 @@ impl Compute {
     fn insert(&mut self, collection: &str, kind: &str, body: Value) -> ApiResult<Change> {
         let name = body["name"].as_str().ok_or_else(|| ApiError::invalid("Invalid value for field 'resource.name'"))?;
         let path = format!("{collection}/{name}");
-        if self.documents.contains_key(&path) || self.groups.contains_key(&path) {
+        if self.documents.contains_key(&path) || self.existing(&path).is_some() {
             return Err(ApiError::new(409, "alreadyExists", format!("The resource '{path}' already exists")));
         }
         let document = new_document(&path, kind, body);

@@ -88,7 +88,7 @@ impl Operations {
         for operation in self.0.iter_mut().filter(|operation| operation.due.is_some_and(|due| due <= now)) {
             let Operation { change, document, .. } = operation;
             let group = groups.get_mut(path_of(&change.target_link));
-            match (change.effect, group.filter(|group| group.document["id"] == change.target_id)) {
+            match (change.effect, group.filter(|group| group.document["id"] == change.target_id && !group.is_deleted)) {
                 (Effect::None, _) => {}
                 (Effect::Resize(_), Some(group)) if group.troubles.contains(&Fault::ResizeHangs) => continue,
                 (Effect::Resize(size), Some(group)) => group.resize(size, pace),

@@ -1,0 +1,58 @@
+//! The agent's side of releasing and confirming keys. These are the lists in the permit file.
+//!
+//! The service serves no key that is in its report's `released` or in `acknowledged`. So a key stays in one of the two
+//! for as long as a release of it could still take effect.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{WorkKey, api::director::MAX_KEYS};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Keys {
+    /// Migrating away, as of the last heartbeat.
+    pub release: Vec<WorkKey>,
+    pub acknowledged: BTreeSet<WorkKey>,
+    /// Acknowledged keys that came back to the cell and are being released once more.
+    pub releasing_again: BTreeSet<WorkKey>,
+    pub confirmed: BTreeSet<WorkKey>,
+    pub denied: BTreeSet<WorkKey>,
+}
+
+impl Keys {
+    /// Forgets what the report no longer lists.
+    pub fn read_report(&mut self, released: &BTreeSet<WorkKey>, confirm: &BTreeSet<WorkKey>) {
+        self.acknowledged.retain(|key| released.contains(key) || self.releasing_again.contains(key));
+        self.confirmed.retain(|key| confirm.contains(key) && !released.contains(key));
+        self.denied.retain(|key| confirm.contains(key));
+    }
+
+    /// The keys to release now. Write the permit file before sending them.
+    pub fn begin_release(&mut self, released: &BTreeSet<WorkKey>) -> Vec<WorkKey> {
+        self.releasing_again.extend(self.release.iter().filter(|key| self.acknowledged.contains(key)).cloned());
+        self.releasing_again.iter().chain(released.difference(&self.acknowledged)).take(MAX_KEYS).cloned().collect()
+    }
+
+    /// The director has none of these assignments any more.
+    pub fn acknowledge(&mut self, keys: Vec<WorkKey>) {
+        self.release.retain(|key| !keys.contains(key));
+        self.releasing_again.retain(|key| !keys.contains(key));
+        self.acknowledged.extend(keys);
+    }
+
+    /// The keys to ask the director about. Those that were denied come last, since they are asked about again.
+    pub fn to_confirm(&self, released: &BTreeSet<WorkKey>, confirm: &BTreeSet<WorkKey>) -> Vec<WorkKey> {
+        let is_open =
+            |key: &&WorkKey| ![released, &self.acknowledged, &self.confirmed].iter().any(|it| it.contains(key));
+        confirm.difference(&self.denied).chain(&self.denied).filter(is_open).take(MAX_KEYS).cloned().collect()
+    }
+
+    pub fn answer(&mut self, asked: Vec<WorkKey>, is_own: impl Fn(&WorkKey) -> bool) {
+        for key in asked {
+            self.denied.remove(&key);
+            if is_own(&key) { &mut self.confirmed } else { &mut self.denied }.insert(key);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the broker knows beyond the database: broken fences, and fences that a restore has lost.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, Query},
+};
+use cellfence_core::{
+    CellId,
+    api::director::{Alarm, Comparison, LostFence, Recovered, SeenFence},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Acting, Body, Checked};
+use crate::Error;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Force {
+    /// Recover even though no restore was noticed.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Records that a fence is broken, or holds again. For the broker.
+#[utoipa::path(put, path = "/v1/cells/{cell}/alarm", params(("cell" = String, Path)), request_body = Alarm,
+    responses((status = OK, body = Alarm)))]
+pub(super) async fn set_alarm(
+    Extension(store): Acting,
+    Checked(Path(cell)): Checked<Path<CellId>>,
+    Body(alarm): Body<Alarm>,
+) -> Result<Json<Alarm>, Error> {
+    store.set_alarm(&cell, &alarm).await.map(|()| Json(alarm))
+}
+
+/// Compares up to 1000 fences with the database. One that it lacks marks it as restored. For the broker.
+#[utoipa::path(post, path = "/v1/recovery/comparison", request_body = Vec<SeenFence>,
+    responses((status = OK, body = Comparison)))]
+pub(super) async fn compare(
+    Extension(store): Acting,
+    Body(seen): Body<Vec<SeenFence>>,
+) -> Result<Json<Comparison>, Error> {
+    store.compare(&seen).await.map(Json)
+}
+
+/// Brings a lost fence back into a restored database. For the broker.
+#[utoipa::path(post, path = "/v1/recovery/fences", request_body = LostFence, responses((status = OK)))]
+pub(super) async fn recover_fence(Extension(store): Acting, Body(lost): Body<LostFence>) -> Result<Json<()>, Error> {
+    store.recover_fence(&lost).await.map(Json)
+}
+
+/// Ends a recovery: every incarnation so far is refused, and work resumes when their permits have run out. For the broker.
+#[utoipa::path(post, path = "/v1/recovery", params(Force), responses((status = OK, body = Recovered)))]
+pub(super) async fn recover(
+    Extension(store): Acting,
+    Checked(Query(Force { force })): Checked<Query<Force>>,
+) -> Result<Json<Recovered>, Error> {
+    store.recover(force).await.map(Json)
+}

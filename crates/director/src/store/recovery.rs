@@ -1,0 +1,129 @@
+//! A restored database: noticing it, bringing its lost fences back, and handing out work again.
+
+use cellfence_core::{
+    Attempt, CellId, Reason, Status, Time,
+    api::{
+        audit::{Action, Event},
+        director::{Comparison, Heartbeat, LostFence, MAX_KEYS, Recovered, SeenFence, Standing},
+    },
+};
+use serde_json::json;
+
+use super::{Locked, Store, attempts, closing, heartbeats, millis};
+use crate::Error;
+
+impl Store {
+    pub(super) async fn notice_restore(&self, locked: &mut Locked, cell: &CellId, how: &str) -> Result<(), Error> {
+        let update =
+            sqlx::query("UPDATE generation SET restored_at = $1 WHERE restored_at IS NULL AND generation = $2");
+        let update = update.bind(locked.now.millis()).bind(locked.generation.number as i64);
+        if update.execute(&mut *locked.db).await?.rows_affected() > 0 {
+            tracing::error!(%cell, how, "the database was restored; run `cellfence-ctl recover`");
+            self.note(locked, Event::new(Action::RestoreNoticed, Some(cell), how)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn is_restored(&self) -> Result<bool, Error> {
+        self.probe(async |store| Ok(store.generation().await?.1.restored_at.is_some())).await
+    }
+
+    /// Fences are never pruned, so one that the broker has and the database lacks was lost.
+    pub async fn compare(&self, seen: &[SeenFence]) -> Result<Comparison, Error> {
+        if seen.len() > MAX_KEYS {
+            return Err(Error::refused(Reason::BadRequest, format!("name at most {MAX_KEYS} fences at a time")));
+        }
+        let oldest = seen.iter().map(|fence| fence.at.millis()).min().unwrap_or(i64::MAX);
+        let select = sqlx::query_as("SELECT cell, created_at FROM fences WHERE created_at >= $1").bind(oldest);
+        let known: std::collections::HashSet<(String, i64)> = select.fetch_all(&self.pool).await?.into_iter().collect();
+        let lost =
+            Vec::from_iter(seen.iter().filter(|it| !known.contains(&(it.cell.to_string(), it.at.millis()))).cloned());
+        if let Some(SeenFence { cell, at }) = lost.first() {
+            let mut locked = self.lock(cell).await?;
+            self.notice_restore(&mut locked, cell, &format!("the broker has a fence of {at}")).await?;
+            locked.commit().await?;
+        }
+        Ok(Comparison { restored: self.generation().await?.1.restored_at.is_some(), lost })
+    }
+
+    /// The work of a cell that is fenced again stays on it, until `assign` or `migrate` finds it another.
+    pub async fn recover_fence(&self, LostFence { record, stands }: &LostFence) -> Result<(), Error> {
+        let (attempt, bound) = (&record.attempt, &record.attempt.binding);
+        let (Some(at), Status::Completed) = (attempt.ended_at, attempt.status) else {
+            return Err(Error::refused(Reason::BadRequest, "only a completed attempt is a fence"));
+        };
+        let cell = &bound.cell;
+        let mut locked = self.lock(cell).await?;
+        if locked.generation.restored_at.is_none() {
+            return Err(Error::refused(Reason::Conflict, "the database is not known to have been restored"));
+        }
+        if locked.row.is_none() {
+            heartbeats::register(&mut locked, cell, &last_heartbeat(attempt)).await?;
+            locked.commit().await?;
+            locked = self.lock(cell).await?;
+        }
+        let select = sqlx::query("SELECT 1 FROM fences WHERE cell = $1 AND created_at = $2");
+        if select.bind(cell.as_str()).bind(at.millis()).fetch_optional(&mut *locked.db).await?.is_some() {
+            return Ok(());
+        }
+        // The backup may hold the attempt, or an earlier one, as still open.
+        let open = self.read_ledger(&mut locked, cell, None).await?.attempt.filter(|it| it.status.is_open());
+        if let Some(open) = open.filter(|it| it.id != attempt.id) {
+            let ended = Attempt { status: Status::Superseded, ended_at: Some(locked.now), ..open };
+            attempts::save(&mut locked.db, &ended).await?;
+        }
+        attempts::save(&mut locked.db, attempt).await?;
+        let update = sqlx::query("UPDATE cells SET fencing = 0, attempt_id = NULLIF($2, '') WHERE id = $1");
+        update
+            .bind(cell.as_str())
+            .bind(if *stands { attempt.id.as_str() } else { "" })
+            .execute(&mut *locked.db)
+            .await?;
+        let fence = json!({ "attempt": attempt, "recovered": true });
+        match stands {
+            true => {
+                closing::close(&mut locked, Standing::Fenced, at, &fence).await?;
+                let update = sqlx::query("UPDATE cells SET contact_incarnation = $2 WHERE id = $1");
+                update.bind(cell.as_str()).bind(bound.incarnation.as_str()).execute(&mut *locked.db).await?;
+            }
+            false => closing::add_fence(&mut locked, Standing::Fenced, at, &fence).await?,
+        }
+        let detail = format!("the fence of {at} {}", if *stands { "stands" } else { "has ended since" });
+        self.note(&mut locked, Event::new(Action::FenceRecovered, Some(cell), detail)).await?;
+        locked.commit().await?;
+        match &record.evidence {
+            Some(evidence) => self.keep_evidence(&attempt.id, evidence).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Every service must start again, since nobody knows any more which keys each has taken up.
+    pub async fn recover(&self, force: bool) -> Result<Recovered, Error> {
+        let (now, generation) = self.generation().await?;
+        if generation.restored_at.is_none() && !force {
+            return Ok(Recovered { work_resumes_at: generation.work_resumes_at });
+        }
+        let mut db = self.pool.begin_with(self.dialect.begin).await?;
+        let select = sqlx::query_scalar("SELECT COALESCE(MAX(heartbeat_at + COALESCE(permit_ms, $1)), 0) FROM cells");
+        let last_permit = select.bind(millis(self.terms.stale_after) as i64).fetch_one(&mut *db).await?;
+        let next = generation.recovered(now, self.permit_term, Time::from_millis(last_permit));
+        sqlx::query("UPDATE incarnations SET refused = 1 WHERE held = 1 AND refused = 0").execute(&mut *db).await?;
+        let update = sqlx::query("UPDATE generation SET generation = $1, restored_at = NULL, work_resumes_at = $2");
+        update.bind(next.number as i64).bind(next.work_resumes_at.millis()).execute(&mut *db).await?;
+        let mut locked = Locked { db, now, generation: next, row: None };
+        let detail = format!("work resumes at {}", next.work_resumes_at);
+        self.note(&mut locked, Event::new(Action::LedgerRecovered, None, detail)).await?;
+        locked.commit().await?;
+        Ok(Recovered { work_resumes_at: next.work_resumes_at })
+    }
+}
+
+/// For a cell that the backup did not know yet.
+fn last_heartbeat(attempt: &Attempt) -> Heartbeat {
+    let bound = &attempt.binding;
+    let machine = bound.machines.iter().find_map(|machine| machine.name().parse().ok());
+    let (leases, connections, capacity, assignments) = (None, None, None, None);
+    let (incarnation, origin) = (bound.incarnation.clone(), bound.route.origin.clone());
+    let instance_id = machine.unwrap_or_else(|| bound.group.id.clone());
+    Heartbeat { incarnation, instance_id, origin, leases, connections, capacity, assignments }
+}
