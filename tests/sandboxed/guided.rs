@@ -36,7 +36,11 @@ fn status(sandbox: &Sandbox, result: &str, reason: &str, next: &str) -> Run {
     sandbox.call("requests", &["--reset"]);
     let run = sandbox.run("status", "cell-1");
     run.expect(result, reason, next);
-    assert_eq!(sandbox.json("requests"), json!([]));
+    // It may tell the director about a restore or a broken fence, and nothing else.
+    for sent in sandbox.json("requests").as_array().unwrap() {
+        let path = sent["path"].as_str().unwrap();
+        assert!(path == "/v1/recovery/comparison" || path.ends_with("/alarm"), "{sent}");
+    }
     run
 }
 

@@ -25,6 +25,8 @@ mod recovery;
 mod refusals;
 mod repositories;
 mod required;
+mod restore;
+mod silence;
 mod telemetry;
 mod tokens;
 mod workspaces;

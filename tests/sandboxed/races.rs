@@ -18,7 +18,7 @@ const DEFAULT_ROUNDS_THROUGH_THE_ACTION: usize = 2;
 const ROUNDS_PER_THREAD: usize = 50;
 const HEAD_START_STEP: Duration = Duration::from_millis(100);
 
-fn new_database() -> Url {
+pub fn new_database() -> Url {
     let server = env::var("CELLFENCE_TEST_POSTGRES_URL").expect("run the tests with scripts/test");
     let mut database = Url::parse(&server).unwrap();
     database.set_path(&format!("race_{}", Uuid::new_v4().simple()));

@@ -245,7 +245,7 @@ reasons! {
     StorageUnavailable = "storage-unavailable", "The state bucket or the broker's bucket gave no usable answer.",
         "Check the bucket and the broker's permissions, then run the next mode.";
     DiskUnusable = "disk-unusable", "The broker cannot write to its work directory, so it starts nothing.",
-        "Free or enlarge the broker's disk (on Cloud Run, its `memory`), restart the broker, then run the next mode.";
+        "Give the broker a larger disk (on Cloud Run, more `memory`) or restart it, then run the next mode.";
     KeepsChanging = "keeps-changing", "The cell, its group or its attempt changed at every look.",
         "Stop whatever else is working on this cell, then run the next mode.";
 

@@ -25,13 +25,13 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER count_inserted AFTER INSERT ON assignments REFERENCING NEW TABLE AS changed
-FOR EACH STATEMENT EXECUTE FUNCTION count_assignments(1);
+FOR EACH STATEMENT EXECUTE FUNCTION count_assignments('1');
 CREATE TRIGGER count_deleted AFTER DELETE ON assignments REFERENCING OLD TABLE AS changed
-FOR EACH STATEMENT EXECUTE FUNCTION count_assignments(-1);
+FOR EACH STATEMENT EXECUTE FUNCTION count_assignments('-1');
 CREATE TRIGGER count_updated_from AFTER UPDATE ON assignments REFERENCING OLD TABLE AS changed
-FOR EACH STATEMENT EXECUTE FUNCTION count_assignments(-1);
+FOR EACH STATEMENT EXECUTE FUNCTION count_assignments('-1');
 CREATE TRIGGER count_updated_to AFTER UPDATE ON assignments REFERENCING NEW TABLE AS changed
-FOR EACH STATEMENT EXECUTE FUNCTION count_assignments(1);
+FOR EACH STATEMENT EXECUTE FUNCTION count_assignments('1');
 
 -- Moving work changes the counts of two cells. One move at a time, so that two cannot wait for each other.
 CREATE FUNCTION one_move_at_a_time() RETURNS trigger LANGUAGE plpgsql AS

@@ -4,6 +4,7 @@
 
 mod after_prepare;
 mod after_start;
+mod dead_ends;
 mod gate;
 mod locks;
 mod lost_messages;

@@ -56,3 +56,22 @@ impl Keys {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_came_back_and_must_leave_again_is_released_again() {
+        let key: WorkKey = "tenant".parse().unwrap();
+        let (released, mut keys) = (BTreeSet::from([key.clone()]), Keys::default());
+        let sent = keys.begin_release(&released);
+        keys.acknowledge(sent);
+        assert_eq!(keys.begin_release(&released), []);
+
+        // The service removed it from `released` and added it again, and the agent read no report in between.
+        keys.release = vec![key.clone()];
+        keys.read_report(&released, &BTreeSet::new());
+        assert_eq!(keys.begin_release(&released), [key]);
+    }
+}

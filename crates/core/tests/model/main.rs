@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod broker;
+mod graph;
+mod ownership;
 mod rules;
 mod search;
 mod world;
@@ -22,7 +24,7 @@ fn failed_target() -> Role {
 fn assert_promises_hold(role: Role) {
     let faults = fault_budget();
     match explore(World::new(role.clone(), None, faults), &[]) {
-        Ok(counts) => println!("{role:?}, up to {faults} faults: {counts}"),
+        Ok((counts, recoveries)) => println!("{role:?}, up to {faults} faults: {counts}, {recoveries} recoveries"),
         Err(broken) => panic!("{broken}"),
     }
 }

@@ -1,7 +1,7 @@
 //! Single decisions of `next`, with one fact broken at a time.
 
 use cellfence_core::{
-    CellId, Reason, Role, Status, Time,
+    Attempt, CellId, Reason, Role, Status, Time,
     api::{
         broker::{Mode, Next, Outcome, Report},
         director::Standing,
@@ -14,7 +14,7 @@ use cellfence_core::{
         next::{self, Memory, RunContext, Scope, Step},
         status,
     },
-    ownership::{CellRecord, Work},
+    ownership::{CellRecord, Machine, Work},
     workspaces::policy::Policy,
 };
 
@@ -59,6 +59,11 @@ fn ready_to_attest() -> World {
     World { machine: None, heard_lately: false, ..world }
 }
 
+pub fn started_attempt() -> (Attempt, Ledger) {
+    let world = ready_to_attest();
+    (world.attempt.clone().unwrap(), world.facts(false).ledger.unwrap())
+}
+
 fn ledger(facts: &mut Facts) -> &mut Ledger {
     facts.ledger.as_mut().unwrap()
 }
@@ -97,14 +102,14 @@ const UNATTESTABLE: &[(&str, Breakage)] = &[
     ("group id", |facts| group(facts).identity.id = "9".parse().unwrap()),
     ("template", |facts| group(facts).identity.template = link("global/instanceTemplates/other")),
     ("bound machine", |facts| facts.machines_gone.as_mut().unwrap().clear()),
-    ("calling machine", |facts| cell(facts).contact.instance_id = "9".parse().unwrap()),
+    ("calling machine", |facts| ledger(facts).machines.push(Machine { id: "9".parse().unwrap(), link: None })),
     ("host rule", |facts| facts.routing.as_mut().unwrap().url_maps[0].rules.clear()),
     ("URL map", |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("global/urlMaps/other")),
     ("backend", |facts| facts.routing.as_mut().unwrap().backends.clear()),
     ("admission", |facts| cell(facts).admitting = true),
     ("heartbeat", |facts| cell(facts).contact.at = ledger(facts).now),
     ("incarnation", |facts| cell(facts).contact.incarnation = "other".parse().unwrap()),
-    ("no group", |facts| facts.group = Ok(None)),
+    ("no group, and its machine runs", |facts| (facts.group, facts.machines_gone) = (Ok(None), Ok([].into()))),
     ("no state", |facts| facts.state = Ok(None)),
     ("unknown ledger", |facts| facts.ledger = unknown()),
     ("unknown state", |facts| facts.state = unknown()),
@@ -132,6 +137,7 @@ fn a_repeat_is_not_fenced_once_any_one_condition_fails() {
     for mode in [Mode::Prepare, Mode::Apply, Mode::Resume] {
         let fenced = |breakage| matches!(decide(&world, &world.scope(), mode, breakage), Step::Finish(it) if it.result == Outcome::Fenced);
         assert!(fenced(|_| {}));
+        assert!(!fenced(|facts| facts.group = Ok(None)), "this fence keeps its group");
         for (name, breakage) in UNATTESTABLE {
             assert!(!fenced(*breakage), "{mode}: {name}");
         }
@@ -198,6 +204,7 @@ fn a_failed_target_needs_a_fit_replacement_and_nothing_of_itself() {
             unfit(|facts| ledger(facts).replacement.as_mut().unwrap().healthy = false),
             unfit(|facts| ledger(facts).replacement.as_mut().unwrap().room = None),
             unfit(|facts| ledger(facts).work.unowned = 2),
+            unfit(|facts| cell(facts).heartbeat.assignments = Some(500)),
         ],
     );
     let world = prepared(failed_target());
@@ -260,7 +267,8 @@ fn a_drain_switches_nothing_off_until_the_work_has_somewhere_to_go() {
         matches!(step(|_| {}), Step::Finish(it) if (it.result, &it.reason) == (Outcome::Drained, &Reason::GuardsPass))
     );
 
-    let refusals: [(Reason, Breakage); 4] = [
+    let refusals: [(Reason, Breakage); 5] = [
+        (Reason::ReplacementUnfit, |facts| cell(facts).heartbeat.assignments = Some(500)),
         (Reason::ReplacementUnfit, |facts| (busy(facts), ledger(facts).replacement = None).0),
         (Reason::LastHealthyCell, |facts| (busy(facts), ledger(facts).other_healthy_cells = 0).0),
         (Reason::HeartbeatUntrusted, |facts| (busy(facts), cell(facts).heartbeat_at = Time::from_millis(0)).0),

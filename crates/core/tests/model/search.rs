@@ -1,10 +1,6 @@
-//! Breadth-first search over every state, so that a counterexample is a shortest one.
+//! The fence protocol as a graph: its events, its goal, and the promises that every state must keep.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque, hash_map::Entry},
-    fmt,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::HashSet;
 
 use cellfence_core::{
     Status,
@@ -13,6 +9,7 @@ use cellfence_core::{
 
 use crate::{
     broker::{self, Broker},
+    graph::{self, Broken, Counts, Event, Visit, fingerprint},
     world::World,
 };
 
@@ -20,94 +17,28 @@ use crate::{
 const MAX_RUNS: usize = 4;
 const MAX_STEPS: usize = 200;
 const MAX_ATTEMPTS: u128 = 12;
+const MAX_REVISION: u32 = 8;
 
-pub struct Counts {
-    states: usize,
-    transitions: usize,
-    recoveries: usize,
-}
-
-#[derive(Debug)]
-pub struct Broken {
-    pub promise: String,
-    trace: Vec<&'static str>,
-}
-
-impl fmt::Debug for Counts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl fmt::Display for Counts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} states, {} transitions, {} recoveries", self.states, self.transitions, self.recoveries)
-    }
-}
-
-impl fmt::Display for Broken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let same = self.trace.chunk_by(|one, other| one == other);
-        let told: Vec<String> =
-            same.map(|events| format!("{} ×{}", events[0], events.len()).replace(" ×1", "")).collect();
-        write!(f, "{}, after: {}", self.promise, told.join("; "))
-    }
-}
-
-/// States are kept as 64-bit fingerprints. Among ten million, the chance of any collision is three in a million.
-fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// `menu` limits the faults to those named. Empty means all.
-pub fn explore(start: World, menu: &[&str]) -> Result<Counts, Broken> {
-    let mut index = HashMap::from([(fingerprint(&start), 0u32)]);
-    let mut parents: Vec<(u32, &'static str)> = vec![(0, "")];
-    let mut queue = VecDeque::from([(0u32, start)]);
-    let (mut faultless_edges, mut goals, mut recovered, mut transitions) = (Vec::new(), Vec::new(), HashSet::new(), 0);
-    while let Some((id, world)) = queue.pop_front() {
-        if let Some(promise) = violation(&world, &mut recovered) {
-            return Err(broken(promise, id, &parents));
-        }
+/// Also counts the recoveries that were walked. `menu` limits the faults to those named. Empty means all.
+pub fn explore(start: World, menu: &[&str]) -> Result<(Counts, usize), Broken> {
+    let mut recovered = HashSet::new();
+    let counts = graph::search(start, "no dead end: neither fenced nor aborted can be reached", |world: &World| {
+        violation(world, &mut recovered).map_or(Ok(()), Err)?;
         // A new attempt after an abort is the start over again, and would be so without end.
-        if !world.history.aborted.is_empty() && world.status() != Some(Status::Aborted) {
-            goals.push(id);
-            continue;
+        let starts_over = !world.history.aborted.is_empty() && world.status() != Some(Status::Aborted);
+        // So is a resize that two brokers take turns to send to a deleted group. Only the revision differs.
+        let takes_turns = world.group_deleted && world.attempt.as_ref().is_some_and(|it| it.revision > MAX_REVISION);
+        if starts_over || takes_turns {
+            return Ok(Visit { is_goal: true, events: Vec::new() });
         }
-        goals.extend(is_goal(&world).then_some(id));
-        for (event, mut after) in successors(&world, menu) {
+        let event = |(name, mut after): (&'static str, World)| {
             // The two brokers are alike, so their order is no difference.
             after.brokers.sort_by_cached_key(fingerprint);
-            let faultless = after.faults_left == world.faults_left;
-            let target = match index.entry(fingerprint(&after)) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    let target = *new.insert(u32::try_from(parents.len()).unwrap());
-                    parents.push((id, event));
-                    queue.push_back((target, after));
-                    target
-                }
-            };
-            faultless_edges.extend(faultless.then_some((target, id)));
-            transitions += 1;
-        }
-    }
-    match stranded(parents.len(), faultless_edges, goals) {
-        Some(id) => Err(broken("no dead end: neither fenced nor aborted can be reached".into(), id, &parents)),
-        None => Ok(Counts { states: parents.len(), transitions, recoveries: recovered.len() }),
-    }
-}
-
-fn broken(promise: String, mut id: u32, parents: &[(u32, &'static str)]) -> Broken {
-    let mut trace = Vec::new();
-    while id != 0 {
-        let (parent, event) = parents[id as usize];
-        trace.insert(0, event);
-        id = parent;
-    }
-    Broken { promise, trace }
+            Event { name, is_natural: after.faults_left == world.faults_left, after }
+        };
+        Ok(Visit { is_goal: is_goal(world), events: successors(world, menu).into_iter().map(event).collect() })
+    })?;
+    Ok((counts, recovered.len()))
 }
 
 fn violation(world: &World, recovered: &mut HashSet<u64>) -> Option<String> {
@@ -133,22 +64,6 @@ fn is_goal(world: &World) -> bool {
     ended && !world.locked && world.plans.is_empty() && world.brokers == [None, None]
 }
 
-/// A state from which no goal can be reached without a fault.
-fn stranded(states: usize, mut backwards: Vec<(u32, u32)>, mut reached: Vec<u32>) -> Option<u32> {
-    backwards.sort_unstable();
-    let mut safe = vec![false; states];
-    reached.iter().for_each(|goal| safe[*goal as usize] = true);
-    while let Some(id) = reached.pop() {
-        let first = backwards.partition_point(|(target, _)| *target < id);
-        for (_, source) in backwards[first..].iter().take_while(|(target, _)| *target == id) {
-            if !std::mem::replace(&mut safe[*source as usize], true) {
-                reached.push(*source);
-            }
-        }
-    }
-    (0..).zip(safe).find_map(|(id, safe)| (!safe).then_some(id))
-}
-
 /// Both brokers have died. An engineer runs `mode` and then only what `next` says, and the world takes its course.
 fn recovers(mut world: World, mut mode: Mode) -> bool {
     world.beat();
@@ -171,6 +86,9 @@ fn recovers(mut world: World, mut mode: Mode) -> bool {
 }
 
 fn take_course(world: &mut World) {
+    if world.has_lost_fenced_group() {
+        world.remake_group();
+    }
     if let Some(request) = world.delayed.take() {
         world.receive_resize(&request);
     }

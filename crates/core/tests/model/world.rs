@@ -314,6 +314,9 @@ impl World {
         if self.size == 0 && self.machine.is_some() {
             happen("the machine goes", &|world| world.machine = None);
         }
+        if self.has_lost_fenced_group() {
+            happen("the pipeline makes the group again", &World::remake_group);
+        }
         for request in self.running_operations() {
             happen("Compute resizes", &|world| world.resize(request));
         }
@@ -356,6 +359,16 @@ impl World {
 
     fn running_operations(&self) -> impl Iterator<Item = &RequestId> {
         self.operations.iter().filter(|(_, state)| **state == Operation::Running).map(|(request, _)| request)
+    }
+
+    /// The watch rings, and its advice is an ordinary apply.
+    pub fn has_lost_fenced_group(&self) -> bool {
+        self.group_deleted
+            && self.attempt.as_ref().is_some_and(|it| it.status == Status::Completed && !it.group_deleted)
+    }
+
+    pub fn remake_group(&mut self) {
+        (self.group_deleted, self.group_life) = (false, self.group_life + 1);
     }
 
     fn boot(&mut self) {

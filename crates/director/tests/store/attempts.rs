@@ -139,6 +139,7 @@ async fn a_sources_guards_are_checked_again_at_start(db: Database) {
         scene.store.heartbeat(&scene.cell, &beat).await.unwrap();
         assert_eq!(reason(scene.make(start(&pending)).await), expected, "{beat:?}");
     }
+    scene.silence("cell-1").await;
     scene.beat(FIRST_LIFE).await.unwrap();
 
     scene.admit("cell-1", true).await.unwrap();

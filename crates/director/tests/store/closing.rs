@@ -18,6 +18,7 @@ on_both_databases!(
 async fn only_reopen_lets_a_new_incarnation_in_and_fenced_ones_stay_out(db: Database) {
     let scene = Scene::new(db, &[]).await;
     scene.beat("earlier-life").await.unwrap();
+    scene.silence("cell-1").await;
     scene.beat(FIRST_LIFE).await.unwrap();
     scene.fence(Role::Source).await;
     for life in [FIRST_LIFE, "life-while-fenced"] {

@@ -23,6 +23,7 @@ macro_rules! on_both_databases {
 mod attempts;
 mod closing;
 mod database;
+mod permits;
 mod races;
 mod records;
 mod scene;

@@ -118,6 +118,21 @@ run "each_caller_has_its_own_role_in_the_director" {
   }
 }
 
+run "a_permit_outlasts_two_failovers_and_a_fence_waits_no_longer" {
+  assert {
+    condition = {
+      for it in google_cloud_run_v2_service.director.template[0].containers[0].env : it.name => it.value
+      if contains(["CELLFENCE_STALE_AFTER", "CELLFENCE_PERMIT_TERM"], it.name)
+    } == { CELLFENCE_STALE_AFTER = "45s", CELLFENCE_PERMIT_TERM = "150s" }
+    error_message = "A failover takes about 60 s, and must end no permit."
+  }
+
+  assert {
+    condition     = one(google_sql_database_instance.ledger).settings[0].maintenance_window[0].day == 2
+    error_message = "Maintenance must come at a known time."
+  }
+}
+
 run "the_password_stays_out_of_state" {
   assert {
     condition     = !strcontains(jsonencode([google_sql_user.director, google_secret_manager_secret_version.database_url, google_cloud_run_v2_service.director]), "000000000000000000000000")

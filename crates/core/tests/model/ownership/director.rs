@@ -1,0 +1,294 @@
+//! The director's transactions. What they decide is decided by the core.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use cellfence_core::{
+    Attempt, Incarnation, Link, NumericId, Reason, Time, WorkKey,
+    api::director::Standing,
+    fences::ledger::{self, Attestation, Ledger, Move},
+    ownership::{
+        Machine,
+        assignment::{Epoch, Held, Released},
+        permit::{Caller, Past, Permit},
+        restore::Generation,
+        silence::{self, Outage},
+    },
+};
+
+use super::{A, B, CELL_OF, Flaw, KEYS, Life, STALE_TICKS, TERM_TICKS, TICK};
+use crate::{rules::started_attempt, world::link};
+
+/// The clock stands still, and a tick moves everything else into the past.
+fn now() -> Time {
+    Time::from_millis(1_800_000_000_000)
+}
+
+fn span(ticks: u8) -> Duration {
+    TICK * ticks.into()
+}
+
+fn ticks(span: Duration) -> u8 {
+    (span.as_secs() / TICK.as_secs()).try_into().unwrap()
+}
+
+impl Life {
+    fn incarnation(self) -> Incarnation {
+        format!("life-{}-{}", self.machine, self.number).parse().unwrap()
+    }
+}
+
+fn machine_id(machine: usize) -> NumericId {
+    (machine + 1).to_string().parse().unwrap()
+}
+
+fn machine_link(machine: usize) -> Link {
+    link(&format!("zones/z/instances/{}", machine + 1))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    Heartbeat,
+    Confirm(Vec<WorkKey>),
+    /// The same route as `Confirm`.
+    AskEpochs(Vec<WorkKey>),
+    Release(Vec<WorkKey>, BTreeMap<WorkKey, Epoch>),
+    HandBack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Answer {
+    Granted { release: Vec<WorkKey> },
+    Own(BTreeMap<WorkKey, Epoch>),
+    Done,
+    Refused(Reason),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cell {
+    pub standing: Standing,
+    pub holder: Life,
+    permit_left: u8,
+    pasts: BTreeMap<Life, Past>,
+    pub callers: BTreeSet<usize>,
+    /// Ticks of listening since the last accepted heartbeat, and since the last of any kind.
+    since_accepted: u8,
+    since_contact: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Assignment {
+    pub cell: usize,
+    pub migrating: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Director {
+    flaw: Option<Flaw>,
+    pub cells: [Cell; 2],
+    pub assignments: [Option<Assignment>; 2],
+    epochs: [Epoch; 2],
+    /// Ticks since a call last reached the database.
+    unheard: u8,
+}
+
+impl Cell {
+    fn new(holder: Life) -> Self {
+        Self {
+            standing: Standing::Open,
+            holder,
+            permit_left: TERM_TICKS,
+            pasts: [(holder, Past::Held)].into(),
+            callers: [holder.machine].into(),
+            since_accepted: 0,
+            since_contact: 0,
+        }
+    }
+
+    fn permit(&self) -> Permit {
+        let ends = now().plus(span(self.permit_left));
+        Permit { incarnation: self.holder.incarnation(), machine: machine_id(self.holder.machine), ends }
+    }
+
+    fn listen_for(&mut self, ticks: u8) {
+        for silence in [&mut self.since_accepted, &mut self.since_contact] {
+            *silence = STALE_TICKS.min(*silence + ticks);
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.standing, Standing::Fenced | Standing::Unproven)
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.standing == Standing::Open && self.since_accepted < STALE_TICKS
+    }
+}
+
+impl Director {
+    pub fn new(flaw: Option<Flaw>, holders: [Life; 2]) -> Self {
+        let assignments = [Some(Assignment { cell: A, migrating: false }); 2];
+        Self { flaw, cells: holders.map(Cell::new), assignments, epochs: [Epoch(0); 2], unheard: 0 }
+    }
+
+    /// While the director is up, cell B calls it all the time.
+    pub fn tick(&mut self, is_up: bool) {
+        self.cells.iter_mut().for_each(|cell| cell.permit_left = cell.permit_left.saturating_sub(1));
+        if is_up {
+            self.hear();
+            self.cells.iter_mut().for_each(|cell| cell.listen_for(1));
+        } else {
+            self.unheard = STALE_TICKS.min(self.unheard + 1);
+        }
+    }
+
+    fn hear(&mut self) {
+        let gap = span(std::mem::take(&mut self.unheard));
+        let heard_at = now().minus(gap);
+        let outage = Outage::ended_by(heard_at, now(), span(STALE_TICKS));
+        let unheard = silence::unheard(heard_at, outage.filter(|_| self.flaw != Some(Flaw::Listening)));
+        self.cells.iter_mut().for_each(|cell| cell.listen_for(ticks(gap - unheard)));
+    }
+
+    pub fn answer(&mut self, from: Life, request: &Request) -> Answer {
+        self.hear();
+        let cell = &mut self.cells[CELL_OF[from.machine]];
+        match request {
+            Request::Heartbeat => return self.heartbeat(from),
+            Request::HandBack => {
+                cell.permit_left = ticks(cell.permit().handed_back(&from.incarnation(), now()).ends.since(now()));
+                return Answer::Done;
+            }
+            _ => {}
+        }
+        match (cell.permit().require_holder(&from.incarnation()), request) {
+            (Err(refusal), _) => Answer::Refused(refusal.reason),
+            (_, Request::Release(keys, epochs)) => self.release(from, keys, epochs),
+            (_, Request::Confirm(keys) | Request::AskEpochs(keys)) => {
+                let own = self.keys_of(CELL_OF[from.machine]).filter(|(key, _)| keys.contains(&KEYS[*key]));
+                Answer::Own(own.map(|(key, _)| (KEYS[key].clone(), self.epochs[key])).collect())
+            }
+            (_, Request::Heartbeat | Request::HandBack) => unreachable!(),
+        }
+    }
+
+    fn heartbeat(&mut self, from: Life) -> Answer {
+        let cell = &mut self.cells[CELL_OF[from.machine]];
+        let past = *cell.pasts.entry(from).or_default();
+        cell.callers.insert(from.machine);
+        cell.since_contact = 0;
+        let (incarnation, machine) = (from.incarnation(), machine_id(from.machine));
+        let whole = Generation { number: 0, restored_at: None, work_resumes_at: Time::from_millis(0) };
+        let mut last = cell.permit();
+        if self.flaw == Some(Flaw::SinglePermit) {
+            last.ends = now();
+        }
+        let caller = Caller { incarnation: &incarnation, machine: &machine, past, seen: None };
+        match last.grant(caller, cell.standing, &whole, now(), span(TERM_TICKS)) {
+            Err(refusal) => Answer::Refused(refusal.reason),
+            Ok(permit) => {
+                (cell.holder, cell.permit_left, cell.since_accepted) = (from, ticks(permit.ends.since(now())), 0);
+                cell.pasts.insert(from, Past::Held);
+                let leaving = self.keys_of(CELL_OF[from.machine]).filter(|(_, it)| it.migrating);
+                Answer::Granted { release: leaving.map(|(key, _)| KEYS[key].clone()).collect() }
+            }
+        }
+    }
+
+    fn release(&mut self, from: Life, keys: &[WorkKey], epochs: &BTreeMap<WorkKey, Epoch>) -> Answer {
+        let cell = CELL_OF[from.machine];
+        let named = Vec::from_iter(self.keys_of(cell).filter(|(key, _)| keys.contains(&KEYS[*key])));
+        for (key, assignment) in named {
+            let can_move = assignment.migrating && self.cells[1 - cell].standing == Standing::Open;
+            let held = Held { epoch: self.epochs[key], target: can_move.then(|| "other".parse().unwrap()) };
+            let released = match (self.flaw, epochs.get(&KEYS[key])) {
+                (Some(Flaw::Epoch), _) => held.release(None),
+                (_, Some(epoch)) => held.release(Some(*epoch)),
+                (_, None) => Released::Stays,
+            };
+            match released {
+                Released::Stays => continue,
+                Released::MovesTo(_) => self.assign(key, 1 - cell),
+                Released::Unassigned => self.assignments[key] = None,
+            }
+            for (life, past) in &mut self.cells[cell].pasts {
+                if *life != from && *past == Past::Held && self.flaw != Some(Flaw::FormerHolders) {
+                    *past = Past::Refused;
+                }
+            }
+        }
+        Answer::Done
+    }
+
+    fn keys_of(&self, cell: usize) -> impl Iterator<Item = (usize, Assignment)> + use<> {
+        self.assignments
+            .into_iter()
+            .enumerate()
+            .filter_map(move |(key, it)| Some((key, it.filter(|it| it.cell == cell)?)))
+    }
+
+    pub fn assign(&mut self, key: usize, cell: usize) {
+        self.assignments[key] = Some(Assignment { cell, migrating: false });
+        self.epochs[key].0 += 1;
+    }
+
+    pub fn migrate(&mut self, from: usize) {
+        self.assignments.iter_mut().flatten().filter(|it| it.cell == from).for_each(|it| it.migrating = true);
+    }
+
+    /// Two operators vote to release cell A's work.
+    pub fn vote(&mut self) -> bool {
+        self.hear();
+        let cell = &self.cells[A];
+        let agreed = cell.permit().require_ended(now(), span(cell.since_accepted), span(STALE_TICKS)).is_ok();
+        if agreed {
+            self.close(Standing::Unproven);
+        }
+        agreed
+    }
+
+    /// The broker attests that cell A is off, having found the machines `gone` deleted.
+    pub fn attest(&mut self, gone: impl Iterator<Item = usize>) -> bool {
+        static STARTED: LazyLock<(Attempt, Ledger)> = LazyLock::new(started_attempt);
+        self.hear();
+        let ((attempt, mut ledger), cell) = (STARTED.clone(), &self.cells[A]);
+        ledger.stale_after_ms = span(STALE_TICKS).as_millis().try_into().unwrap();
+        ledger.cell.as_mut().unwrap().contact.at = ledger.now.minus(span(cell.since_contact));
+        ledger.machines =
+            cell.callers.iter().map(|it| Machine { id: machine_id(*it), link: Some(machine_link(*it)) }).collect();
+        let bound = attempt.binding.clone();
+        let attestation = Attestation {
+            environment: bound.environment,
+            cell: bound.cell,
+            incarnation: bound.incarnation,
+            group: bound.group,
+            fence_commit: bound.fence_commit,
+            plan_digest: bound.plan_digest,
+            operation: attempt.operation().cloned(),
+            machines_gone: gone.map(machine_link).collect(),
+            observed_at: ledger.now,
+            checks: vec![cellfence_core::Check::equal("live target size", Reason::GroupNotEmpty, 0, 0)],
+        };
+        let accepted = ledger::apply(&ledger, &Move::Attest { attempt: attempt.reference(), attestation }).is_ok();
+        if accepted {
+            self.close(Standing::Fenced);
+        }
+        accepted
+    }
+
+    fn close(&mut self, standing: Standing) {
+        (self.cells[A].standing, self.cells[A].permit_left) = (standing, 0);
+        self.keys_of(A).filter(|(_, it)| it.migrating).for_each(|(key, _)| self.assign(key, B));
+    }
+
+    pub fn reopen(&mut self) {
+        let cell = &mut self.cells[A];
+        cell.standing = Standing::Open;
+        cell.pasts.values_mut().for_each(|past| *past = Past::Refused);
+        cell.callers.clear();
+        self.assignments.iter_mut().flatten().filter(|it| it.cell == A).for_each(|it| it.migrating = false);
+    }
+}

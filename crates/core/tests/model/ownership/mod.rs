@@ -1,0 +1,100 @@
+//! Promise 7: the real rules for permits, releases, silence and the agent's key lists, in every possible order.
+//!
+//! Cell A has two machines and cell B has one. Both keys begin on A. Time passes in ticks.
+
+mod director;
+mod machine;
+mod world;
+
+use std::{sync::LazyLock, time::Duration};
+
+use cellfence_core::WorkKey;
+
+use self::{machine::Service, world::World};
+use crate::graph::{self, Broken, Counts, Visit};
+
+const TICK: Duration = Duration::from_secs(20);
+const STALE_TICKS: u8 = 2;
+const TERM_TICKS: u8 = 3;
+
+const A: usize = 0;
+const B: usize = 1;
+/// The cell of each machine.
+const CELL_OF: [usize; 3] = [A, A, B];
+
+static KEYS: LazyLock<[WorkKey; 2]> = LazyLock::new(|| ["k0", "k1"].map(|key| key.parse().unwrap()));
+
+/// An incarnation, and the machine on which it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Life {
+    machine: usize,
+    number: u8,
+}
+
+/// A safeguard taken out, to show that the search notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Flaw {
+    /// A release names no epoch.
+    Epoch,
+    /// Every caller of an open cell gets a permit.
+    SinglePermit,
+    /// An outage counts as silence.
+    Listening,
+    /// Those who held the permit before a release may have it again.
+    FormerHolders,
+}
+
+fn explore(start: World) -> Result<Counts, Broken> {
+    graph::search(start, "work moves: some key is never served again", |world: &World| match world.broken_promise() {
+        Some(promise) => Err(promise.into()),
+        None => Ok(Visit { is_goal: world.is_settled(), events: world.events() }),
+    })
+}
+
+/// A history has up to two operations and one fault, or one operation and two faults.
+fn assert_holds(service: Service) {
+    let faults = crate::fault_budget();
+    for (operations, faults) in [(2, faults), (1, faults + 1)] {
+        match explore(World::new(service, None, operations, faults)) {
+            Ok(counts) => println!("{service:?}, up to {operations} operations and {faults} faults: {counts}"),
+            Err(broken) => panic!("{broken}"),
+        }
+    }
+}
+
+#[track_caller]
+fn assert_found(service: Service, flaw: Flaw, faults: u8, promise: &str) {
+    let broken = explore(World::new(service, Some(flaw), 1, faults)).expect_err("the search missed the flaw");
+    println!("{flaw:?}: {broken}");
+    assert!(broken.promise.starts_with(promise), "{broken}");
+}
+
+#[test]
+fn promise_7_holds_for_a_service_that_confirms_keys() {
+    assert_holds(Service::Confirming);
+}
+
+#[test]
+fn promise_7_holds_for_a_service_that_does_not_while_no_client_is_late() {
+    assert_holds(Service::Trusting);
+}
+
+#[test]
+fn without_the_epoch_a_late_release_gives_a_key_two_owners() {
+    assert_found(Service::Confirming, Flaw::Epoch, 1, "one owner");
+}
+
+#[test]
+fn without_the_single_permit_twin_machines_serve_one_key() {
+    assert_found(Service::Confirming, Flaw::SinglePermit, 1, "one owner");
+}
+
+#[test]
+fn without_the_listening_rule_an_outage_closes_a_cell_that_never_stopped() {
+    assert_found(Service::Confirming, Flaw::Listening, 1, "true silence");
+}
+
+#[test]
+fn a_former_holder_must_not_return_after_a_release() {
+    assert_found(Service::Trusting, Flaw::FormerHolders, 3, "one owner");
+}
