@@ -7,18 +7,22 @@ branding:
 inputs:
   mode:
     description: >-
-      One of `status`, `propose`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and `sync`.
+      One of `status`, `propose`, `fence`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and
+      `sync`.
     required: true
   cell:
-    description: The id of the cell, such as `cell-1`. For `status` it is optional, and `propose` takes several.
+    description: >-
+      The id of the cell, such as `cell-1`. For `status` it is optional. `propose` and `fence` take up to 20, with spaces
+      or commas between them.
     required: false
   fence_commit:
     description: >-
-      The full SHA of the reviewed commit that puts the cell in the fence set. For `doctor`, `reconcile` and `sync` it
-      is the commit that the service should be at, by default the workflow's own.
+      The full SHA of the reviewed commit that puts the cell in the fence set, or of a later one that changes no input of
+      the fence. By default it is the checkout's, or for `resume` and `abort` the attempt's. For `doctor`, `reconcile` and
+      `sync` it is the commit that the service should be at, by default the workflow's own.
     required: false
   confirm:
-    description: The words `fence CELL`, or `drain CELL` to drain, or `abort CELL` to abort.
+    description: The word `fence` and the same cells, or `drain CELL` to drain, or `abort CELL` to abort.
     required: false
   broker_url:
     description: The https URL of the broker, or for `reconcile` and `sync` that of the workspaces service.
@@ -42,7 +46,7 @@ inputs:
   path:
     description: >-
       The checkout, relative to the workspace. It is of `fence_commit`, or for `propose` of the default branch. Only
-      `drain`, `prepare`, `apply`, `propose` and `doctor` read it.
+      `fence`, `drain`, `prepare`, `apply`, `propose` and `doctor` read it.
     required: false
     default: "."
   required_approvals:
@@ -60,6 +64,10 @@ inputs:
     description: For `reconcile` and `sync`, whether `drifted` fails the step.
     required: false
     default: "false"
+  fail_on_outage:
+    description: For `status`, whether a silent cell or a director that is down gives `alarm`.
+    required: false
+    default: "false"
   change:
     description: For `propose`, `fence` or `unfence`.
     required: false
@@ -71,7 +79,7 @@ inputs:
     description: For `propose`, `source` or `failed_target`, in place of what the status suggests.
     required: false
   replacement:
-    description: For `propose`, the cell that takes the work, in place of the one with the most room.
+    description: For `propose`, the cells that take the work, in place of those with the most room.
     required: false
 
 outputs:
@@ -99,6 +107,8 @@ outputs:
     description: The URL of the pull request that `propose` opened.
   evidence:
     description: The signed record of a completed or aborted attempt, or how each workspace stands, as JSON.
+  cells:
+    description: As JSON, each cell of the run with its own outputs. With several cells, only this has their attempts.
 
 runs:
   using: docker

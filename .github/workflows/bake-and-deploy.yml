@@ -4,6 +4,7 @@ name: Bake and deploy a service
 on:
   workflow_call:
     inputs:
+      kind: { type: string, required: true } # broker or workspaces
       service: { type: string, required: true }
       image: { type: string, required: true }
       base: { type: string, required: true }
@@ -33,6 +34,7 @@ jobs:
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           ref: ${{ github.ref }}
+          fetch-depth: 0
           persist-credentials: false
 
       # A credentials file would land in the checkout, and only a clean one can be baked.
@@ -64,19 +66,39 @@ jobs:
           docker cp "$container:/usr/local/bin" "$RUNNER_TEMP/cellfence"
           docker rm "$container"
 
-      # Then only a changed lock file makes the bake download a provider. The first deploy has nothing to take.
-      - name: Take the providers from the deployed image
+      - name: Pick the commit
+        id: pick
         env:
           CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
+          GITHUB_TOKEN: ${{ github.token }}
+          KIND: ${{ inputs.kind }}
         run: |
           IFS=/ read -r _ project _ region _ name <<<"$SERVICE"
-          if deployed=$(gcloud run services describe "$name" --project "$project" --region "$region" \
-            --format 'value(spec.template.spec.containers[0].image)') && container=$(docker create "$deployed"); then
+          deployed=$(gcloud run services describe "$name" --project "$project" --region "$region" \
+            --format 'value(spec.template.spec.containers[0].image)')
+          echo "deployed=$deployed" >>"$GITHUB_OUTPUT"
+          flags=(--service "$KIND")
+          if [[ $GITHUB_EVENT_NAME == push ]] && docker pull --quiet "$deployed"; then
+            baked=$(docker inspect --format '{{index .Config.Labels "org.opencontainers.image.revision"}}' "$deployed")
+            if [[ $baked =~ ^[0-9a-f]{40}$ ]]; then flags+=(--deployed "$baked"); fi
+          fi
+          commit=$("$RUNNER_TEMP/cellfence/cellfence-ctl" deploy-commit "${flags[@]}")
+          echo "commit=$commit" >>"$GITHUB_OUTPUT"
+          if [[ -n $commit ]]; then git checkout --quiet "$commit"; else echo "Nothing to deploy." >>"$GITHUB_STEP_SUMMARY"; fi
+
+      # Then only a changed lock file makes the bake download a provider. The first deploy has nothing to take.
+      - name: Take the providers from the deployed image
+        if: steps.pick.outputs.commit != ''
+        env:
+          DEPLOYED: ${{ steps.pick.outputs.deployed }}
+        run: |
+          if container=$(docker create "$DEPLOYED"); then
             docker cp "$container:/opt/cellfence/providers" "$RUNNER_TEMP/providers" || echo "It has none of its own."
             docker rm "$container"
           fi
 
       - name: Bake the reviewed commit
+        if: steps.pick.outputs.commit != ''
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: |
@@ -87,6 +109,7 @@ jobs:
             --provider-cache "$RUNNER_TEMP/providers"
 
       - name: Push it, and deploy it by digest
+        if: steps.pick.outputs.commit != ''
         env:
           CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
           SUMMARY: ${{ inputs.summary }}

@@ -1,5 +1,5 @@
-# The broker's commit must equal the fence commit, so every merge bakes and deploys a broker. If another merge follows
-# the fence commit, the broker moves on too: give the newer SHA to the fence workflow.
+# Bakes and deploys a broker when a merge changes cellfence.toml, a root of cells, or a file that such a root reads.
+# Started by hand it always deploys, as an upgrade needs.
 name: Deploy the broker
 
 on:
@@ -23,10 +23,11 @@ jobs:
       id-token: write # to become the deployer
     uses: ./.github/workflows/bake-and-deploy.yml
     with:
+      kind: broker
       service: ${{ vars.CELLFENCE_BROKER_SERVICE }}
       image: ${{ vars.CELLFENCE_BROKER_IMAGE }}
       base: ${{ vars.CELLFENCE_BROKER_BASE_IMAGE }}
       base_variable: CELLFENCE_BROKER_BASE_IMAGE
       identity_provider: ${{ vars.CELLFENCE_WORKLOAD_IDENTITY_PROVIDER }}
       deployer: ${{ vars.CELLFENCE_DEPLOYER_SERVICE_ACCOUNT }}
-      summary: The broker is at COMMIT. Give that as the fence commit.
+      summary: The broker is at COMMIT.

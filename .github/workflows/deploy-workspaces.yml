@@ -23,6 +23,7 @@ jobs:
       id-token: write # to become the deployer
     uses: ./.github/workflows/bake-and-deploy.yml
     with:
+      kind: workspaces
       service: ${{ vars.CELLFENCE_WORKSPACES_SERVICE }}
       image: ${{ vars.CELLFENCE_WORKSPACES_IMAGE }}
       base: ${{ vars.CELLFENCE_WORKSPACES_BASE_IMAGE }}

@@ -1,25 +1,27 @@
-# Run `drain` and `prepare`, read the summary, then `apply`. Google and the broker trust this file by its path and branch.
+# `fence` takes the cells from serving to proved off in one run. The other modes are its single steps.
+# It needs no concurrency group: the broker keeps runs apart, and a group would wait behind a run that nobody approves.
+# Google and the broker trust this file by its path and branch.
 name: Fence a cell
-run-name: ${{ inputs.mode }} ${{ inputs.cell }}
+run-name: ${{ inputs.mode }} ${{ inputs.cell }} at ${{ inputs.fence_commit || github.sha }}
 
 on:
   workflow_dispatch:
     inputs:
       mode:
-        description: What to do. Only apply and resume can stop a machine.
+        description: What to do. Only fence, apply and resume can stop a machine.
         type: choice
-        options: [drain, prepare, apply, resume, abort]
-        default: prepare
+        options: [fence, drain, prepare, apply, resume, abort]
+        default: fence
       cell:
-        description: The cell's id, such as cell-1
+        description: The cell's id, such as cell-1. For fence, put spaces between several.
         type: string
         required: true
       fence_commit:
-        description: The full SHA of the merged commit that has the cell in the fence set
+        description: Optional. The full SHA of the merged commit that has the cell in the fence set, if not the newest.
         type: string
-        required: true
+        required: false
       confirm:
-        description: Type "fence CELL", or "drain CELL" to drain, or "abort CELL" to abort
+        description: Type "fence" and the same cells, or "drain CELL" to drain, or "abort CELL" to abort
         type: string
         required: true
       attempt_id:
@@ -28,11 +30,6 @@ on:
         required: false
 
 permissions: {}
-
-# A group holds one waiting run and drops it for the next, so cells must not share a group.
-concurrency:
-  group: cellfence-${{ github.ref }}-${{ inputs.cell }}
-  cancel-in-progress: false
 
 jobs:
   fence:
@@ -56,7 +53,7 @@ jobs:
         continue-on-error: true
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          ref: ${{ inputs.fence_commit }}
+          ref: ${{ inputs.fence_commit || github.sha }}
           path: .fence-commit
           persist-credentials: false
 

@@ -1,4 +1,5 @@
-# Shows every cell and the next step, and changes nothing. On its schedule it is the watch: it fails if a fence is broken.
+# Shows every cell and the next step, and changes nothing. On its schedule it is the watch: it fails if a fence is broken,
+# a cell is silent or the director is down.
 name: Show the cells
 
 on:
@@ -26,6 +27,7 @@ jobs:
     timeout-minutes: 30
     permissions:
       contents: read # to check out the action
+      pull-requests: read # to find a proposal that is open already
       id-token: write # to prove to Google and the broker which workflow this is
     steps:
       - name: Check out the action
@@ -38,6 +40,7 @@ jobs:
         with:
           mode: status
           cell: ${{ inputs.cell }}
+          fail_on_outage: ${{ github.event_name == 'schedule' }}
           broker_url: ${{ vars.CELLFENCE_BROKER_URL }}
           director_url: ${{ vars.CELLFENCE_DIRECTOR_URL }}
           workload_identity_provider: ${{ vars.CELLFENCE_WORKLOAD_IDENTITY_PROVIDER }}

@@ -125,7 +125,7 @@ proptest! {
     #[test]
     fn no_text_adds_or_changes_an_output(texts in prop::array::uniform(hostile())) {
         let report = report(texts, false);
-        let [plain, file] = [&harmless(false), &report].map(|it| outputs::render(it, None));
+        let [plain, file] = [&harmless(false), &report].map(|it| outputs::render(it, &[]));
         let mut expected = read_outputs(&plain);
         for (name, value) in &mut expected {
             match *name {

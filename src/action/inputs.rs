@@ -7,9 +7,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cellfence_client::endpoint::private_url;
-use cellfence_core::api::broker::{DoctorRequest, Mode, Request};
+use cellfence_core::api::broker::{DoctorRequest, Mode};
 use cellfence_core::api::fleet::StatusRequest;
 use cellfence_core::api::workspaces;
+use cellfence_core::fences::status::MAX_CELLS_IN_A_RUN;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
 use cellfence_github::api::{PUBLIC_API, RepositoryName, check_token};
 use cellfence_github::next_step::Workflows;
@@ -18,7 +19,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::identity::{self, Federation, TokenService};
-use super::task::{DOCTOR, PROPOSE, STATUS, Task};
+use super::task::{DOCTOR, Fence, PROPOSE, STATUS, Task};
 use crate::commands::propose::{self, Change};
 
 const DEFAULT_PATH: &str = ".";
@@ -29,7 +30,8 @@ const MAX_VALUE_BYTES: usize = 16 << 10;
 const PROVIDER_EXAMPLE: &str = "projects/123456789/locations/global/workloadIdentityPools/github/providers/fence";
 
 pub(super) struct Settings {
-    pub task: Task,
+    /// One for each cell of a `fence`, and otherwise just one.
+    pub tasks: Vec<Task>,
     pub broker: Url,
     pub director: Option<Url>,
     pub federation: Federation,
@@ -61,6 +63,7 @@ struct Inputs {
     timeout: Option<String>,
     workspace: Option<String>,
     fail_on_drift: Option<String>,
+    fail_on_outage: Option<String>,
     change: Option<String>,
     reason: Option<String>,
     role: Option<String>,
@@ -99,7 +102,7 @@ impl Settings {
     }
 
     fn parse(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Self> {
-        let task = task(inputs, runner, faults);
+        let tasks = tasks(inputs, runner, faults);
         let broker =
             faults.required("broker_url", &inputs.broker_url, "https://cellfence-broker-abc123.a.run.app", service_url);
         let director = faults.optional(
@@ -117,10 +120,10 @@ impl Settings {
         let github_api = faults.defaulted("GITHUB_API_URL", &runner.github_api_url, PUBLIC_API, service_url);
         let repository =
             faults.required("GITHUB_REPOSITORY", &runner.github_repository, "acme/infra", RepositoryName::from_str);
-        let (task, repository) = (task?, repository?);
-        let fence_ref = task.fence().and(runner.github_workflow_ref.as_deref());
+        let (tasks, repository) = (tasks?, repository?);
+        let fence_ref = tasks.first()?.fence().and(runner.github_workflow_ref.as_deref());
         Some(Self {
-            task,
+            tasks,
             director,
             broker: broker?,
             federation: federation?,
@@ -138,63 +141,76 @@ impl Settings {
     }
 }
 
-fn task(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Task> {
+fn tasks(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Vec<Task>> {
     let is = |name: &str| inputs.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case(name));
     if is(STATUS) {
-        return Some(Task::Status(StatusRequest { cell: faults.optional("cell", &inputs.cell, CellId::EXAMPLE, id) }));
+        let request = StatusRequest { cell: faults.optional("cell", &inputs.cell, CellId::EXAMPLE, id) };
+        let fail_on_outage = faults.defaulted("fail_on_outage", &inputs.fail_on_outage, "false", flag)?;
+        return Some(vec![Task::Status { request, fail_on_outage }]);
     }
     if is(PROPOSE) {
-        return proposal(inputs, runner, faults).map(Task::Propose);
+        return proposal(inputs, runner, faults).map(|request| vec![Task::Propose(request)]);
     }
     let workspace_mode = workspaces::Mode::ALL.into_iter().find(|mode| is(mode.as_str()));
     if !is(DOCTOR) && workspace_mode.is_none() {
-        return request(inputs, faults).map(Task::Fence);
+        return fences(inputs, faults);
     }
     let given = inputs.fence_commit.clone().or_else(|| runner.github_sha.clone());
     let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
-    let Some(mode) = workspace_mode else { return Some(Task::Doctor(DoctorRequest { commit: commit? })) };
+    let Some(mode) = workspace_mode else { return Some(vec![Task::Doctor(DoctorRequest { commit: commit? })]) };
     let workspace = faults.optional("workspace", &inputs.workspace, "network", workspace_name);
-    let fail_on_drift = faults.defaulted("fail_on_drift", &inputs.fail_on_drift, "false", |text| {
-        text.to_lowercase().parse().map_err(|_| "neither true nor false")
-    });
-    Some(Task::Workspaces {
+    let fail_on_drift = faults.defaulted("fail_on_drift", &inputs.fail_on_drift, "false", flag);
+    Some(vec![Task::Workspaces {
         request: workspaces::Request { mode, commit: commit?, workspace },
         fail_on_drift: fail_on_drift?,
-    })
+    }])
 }
 
 fn proposal(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<propose::Request> {
-    let cells = faults.required("cell", &inputs.cell, "cell-1 cell-2", |text| {
-        let ids = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|part| !part.is_empty());
-        let cells: BTreeSet<CellId> = ids.map(id).collect::<Result<_, _>>()?;
-        if cells.is_empty() { Err("no cell id".to_owned()) } else { Ok(cells) }
-    });
+    let cells = faults.required("cell", &inputs.cell, "cell-1 cell-2", cell_ids);
     let change = faults.defaulted("change", &inputs.change, Change::Fence.as_str(), Change::from_str);
     let reason = faults.optional("reason", &inputs.reason, "the disk is failing", String::from_str);
     let role = faults.optional("role", &inputs.role, "failed_target", propose::FenceRole::from_str);
-    let replacement = faults.optional("replacement", &inputs.replacement, "cell-3", id);
-    let proposer = runner.github_actor.clone();
-    Some(propose::Request { change: change?, cells: cells?, reason, role, replacement, proposer })
+    let mut other_replacements =
+        faults.optional("replacement", &inputs.replacement, "cell-3", cell_ids).unwrap_or_default();
+    let (replacement, proposer) = (other_replacements.pop_first(), runner.github_actor.clone());
+    Some(propose::Request { change: change?, cells: cells?, reason, role, replacement, other_replacements, proposer })
 }
 
-fn request(inputs: &Inputs, faults: &mut Faults) -> Option<Request> {
-    let mode = faults.required("mode", &inputs.mode, Mode::Prepare.as_str(), |text| {
+fn fences(inputs: &Inputs, faults: &mut Faults) -> Option<Vec<Task>> {
+    let mode = faults.required("mode", &inputs.mode, Mode::Fence.as_str(), |text| {
         let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
-        mode.ok_or("not one of status, propose, drain, prepare, apply, resume, abort, doctor, reconcile and sync")
+        mode.ok_or(
+            "not one of status, propose, fence, drain, prepare, apply, resume, abort, doctor, reconcile and sync",
+        )
     });
-    let cell = faults.required("cell", &inputs.cell, CellId::EXAMPLE, id::<CellId>);
-    let fence_commit =
-        faults.required("fence_commit", &inputs.fence_commit, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
+    let cells = faults.required("cell", &inputs.cell, CellId::EXAMPLE, |text| match (mode, cell_ids(text)?) {
+        (_, cells) if cells.len() > MAX_CELLS_IN_A_RUN => Err(format!("more than {MAX_CELLS_IN_A_RUN} cells")),
+        (Some(mode), cells) if cells.len() > 1 && mode != Mode::Fence => {
+            Err("several cells, which only `fence` takes".into())
+        }
+        (_, cells) => Ok(cells),
+    });
+    let commit =
+        faults.optional("fence_commit", &inputs.fence_commit, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
 
-    // With a bad mode or cell there is nothing to compare the words with.
-    let wanted = mode.zip(cell.as_ref()).map(|(mode, cell)| mode.confirmation(cell));
-    let example_cell = cell.clone().or_else(|| CellId::EXAMPLE.parse().ok());
-    let example = example_cell.map(|cell| mode.unwrap_or(Mode::Prepare).confirmation(&cell)).unwrap_or_default();
-    let confirm = faults.required("confirm", &inputs.confirm, &example, |text| {
-        wanted.is_none_or(|it| it == text).then(|| text.to_owned()).ok_or("not the words for this mode and cell")
+    let verb = mode.unwrap_or(Mode::Fence).verb();
+    let named = cells.as_ref().map(|cells| Vec::from_iter(cells.iter().map(CellId::as_str)).join(" "));
+    let example = format!("{verb} {}", named.as_deref().unwrap_or(CellId::EXAMPLE));
+    faults.required("confirm", &inputs.confirm, &example, |text| {
+        let confirmed = text.strip_prefix(verb).and_then(|rest| cell_ids(rest.strip_prefix(' ')?).ok());
+        // With a bad mode or cell there is nothing to compare the words with.
+        (mode.is_none() || cells.is_none() || confirmed == cells)
+            .then_some(())
+            .ok_or("not the words for this mode and cell")
     });
     let attempt_id = faults.optional("attempt_id", &inputs.attempt_id, AttemptId::EXAMPLE, id);
-    Some(Request { mode: mode?, cell: cell?, fence_commit: fence_commit?, confirm: confirm?, attempt_id })
+    if cells.as_ref().is_some_and(|cells| cells.len() > 1) {
+        faults.optional("attempt_id", &inputs.attempt_id, "nothing", |_| Err::<(), _>("given for several cells"));
+    }
+    let (mode, cells) = (mode?, cells?);
+    let task = |cell| Task::Fence(Fence { mode, cell, commit: commit.clone(), attempt_id: attempt_id.clone() });
+    Some(cells.into_iter().map(task).collect())
 }
 
 fn federation(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Federation> {
@@ -269,6 +285,17 @@ fn id<T: FromStr<Err = InvalidId>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: InvalidId| format!("not {} ({})", error.what, error.shape))
 }
 
+/// With spaces or commas between them.
+fn cell_ids(text: &str) -> Result<BTreeSet<CellId>, String> {
+    let ids = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|part| !part.is_empty());
+    let cells: BTreeSet<CellId> = ids.map(id).collect::<Result<_, _>>()?;
+    if cells.is_empty() { Err("no cell id".to_owned()) } else { Ok(cells) }
+}
+
+fn flag(text: &str) -> Result<bool, &'static str> {
+    text.to_lowercase().parse().map_err(|_| "neither true nor false")
+}
+
 fn service_url(text: &str) -> Result<Url, &'static str> {
     let url = private_url(text)?;
     if url.query().is_some() || url.fragment().is_some() { Err("has a query or a fragment") } else { Ok(url) }
@@ -331,6 +358,7 @@ mod tests {
         let expected = json!({
             "change": "fence",
             "fail_on_drift": "false",
+            "fail_on_outage": "false",
             "github_token": "${{ github.token }}",
             "path": DEFAULT_PATH,
             "required_approvals": DEFAULT_APPROVALS,

@@ -1,5 +1,6 @@
 //! The GitHub action: read the inputs, follow the broker, and leave outputs and a summary however the run ends.
 
+mod commits;
 #[cfg(test)]
 mod escape_tests;
 mod identity;
@@ -7,20 +8,32 @@ mod inputs;
 mod outputs;
 mod run;
 mod runner_files;
+mod several;
 mod summary;
 mod task;
 
 use std::process::ExitCode;
 
 use cellfence_core::api::broker::{Outcome, Report};
-use cellfence_core::{Check, Reason};
+use cellfence_core::{Check, Commit, Reason};
 use cellfence_process::log;
+use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::commits::Commits;
 use self::inputs::Settings;
 use self::run::Job;
 use self::runner_files::RunnerFiles;
 use self::summary::Summary;
+use self::task::Task;
+
+/// How one task ended.
+struct Ended<'a> {
+    task: &'a Task,
+    /// The commit that was given, or else the checkout's.
+    commit: Option<Commit>,
+    report: Report,
+}
 
 /// Runs the action with the process's environment.
 pub fn main() -> ExitCode {
@@ -29,29 +42,39 @@ pub fn main() -> ExitCode {
         Ok(settings) if file_faults.is_empty() => settings,
         other => return finish(files, &invalid(other.err().unwrap_or_default(), file_faults), None),
     };
-    let unusable =
-        |error| Report::new(Outcome::Refused, Reason::RunnerUnusable, format!("The action cannot start: {error}."));
-    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let report = runtime.block_on(run_until_stopped(&settings)).unwrap_or_else(unusable);
-            // Dropping it would wait for a name lookup that may hang.
-            runtime.shutdown_background();
-            finish(files, &report, Some(&settings))
+    let commits = Commits::default();
+    let mut jobs = Vec::from_iter(settings.tasks.iter().map(|task| Job::new(&settings, task, &commits)));
+    let stopped = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+        let stopped = runtime.block_on(run_until_stopped(&settings, &mut jobs));
+        // Dropping it would wait for a name lookup that may hang.
+        runtime.shutdown_background();
+        stopped
+    });
+    let unended = |job: &Job| match &stopped {
+        Ok(Stopped::BySignal) => job.cancelled(),
+        Ok(Stopped::Otherwise) => job.timed_out(),
+        Err(error) => {
+            Report::new(Outcome::Refused, Reason::RunnerUnusable, format!("The action cannot start: {error}."))
         }
-        Err(error) => finish(files, &unusable(error), Some(&settings)),
-    }
+    };
+    let ended = Vec::from_iter(jobs.into_iter().map(|job| job.end(unended)));
+    finish(files, &several::overall(&ended), Some((&settings, &ended)))
+}
+
+enum Stopped {
+    BySignal,
+    Otherwise,
 }
 
 /// In its container this is process 1, which gets no signal that it has not asked for.
-async fn run_until_stopped(settings: &Settings) -> std::io::Result<Report> {
+async fn run_until_stopped(settings: &Settings, jobs: &mut [Job<'_>]) -> std::io::Result<Stopped> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut run = Job::new(settings);
     Ok(tokio::select! {
         biased;
-        _ = interrupt.recv() => run.cancelled(),
-        _ = terminate.recv() => run.cancelled(),
-        report = run.perform() => report,
-        () = tokio::time::sleep(settings.timeout) => run.timed_out(),
+        _ = interrupt.recv() => Stopped::BySignal,
+        _ = terminate.recv() => Stopped::BySignal,
+        _ = join_all(jobs.iter_mut().map(Job::perform)) => Stopped::Otherwise,
+        () = tokio::time::sleep(settings.timeout) => Stopped::Otherwise,
     })
 }
 
@@ -63,14 +86,15 @@ fn invalid(mut checks: Vec<Check>, file_faults: Vec<Check>) -> Report {
     Report { checks, ..Report::new(Outcome::Invalid, reason, message) }
 }
 
-fn finish(mut files: RunnerFiles, report: &Report, settings: Option<&Settings>) -> ExitCode {
-    let summary = Summary::new(report, settings.map(|settings| (&settings.task, &settings.workflows)));
-    files.write(&outputs::render(report, settings.map(|settings| &settings.task)), |room| summary.markdown(room));
+fn finish(mut files: RunnerFiles, report: &Report, run: Option<(&Settings, &[Ended])>) -> ExitCode {
+    let ended = run.map(|(_, ended)| ended).unwrap_or_default();
+    let summary = Summary::new(report, run.map(|(settings, ended)| (ended, &settings.workflows)));
+    files.write(&outputs::render(report, ended), |room| summary.markdown(room));
     summary.print();
-    if settings.is_none() && std::env::var_os("GITHUB_ACTIONS").is_none() {
+    if run.is_none() && std::env::var_os("GITHUB_ACTIONS").is_none() {
         log::line("With no command, cellfence runs as a GitHub action. `cellfence --help` lists the commands.");
     }
-    ExitCode::from(settings.map_or(report.result.exit_code(), |settings| settings.task.exit_code(report.result)))
+    ExitCode::from(ended.first().map_or(report.result.exit_code(), |first| first.task.exit_code(report.result)))
 }
 
 /// Why the action ends without a report from the broker.

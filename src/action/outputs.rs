@@ -1,11 +1,24 @@
 //! The step's outputs. Every run writes all of them, empty where it has no value.
 
 use cellfence_core::api::broker::{AttemptSummary, Next, Outcome, Report};
+use serde_json::Value;
 use uuid::Uuid;
 
+use super::Ended;
 use super::task::Task;
 
-pub(super) fn render(report: &Report, task: Option<&Task>) -> String {
+pub(super) fn render(report: &Report, ended: &[Ended]) -> String {
+    let own =
+        |it: &Ended| Some((it.task.fence()?.cell.to_string(), Value::from_iter(values(&it.report, Some(it.task)))));
+    let cells: serde_json::Map<String, Value> = ended.iter().filter_map(own).collect();
+    let cells = ("cells", if cells.is_empty() { String::new() } else { Value::Object(cells).to_string() });
+    // No value can end itself early, because none can know the delimiter.
+    let delimiter = format!("cellfence_{}", Uuid::new_v4().simple());
+    let outputs = values(report, ended.first().map(|it| it.task)).into_iter().chain([cells]);
+    outputs.map(|(name, value)| format!("{name}<<{delimiter}\n{value}\n{delimiter}\n")).collect()
+}
+
+fn values(report: &Report, task: Option<&Task>) -> [(&'static str, String); 11] {
     let again = task.filter(|task| task.fence().is_none() && report.result == Outcome::Unfinished).map(Task::mode_name);
     let of_attempt = |field: fn(&AttemptSummary) -> Option<String>| report.attempt.as_ref().and_then(field);
     let outputs = [
@@ -21,7 +34,5 @@ pub(super) fn render(report: &Report, task: Option<&Task>) -> String {
         ("pull_request", report.pull_request.as_ref().map(|pull| pull.url.clone())),
         ("evidence", report.evidence.as_ref().map(ToString::to_string)),
     ];
-    // No value can end itself early, because none can know the delimiter.
-    let delimiter = format!("cellfence_{}", Uuid::new_v4().simple());
-    outputs.map(|(name, value)| format!("{name}<<{delimiter}\n{}\n{delimiter}\n", value.unwrap_or_default())).concat()
+    outputs.map(|(name, value)| (name, value.unwrap_or_default()))
 }

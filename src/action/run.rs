@@ -1,4 +1,4 @@
-//! One run of the action: the early checks, then following the broker to its report.
+//! One task of the action: the early checks, then following the broker to its report.
 //!
 //! The run can be dropped at any `await`, by a signal or by the timeout. So whatever the last report needs is kept in
 //! [`Job`] and not on the stack.
@@ -6,23 +6,22 @@
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use cellfence_client::broker::{Broker, Reply};
+use cellfence_client::broker::{self, Broker, Reply};
 use cellfence_client::http;
 use cellfence_client::retry::{self, Failure};
-use cellfence_core::api::broker::{AttemptSummary, Outcome, Progress, PullRequestLink, Report};
-use cellfence_core::api::fleet::StatusRequest;
+use cellfence_core::api::broker::{AttemptSummary, Deployed, Mode, Next, Outcome, Progress, PullRequestLink, Report};
+use cellfence_core::fences::status as fleet_status;
 use cellfence_core::{CellId, Check, Commit, Reason, blocking, fences::doctor as findings};
 use cellfence_github::api::GitHub;
-use cellfence_github::checkout::Checkout;
-use cellfence_github::review;
 use cellfence_process::log;
 use reqwest::Client;
 use tokio::time::sleep;
 
-use super::Stop;
+use super::commits::Commits;
 use super::identity::TokenSource;
 use super::inputs::Settings;
 use super::task::Task;
+use super::{Ended, Stop};
 use crate::commands::doctor::terraform::Engine;
 use crate::commands::{doctor, propose, status};
 
@@ -35,6 +34,12 @@ const MAX_BROKER_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) struct Job<'a> {
     settings: &'a Settings,
+    task: &'a Task,
+    commits: &'a Commits,
+    /// The commit that the engineer gave, or else the checkout's.
+    typed: Option<Commit>,
+    /// Once the task has ended.
+    report: Option<Report>,
     /// The action's own checks so far.
     checks: Vec<Check>,
     attempt: Option<AttemptSummary>,
@@ -44,28 +49,42 @@ pub(super) struct Job<'a> {
     lost_a_call: bool,
     /// What to report if time runs out now.
     waiting_for: Stop,
-    /// The broker's commit, once GitHub has said that `fence_commit` descends from it.
-    known_ancestor: Option<Commit>,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
+    pub fn new(settings: &'a Settings, task: &'a Task, commits: &'a Commits) -> Self {
         let waiting_for = Stop::unknown(Reason::TimedOut, "The checkout was still being inspected.");
         Self {
             settings,
+            task,
+            commits,
+            typed: task.commit().cloned(),
+            report: None,
             checks: Vec::new(),
             attempt: None,
             maybe_delivered: false,
             lost_a_call: false,
             waiting_for,
-            known_ancestor: None,
         }
     }
 
-    pub async fn perform(&mut self) -> Report {
-        match self.check_and_follow().await {
+    pub async fn perform(&mut self) {
+        self.report = Some(match self.check_and_follow().await {
             Ok(report) => self.complete(report),
             Err(stop) => self.stopped(stop),
+        });
+    }
+
+    /// `otherwise` tells how a task stands that has not ended.
+    pub fn end(mut self, otherwise: impl Fn(&Self) -> Report) -> Ended<'a> {
+        let report = self.report.take().unwrap_or_else(|| otherwise(&self));
+        Ended { task: self.task, commit: self.typed, report }
+    }
+
+    fn say(&self, line: &str) {
+        match self.task.fence().filter(|_| self.settings.tasks.len() > 1) {
+            Some(fence) => log::line(&format!("{}: {line}", fence.cell)),
+            None => log::line(line),
         }
     }
 
@@ -87,8 +106,9 @@ impl<'a> Job<'a> {
     fn stopped(&self, stop: Stop) -> Report {
         let result = if stop.is_definite && !self.maybe_delivered { Outcome::Refused } else { Outcome::Unfinished };
         // No mode can succeed at a commit that was not reviewed.
-        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.settings.task.again()).flatten();
-        self.complete(Report { next, ..Report::new(result, stop.reason, stop.message) })
+        let next = (stop.reason != Reason::UnreviewedCommit).then_some(self.task.again()).flatten();
+        let advice = stop.reason.advice_before(next.or(self.task.again().filter(|it| *it == Next::Run(Mode::Fence))));
+        self.complete(Report { next, advice, ..Report::new(result, stop.reason, stop.message) })
     }
 
     fn complete(&self, mut report: Report) -> Report {
@@ -104,7 +124,7 @@ impl<'a> Job<'a> {
     }
 
     async fn check_and_follow(&mut self) -> Result<Report, Stop> {
-        let Settings { task, github_api, github_token, repository, .. } = self.settings;
+        let (Settings { github_api, github_token, repository, .. }, task) = (self.settings, self.task);
         log::line(&format!("cellfence {}: {task}", env!("CARGO_PKG_VERSION")));
         let client = http::client().map_err(|error| {
             let message = format!("HTTPS cannot be set up: {:#}.", anyhow::Error::from(error));
@@ -112,16 +132,22 @@ impl<'a> Job<'a> {
         })?;
         let github = GitHub::new(client.clone(), github_api, repository.clone(), github_token.as_deref())
             .map_err(github_stop)?;
-        if let Some(commit) = task.commit_to_check() {
-            self.check_checkout(commit).await?;
+        if task.needs_review() {
+            let checkout = self.commits.checkout(&self.settings.checkout).await?;
+            let checks = checkout.checks(self.typed.get_or_insert(checkout.head.clone()));
+            self.require(checks)?;
         }
         match task {
             Task::Doctor(_) => self.examine_checkout()?,
             Task::Propose(request) => return Ok(self.propose(&client, &github, request).await),
-            Task::Status(request) => return self.status(&client, &github, request.cell.as_ref()).await,
+            Task::Status { request, fail_on_outage } => {
+                let seen = fleet_status::in_one_run(self.status(&client, &github, request.cell.as_ref()).await?);
+                let seen = propose::with_open_proposal(&github, seen).await;
+                return Ok(if *fail_on_outage { fleet_status::outage_as_alarm(seen) } else { seen });
+            }
             Task::Fence(_) | Task::Workspaces { .. } => {}
         }
-        self.follow(&client, &github, task).await
+        self.follow(&client, &github).await
     }
 
     /// With no status the engineer can still name the roles, so its absence stops nothing here.
@@ -139,7 +165,7 @@ impl<'a> Job<'a> {
     }
 
     async fn status(&mut self, client: &Client, github: &GitHub, cell: Option<&CellId>) -> Result<Report, Stop> {
-        let asked = self.follow(client, github, &Task::Status(StatusRequest { cell: cell.cloned() })).await;
+        let asked = self.follow(client, github).await;
         // Looking changes nothing, whatever became of the call.
         self.maybe_delivered = false;
         let (gap, director) = match (&asked, &self.settings.director) {
@@ -161,26 +187,59 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    async fn check_checkout(&mut self, commit: &Commit) -> Result<(), Stop> {
-        let path = &self.settings.checkout;
-        let checkout = Checkout::inspect(path).await.map_err(|error| {
-            Stop::definite(Reason::NoCheckout, format!("Cannot read a checkout at {}: {error:#}", path.display()))
-        })?;
-        self.require(checkout.checks(commit))
+    /// The checks of an earlier commit's review give way to these.
+    async fn check_review(&mut self, github: &GitHub, commit: &Commit, patient: bool) -> Result<(), Stop> {
+        if !self.task.needs_review() {
+            return Ok(());
+        }
+        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
+        let verdict = self.commits.review(github, commit, self.settings.required_approvals, patient).await;
+        self.checks.retain(|check| check.reason != Reason::UnreviewedCommit);
+        self.require(verdict.map_err(github_stop)?.checks)
     }
 
-    async fn check_review(&mut self, github: &GitHub, commit: &Commit) -> Result<(), Stop> {
-        self.waiting_for = Stop::unknown(Reason::GithubUnavailable, "GitHub had not yet said who reviewed the commit.");
-        let facts = github.review_facts(commit).await.map_err(github_stop)?;
-        let verdict = review::judge(commit, &facts, self.settings.required_approvals);
-        if let Some(approval) = &verdict.approval {
-            let approvers = approval.approvers.join(", ");
-            log::line(&format!(
-                "the checkout is clean, and pull request #{} was approved by {approvers}",
-                approval.pull_request
-            ));
+    /// The commit to send: the typed one, or the broker's if that counts as the same.
+    async fn reviewed_commit(&mut self, client: &Client, github: &GitHub) -> Result<Option<Commit>, Stop> {
+        let Some(typed) = self.typed.clone() else {
+            let Some(fence) = self.task.fence() else { return Ok(None) };
+            let unknown =
+                format!("The broker does not say which commit it is at, so `{}` needs `fence_commit`.", fence.mode);
+            let deployed = self.deployed(client).await?.ok_or_else(|| Stop::definite(Reason::BadRequest, unknown))?;
+            return Ok(Some(deployed.commit));
+        };
+        let is_doctor = matches!(self.task, Task::Doctor(_));
+        match self.check_review(github, &typed, false).await {
+            Err(stop) if stop.reason != Reason::UnreviewedCommit => return Err(stop),
+            Ok(()) if !is_doctor => return Ok(Some(typed)),
+            _ => {}
         }
-        self.require(verdict.checks)
+        let commit = self.brokers_equal(client, github).await.unwrap_or_default().unwrap_or(typed);
+        self.check_review(github, &commit, true).await.map(|()| Some(commit))
+    }
+
+    /// The broker's commit, if the typed one is a later one with the same inputs.
+    async fn brokers_equal(&self, client: &Client, github: &GitHub) -> Result<Option<Commit>, Stop> {
+        let (Some(typed), Ok(Some(deployed))) = (&self.typed, self.deployed(client).await) else { return Ok(None) };
+        let counts =
+            deployed.commit != *typed && self.commits.counts_as(github, typed, &deployed).await.map_err(github_stop)?;
+        Ok(counts.then_some(deployed.commit))
+    }
+
+    async fn deployed(&self, client: &Client) -> Result<Option<Deployed>, Stop> {
+        let Settings { federation, broker: url, .. } = self.settings;
+        let token = TokenSource::new(client, federation, url, String::new()).google_token().await?;
+        let asked = retry::retry("the broker", || broker::deployed(client, url, &token.text)).await;
+        asked.map_err(|failure| Stop::unknown(Reason::BrokerUnavailable, format!("The broker gave {failure}.")))
+    }
+
+    fn connect<'c>(&self, client: &'c Client, commit: Option<&Commit>) -> (Broker<'c>, TokenSource<'c>)
+    where
+        'a: 'c,
+    {
+        let (Settings { federation, broker: url, .. }, task) = (self.settings, self.task);
+        let broker = Broker::new(client, url, task.call(commit, self.typed.as_ref()), task.fence().map(|it| &it.cell));
+        let identity = TokenSource::new(client, federation, url, broker.audience());
+        (broker, identity)
     }
 
     fn require(&mut self, checks: Vec<Check>) -> Result<(), Stop> {
@@ -188,25 +247,26 @@ impl<'a> Job<'a> {
         blocking(&self.checks).map_or(Ok(()), |check| Err(Stop::definite(check.reason.clone(), check.reason.meaning())))
     }
 
-    async fn follow(&mut self, client: &Client, github: &GitHub, task: &Task) -> Result<Report, Stop> {
-        let settings = self.settings;
-        let mut broker = Broker::new(client, &settings.broker, task.call(), task.fence().map(|it| &it.cell));
-        let mut identity = TokenSource::new(client, &settings.federation, &settings.broker, broker.audience());
+    async fn follow(&mut self, client: &Client, github: &GitHub) -> Result<Report, Stop> {
+        let (settings, typed) = (self.settings, self.typed.clone());
+        let (mut broker, mut identity) = self.connect(client, typed.as_ref());
         let reviewed = async {
-            if let Some(commit) = task.commit_to_check() {
-                self.check_review(github, commit).await?;
-            }
+            let commit = self.reviewed_commit(client, github).await?;
             self.waiting_for =
                 Stop::unknown(Reason::IdentityUnavailable, "GitHub and Google had not yet issued this job's tokens.");
-            Ok(())
+            Ok(commit)
         };
         // The tokens are fetched meanwhile, and used only if the review passes.
-        let ((), tokens) = tokio::try_join!(reviewed, async { Ok(identity.tokens().await) })?;
+        let (commit, tokens) = tokio::try_join!(reviewed, async { Ok::<_, Stop>(identity.tokens().await) })?;
         tokens?;
+        if commit != typed {
+            (broker, identity) = self.connect(client, commit.as_ref());
+        }
         self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
 
         // A fence keeps asking until its timeout. A look has the director to fall back on.
-        let tries = if matches!(task, Task::Status(_)) { STATUS_RETRIES } else { usize::MAX };
+        let tries =
+            if matches!(self.task, Task::Status { .. } | Task::Propose(_)) { STATUS_RETRIES } else { usize::MAX };
         let mut pauses = None;
         loop {
             let tokens = identity.tokens().await?;
@@ -232,12 +292,20 @@ impl<'a> Job<'a> {
                     identity.forget();
                     Failure::unknown(format!("it rejected a token ({})", report.message))
                 }
-                Reply::Rejected(report) if self.awaits_deploy(github, &report).await => {
-                    sleep(DEPLOY_PAUSE).await;
-                    broker.start_over();
+                Reply::Rejected(report) if !self.is_broker_behind(github, &report).await => {
+                    return Ok(self.rejected(*report));
+                }
+                Reply::Rejected(_) => {
+                    if let Some(own) = self.brokers_equal(client, github).await? {
+                        self.check_review(github, &own, true).await?;
+                        (broker, identity) = self.connect(client, Some(&own));
+                    } else {
+                        self.say(&format!("{} Waiting.", self.waiting_for.message));
+                        sleep(DEPLOY_PAUSE).await;
+                        broker.start_over();
+                    }
                     continue;
                 }
-                Reply::Rejected(report) => return Ok(self.rejected(*report)),
                 Reply::DeniedByCloudRun { status } if was_delivered => {
                     identity.forget();
                     Failure::unknown(format!("HTTP {status} from Cloud Run"))
@@ -250,7 +318,7 @@ impl<'a> Job<'a> {
                 }
                 Reply::NotSent(failure) | Reply::Unknown(failure) => failure,
             };
-            log::line(&format!("broker: {failure}; asking again"));
+            self.say(&format!("broker: {failure}; asking again"));
             self.waiting_for =
                 Stop::unknown(Reason::BrokerUnavailable, format!("The last call to the broker: {failure}."));
             let planned = pauses.get_or_insert_with(|| retry::backoff().with_max_times(tries).build()).next();
@@ -261,7 +329,7 @@ impl<'a> Job<'a> {
 
     async fn absorb(&mut self, progress: Progress) -> Option<Report> {
         self.attempt = progress.attempt.or(self.attempt.take());
-        progress.events.iter().for_each(|event| log::line(event));
+        progress.events.iter().for_each(|event| self.say(event));
         match progress.events.last() {
             Some(event) => {
                 self.waiting_for = Stop::unknown(Reason::TimedOut, format!("The broker goes on. It last said: {event}"))
@@ -277,26 +345,18 @@ impl<'a> Job<'a> {
         progress.report
     }
 
-    /// Whether the broker is merely behind `fence_commit`, so that the deploy which the merge set off will fix it.
-    async fn awaits_deploy(&mut self, github: &GitHub, report: &Report) -> bool {
-        let Some(deployed) = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit) else {
+    /// Whether the broker is merely behind `fence_commit`, which either counts as its own or is being deployed.
+    async fn is_broker_behind(&mut self, github: &GitHub, report: &Report) -> bool {
+        let deployed = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit);
+        let Some((deployed, wanted)) = deployed.zip(self.typed.as_ref()).filter(|(one, other)| one != other) else {
             return false;
         };
-        let Some(wanted) = self.settings.task.awaited_commit() else { return false };
         let message = format!("The broker is still at {deployed}, and {wanted} has not been deployed.");
         self.waiting_for = Stop::definite(Reason::WrongCommit, message);
-        if self.known_ancestor.as_ref() != Some(deployed) {
-            match github.contains(wanted.as_str(), deployed).await {
-                Ok(true) if deployed != wanted => self.known_ancestor = Some(deployed.clone()),
-                Ok(_) => return false,
-                Err(failure) => {
-                    log::line(&format!("GitHub cannot say whether the broker's commit is the older one: {failure}"));
-                    return false;
-                }
-            }
-        }
-        log::line(&format!("the broker is still at {deployed}; waiting"));
-        true
+        self.commits.descends(github, wanted, deployed).await.unwrap_or_else(|failure| {
+            self.say(&format!("GitHub cannot say whether the broker's commit is the older one: {failure}"));
+            false
+        })
     }
 
     fn rejected(&self, report: Report) -> Report {
@@ -305,7 +365,7 @@ impl<'a> Job<'a> {
 
     fn in_doubt(&self, mut report: Report) -> Report {
         report.result = Outcome::Unfinished;
-        report.next = report.next.or(self.settings.task.again());
+        report.next = report.next.or(self.task.again());
         report.message.push_str("\nAn earlier call of this run may have been carried out.");
         report
     }

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use cellfence_core::Commit;
 use cellfence_core::api::broker::{self as api, DoctorRequest, Mode, Next, Outcome, Request};
 use cellfence_core::api::fleet::{STATUS_PATH, StatusRequest};
 use cellfence_core::api::workspaces;
+use cellfence_core::{AttemptId, CellId, Commit};
+use serde_json::json;
 
 use crate::commands::propose;
 
@@ -13,16 +14,26 @@ pub(super) const PROPOSE: &str = Next::Propose.as_str();
 pub(super) const DOCTOR: &str = "doctor";
 pub(super) const STATUS: &str = Next::Status.as_str();
 
+/// One cell's part of a run.
+#[derive(Clone)]
+pub(super) struct Fence {
+    pub mode: Mode,
+    pub cell: CellId,
+    /// `None` means the checkout's, or the attempt's.
+    pub commit: Option<Commit>,
+    pub attempt_id: Option<AttemptId>,
+}
+
 pub(super) enum Task {
-    Fence(Request),
-    Status(StatusRequest),
+    Fence(Fence),
+    Status { request: StatusRequest, fail_on_outage: bool },
     Propose(propose::Request),
     Doctor(DoctorRequest),
     Workspaces { request: workspaces::Request, fail_on_drift: bool },
 }
 
 impl Task {
-    pub fn fence(&self) -> Option<&Request> {
+    pub fn fence(&self) -> Option<&Fence> {
         match self {
             Self::Fence(request) => Some(request),
             _ => None,
@@ -33,7 +44,7 @@ impl Task {
     pub fn again(&self) -> Option<Next> {
         match self {
             Self::Fence(request) => Some(Next::Run(request.mode)),
-            Self::Status(_) => Some(Next::Status),
+            Self::Status { .. } => Some(Next::Status),
             Self::Propose(_) | Self::Doctor(_) | Self::Workspaces { .. } => None,
         }
     }
@@ -41,7 +52,7 @@ impl Task {
     pub fn mode_name(&self) -> &'static str {
         match self {
             Self::Fence(request) => request.mode.as_str(),
-            Self::Status(_) => STATUS,
+            Self::Status { .. } => STATUS,
             Self::Propose(_) => PROPOSE,
             Self::Doctor(_) => DOCTOR,
             Self::Workspaces { request, .. } => request.mode.as_str(),
@@ -50,16 +61,16 @@ impl Task {
 
     /// `resume` and `abort` finish what an earlier run began, so no checkout and no GitHub API may block them. The
     /// workspaces service works on its own commit, whose review `bake` has checked.
-    pub fn commit_to_check(&self) -> Option<&Commit> {
-        let begins = |request: &&Request| matches!(request.mode, Mode::Drain | Mode::Prepare | Mode::Apply);
-        self.fence().filter(begins).map(|request| &request.fence_commit)
+    pub fn needs_review(&self) -> bool {
+        self.fence().is_some_and(|fence| !matches!(fence.mode, Mode::Resume | Mode::Abort))
     }
 
-    /// The commit whose deploy is worth waiting for. To `doctor`, another commit is a finding.
-    pub fn awaited_commit(&self) -> Option<&Commit> {
+    /// The commit that was given, or that the workflow runs at.
+    pub fn commit(&self) -> Option<&Commit> {
         match self {
-            Self::Fence(request) => Some(&request.fence_commit),
-            Self::Status(_) | Self::Propose(_) | Self::Doctor(_) => None,
+            Self::Fence(fence) => fence.commit.as_ref(),
+            Self::Status { .. } | Self::Propose(_) => None,
+            Self::Doctor(request) => Some(&request.commit),
             Self::Workspaces { request, .. } => Some(&request.commit),
         }
     }
@@ -69,26 +80,33 @@ impl Task {
         if fails { Outcome::Failed } else { result }.exit_code()
     }
 
-    /// The service's route, and the body to send it.
-    pub fn call(&self) -> (&'static str, serde_json::Value) {
-        match self {
-            Self::Fence(request) => (api::RUNS_PATH, serde_json::json!(request)),
-            Self::Status(request) => (STATUS_PATH, serde_json::json!(request)),
+    /// The service's route, and the body to send it. `typed` is the engineer's commit, for which `commit` may stand.
+    pub fn call(&self, commit: Option<&Commit>, typed: Option<&Commit>) -> (&'static str, serde_json::Value) {
+        match (self, commit.cloned()) {
+            (Self::Fence(Fence { mode, cell, attempt_id, .. }), Some(commit)) => {
+                let request = Request {
+                    attempt_id: attempt_id.clone(),
+                    typed_commit: typed.filter(|typed| **typed != commit).cloned(),
+                    at_attempts_commit: typed.is_none(),
+                    ..Request::new(*mode, cell.clone(), commit)
+                };
+                (api::RUNS_PATH, json!(request))
+            }
+            (Self::Doctor(_), Some(commit)) => (api::DOCTOR_PATH, json!(DoctorRequest { commit })),
+            (Self::Workspaces { request, .. }, Some(commit)) => {
+                (workspaces::RUNS_PATH, json!(workspaces::Request { commit, ..request.clone() }))
+            }
+            (Self::Status { request, .. }, _) => (STATUS_PATH, json!(request)),
             // All that a proposal asks of the broker is the status.
-            Self::Propose(_) => (STATUS_PATH, serde_json::json!(StatusRequest::default())),
-            Self::Doctor(request) => (api::DOCTOR_PATH, serde_json::json!(request)),
-            Self::Workspaces { request, .. } => (workspaces::RUNS_PATH, serde_json::json!(request)),
+            _ => (STATUS_PATH, json!(StatusRequest::default())),
         }
     }
 }
 
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fence(request) => write!(f, "{} {} at {}", request.mode, request.cell, request.fence_commit),
-            Self::Status(_) | Self::Propose(_) => f.write_str(self.mode_name()),
-            Self::Doctor(request) => write!(f, "{DOCTOR} at {}", request.commit),
-            Self::Workspaces { request, .. } => write!(f, "{} at {}", self.mode_name(), request.commit),
-        }
+        f.write_str(self.mode_name())?;
+        self.fence().map_or(Ok(()), |fence| write!(f, " {}", fence.cell))?;
+        self.commit().map_or(Ok(()), |commit| write!(f, " at {commit}"))
     }
 }

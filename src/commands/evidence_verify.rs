@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Context;
 use cellfence_core::api::broker::Outcome;
 use cellfence_core::fences::evidence::Predicate;
-use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, blocking};
+use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, WorkflowRun, blocking};
 use cellfence_formats::evidence;
 use cellfence_process::log;
 
@@ -21,7 +21,7 @@ pub struct Args {
     /// Fail unless it is about this cell
     #[arg(long)]
     cell: Option<CellId>,
-    /// Fail unless it binds this fence commit
+    /// Fail unless it binds this fence commit, or this was the one that was typed
     #[arg(long, value_name = "SHA", value_parser = commit)]
     commit: Option<Commit>,
     /// Fail unless the attempt ended this way
@@ -51,12 +51,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
 
 fn as_expected(args: &Args, signed: Predicate) -> Result<Predicate, String> {
     let bound = &signed.attempt.binding;
+    let commit = bound.typed_commit.as_ref().filter(|typed| args.commit.as_ref() == Some(typed));
+    let commit = commit.unwrap_or(&bound.fence_commit);
     let same = |name, asked: Option<&str>, found: &str| {
         asked.map(|asked| Check::equal(name, Reason::EvidenceMismatch, asked, found))
     };
     let checks = [
         same("cell", args.cell.as_ref().map(CellId::as_str), bound.cell.as_str()),
-        same("commit", args.commit.as_ref().map(Commit::as_str), bound.fence_commit.as_str()),
+        same("commit", args.commit.as_ref().map(Commit::as_str), commit.as_str()),
         same("result", args.result.as_deref(), signed.result.as_str()),
     ];
     match blocking(&checks.into_iter().flatten().collect::<Vec<_>>()) {
@@ -78,12 +80,17 @@ fn describe(signed: &Predicate) -> Vec<String> {
         .review
         .as_ref()
         .map(|it| format!("pull request {}, approved by {}", it.pull_request, it.approvers.join(", ")));
+    let run = |it: &WorkflowRun| format!("{} run {}, try {}", it.repository, it.run_id, it.run_attempt);
+    let runs = Vec::from_iter(signed.runs.iter().map(run));
     let facts = [
         ("attempt", Some(attempt.id.to_string())),
         ("group", Some(format!("{} (id {})", bound.group.link, bound.group.id))),
         ("incarnation", Some(bound.incarnation.to_string())),
         ("fence commit", Some(bound.fence_commit.to_string())),
+        ("typed commit", bound.typed_commit.as_ref().map(Commit::to_string)),
         ("review", review),
+        ("proposed in", signed.proposal.as_ref().map(ToString::to_string)),
+        ("workflow runs", Some(runs.join(", ")).filter(|it| !it.is_empty())),
         ("prepared by", Some(asked.prepare.clone())),
         ("started by", asked.start.clone()),
         ("ended by", asked.end.clone()),

@@ -159,7 +159,7 @@ async fn run(kind: Kind) {
         let mut faults = Fault::ALL;
         rng.shuffle(&mut faults);
         for pair in faults.chunks_mut(2) {
-            pair.sort_by_key(|fault| fault.blocks_calls());
+            pair.sort_by_key(|fault| (fault.blocks_calls(), *fault == Fault::DatabaseDown));
             let targets = [rng.u32(1..TWIN), rng.u32(1..TWIN)];
             // One director cannot be both killed and paused.
             let targets = if pair.iter().all(|it| it.blocks_calls()) { [1, 2] } else { targets };

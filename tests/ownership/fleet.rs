@@ -27,6 +27,8 @@ use crate::{
 const STEP: Duration = Duration::from_millis(20);
 const ROUTER_MACHINE: u32 = 900;
 
+type Shared<T> = Arc<Mutex<T>>;
+
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub stale_after: Duration,
@@ -42,7 +44,7 @@ pub struct Machine {
     pub directory: PathBuf,
     pub agent: Option<Process>,
     metadata_host: String,
-    service: Arc<Mutex<Service>>,
+    service: Shared<Service>,
 }
 
 /// What a client needs. It can be used while the fleet is being changed.
@@ -50,7 +52,7 @@ pub struct Machine {
 pub struct Client {
     http: reqwest::Client,
     router_url: String,
-    services: Arc<Mutex<Vec<(&'static str, Arc<Mutex<Service>>)>>>,
+    services: Shared<Vec<(&'static str, Shared<Service>)>>,
 }
 
 pub struct Fleet {

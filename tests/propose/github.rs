@@ -129,6 +129,11 @@ impl World {
                 (200, pulls.filter(|pull| query.get("head").is_none_or(|head| is_from(pull, head))).cloned().collect())
             }
             ["POST", "pulls"] => self.create_pull(&body),
+            ["PATCH", "pulls", number] => {
+                let pull = &mut self.pulls[number.parse::<usize>().unwrap() - 1];
+                pull["state"] = body["state"].clone();
+                (200, pull.clone())
+            }
             ["GET", "issues", "7", "comments"] => (200, json!(self.comments)),
             ["POST", "issues", "7", "comments"] => {
                 let user = json!({"login": self.person.unwrap_or(BOT)});

@@ -79,3 +79,30 @@ fn neither_a_forks_pull_request_nor_a_changed_branch_is_taken_for_ours() {
     ends(&scene.propose(&request), "refused proposal-denied", "holds other changes");
     assert_eq!(branches_and_pulls(&scene), (1, 0));
 }
+
+#[test]
+fn a_proposal_that_would_conflict_is_named_and_then_replaced() {
+    let scene = Scene::new();
+    scene.propose(&fence(&["cell-1"]));
+    ends(&scene.propose(&fence(&["cell-2"])), PROPOSED, "#1 proposes cell-1 and edits the same lines");
+
+    scene.server.world().pulls[0]["state"] = json!("closed");
+    scene.mark("\"cell-1\"", "source = \"cell-1\"\nreplacement_target = \"cell-3\"\n");
+    ends(
+        &scene.propose(&fence(&["cell-2"])),
+        PROPOSED,
+        "#3 is open: https://github.com/acme/infra/pull/3\nIt replaces #2, which is now closed",
+    );
+    assert_eq!(scene.server.world().pulls[1]["state"], "closed");
+}
+
+#[test]
+fn a_workflow_without_mode_fence_is_given_the_single_steps() {
+    let scene = Scene::new();
+    ends(&scene.propose(&fence(&["cell-1"])), PROPOSED, "then run `fence`");
+    let released =
+        "on:\n  workflow_dispatch:\n    inputs:\n      mode: {type: choice, options: [drain, prepare, apply]}\n";
+    scene.commit(&[(".github/workflows/fence.yml", released)]);
+    ends(&scene.propose(&fence(&["cell-2"])), PROPOSED, "then run `drain`");
+    assert!(scene.server.world().description().contains("-f mode=drain -f cell=cell-2"));
+}

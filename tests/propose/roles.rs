@@ -46,6 +46,15 @@ fn a_fit_replacement_is_kept_and_otherwise_the_emptiest_that_stays_is_taken() {
 }
 
 #[test]
+fn work_that_fits_in_no_one_cell_is_spread_by_the_room_that_the_director_counts() {
+    let mut scene = Scene::new();
+    (scene.cell("cell-1").work_to_move, scene.cell("cell-3").room) = (Some(110), Some(30));
+    says(&incident(&scene, &fence(&["cell-1"])), "replacement_target = [\"cell-2\", \"cell-3\"]");
+    scene.cell("cell-3").room = Some(29);
+    ends(&scene.propose(&fence(&["cell-1"])), "refused replacement-unfit", "room for 109, with 110 to move");
+}
+
+#[test]
 fn a_source_that_dies_before_it_is_drained_becomes_a_failed_target() {
     let mut scene = Scene::new();
     scene.mark("\"cell-1\"", "source = \"cell-1\"\nreplacement_target = \"cell-3\"\n");
@@ -90,6 +99,11 @@ fn without_status_a_named_role_and_replacement_are_enough() {
         ends(&scene.propose(&with_role), "refused roles-unclear", "which cell could take the work");
         says(&incident(&scene, &replaced_by("cell-2", with_role.clone())), "replacement_target = \"cell-2\"");
         says(&scene.server.world().description(), "status could not check it");
+        ends(
+            &scene.propose(&replaced_by("cell-22", with_role.clone())),
+            "refused cell-unknown",
+            "does not name cell-22",
+        );
     }
 }
 
@@ -143,7 +157,7 @@ fn the_largest_request_fits_in_a_description() {
         role: Some(FenceRole::Source),
         reason: Some("\u{1}".repeat(100_000)),
         proposer: Some("p".repeat(100)),
-        ..replaced_by("cell-3", fence(&[]))
+        ..replaced_by("spare", fence(&[]))
     };
     ends(&scene.propose(&request(21)), "invalid invalid-input", "at most 20");
     ends(&scene.propose(&request(20)), "proposed pull-request-open", "#1");

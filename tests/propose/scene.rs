@@ -41,7 +41,15 @@ pub fn id(text: &str) -> CellId {
 
 pub fn fence(cells: &[&str]) -> Request {
     let (cells, proposer) = (cells.iter().copied().map(id).collect(), Some("On-Call".to_owned()));
-    Request { change: Change::Fence, cells, reason: None, role: None, replacement: None, proposer }
+    Request {
+        change: Change::Fence,
+        cells,
+        reason: None,
+        role: None,
+        replacement: None,
+        other_replacements: [].into(),
+        proposer,
+    }
 }
 
 pub fn unfence(cells: &[&str]) -> Request {
@@ -88,7 +96,9 @@ impl Scene {
 
     /// Commits this fence set and `[incident]`.
     pub fn mark(&self, cells: &str, incident: &str) {
-        let variables = format!("password = \"{SECRET_VALUE}\"\nrelay_gce_fenced_cells = [{cells}] # off\n");
+        let variables = format!(
+            "password = \"{SECRET_VALUE}\"\ncells = [\"cell-1\", \"cell-2\", \"cell-3\"]\nrelay_gce_fenced_cells = [{cells}] # off\n"
+        );
         self.commit(&[(VARIABLES, &variables), (CONFIG, &format!("{HEAD}\n[incident]\n{incident}"))]);
     }
 

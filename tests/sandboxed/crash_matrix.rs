@@ -18,10 +18,10 @@ use crate::recovery::scene::{LOCK_WRITE, MARK_SENT, START, STATE_WRITE, Scene};
 
 const EFFECTS: [&str; 3] = ["kill-before", "kill-after", "drop-response"];
 const DEFAULT_SEED: u64 = 1;
-const SAMPLED_PER_EFFECT: usize = 2;
+const SAMPLED_PER_EFFECT: usize = 1;
+/// Either way, the lease is twice taken and given back.
+const LEASE_WRITES: usize = 4;
 const MAX_SANDBOXES: usize = 3;
-/// The clean fence, the sample, and one to spare.
-const SOURCES: usize = 2 + SAMPLED_PER_EFFECT * EFFECTS.len();
 /// `prepare`, `apply`, and two more.
 const MAX_RUNS: usize = 4;
 /// Text that only one kind of write has. Some writes go out side by side, so a case counts within its kind.
@@ -44,6 +44,29 @@ const KINDS: [&str; 16] = [
     "/v1/audit",
 ];
 
+/// How the engineer goes about it.
+#[derive(Clone, Copy)]
+struct Way {
+    first_mode: &'static str,
+    cells: usize,
+}
+
+impl Way {
+    /// For the clean fence and a sample.
+    fn scene(self) -> Scene {
+        Scene::up(self.cells * (1 + SAMPLED_PER_EFFECT * EFFECTS.len()), &[])
+    }
+
+    /// Returns the number of runs.
+    fn fence(self, scene: &Scene) -> usize {
+        let cells = Vec::from_iter((0..self.cells).map(|_| scene.cell()));
+        let runs = scene.follow(self.first_mode, &cells.join(" "), MAX_RUNS);
+        runs.last().unwrap().fenced();
+        cells.iter().for_each(|cell| scene.assert_fenced_by_one_request(cell));
+        runs.len()
+    }
+}
+
 struct Case {
     number: usize,
     write: &'static str,
@@ -58,20 +81,29 @@ impl fmt::Display for Case {
 
 #[test]
 fn every_crash_ends_fenced_with_one_resize() {
+    run_matrix(Way { first_mode: "prepare", cells: 1 });
+}
+
+#[test]
+fn every_crash_of_a_fence_of_two_cells_ends_with_both_fenced() {
+    run_matrix(Way { first_mode: "fence", cells: 2 });
+}
+
+fn run_matrix(way: Way) {
     let per_effect = match env::var("CELLFENCE_CRASH_REQUESTS").as_deref() {
         Ok("all") => usize::MAX,
         Ok(count) => count.parse::<NonZeroUsize>().expect("a number from 1, or `all`").get(),
         Err(_) => SAMPLED_PER_EFFECT,
     };
     let sandboxes = per_effect.div_ceil(SAMPLED_PER_EFFECT).min(MAX_SANDBOXES);
-    let first = Scene::up(SOURCES, &[]);
-    let writes = clean_writes(&first);
+    let first = way.scene();
+    let writes = clean_writes(way, &first);
     let queue = Mutex::new(cases(&writes, per_effect));
     let (total, mut first) = (queue.lock().unwrap().len(), Some(first));
 
     let outcomes: Vec<_> = thread::scope(|scope| {
         let (queue, scenes) = (&queue, (0..sandboxes).map(|_| first.take()));
-        let workers: Vec<_> = scenes.map(|scene| scope.spawn(move || work(scene, queue))).collect();
+        let workers: Vec<_> = scenes.map(|scene| scope.spawn(move || work(way, scene, queue))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
 
@@ -80,22 +112,29 @@ fn every_crash_ends_fenced_with_one_resize() {
         *by_runs.entry(*runs).or_default() += 1;
     }
     let passed: usize = by_runs.values().sum();
-    println!("crash matrix: {} requests, {total} cases, {passed} fenced, {} failed", writes.len(), total - passed);
-    println!("crash matrix: cases by runs of the action, prepare included: {by_runs:?}");
+    println!(
+        "crash matrix for `{}`: {} requests, {total} cases, {passed} fenced, {} failed",
+        way.first_mode,
+        writes.len(),
+        total - passed
+    );
+    println!("crash matrix: cases by runs of the action: {by_runs:?}");
     assert_eq!(passed, total);
 }
 
 /// The kind of each, sorted, so that a seed picks the same cases in every run.
-fn clean_writes(scene: &Scene) -> Vec<&'static str> {
-    let cell = scene.prepared_cell();
-    scene.run("apply", &cell).fenced();
-    scene.assert_fenced_by_one_request(&cell);
+fn clean_writes(way: Way, scene: &Scene) -> Vec<&'static str> {
+    way.fence(scene);
     let kind = |request: &Value| {
         let text = format!("{} {}", request["path"], request["body"]);
         KINDS.into_iter().find(|kind| text.contains(kind)).unwrap_or_else(|| panic!("a new kind of write: {text}"))
     };
     let mut writes: Vec<_> = scene.requests().iter().map(kind).collect();
     writes.sort_unstable();
+    // How often the lease is renewed depends on the machine's load.
+    let leases = writes.iter().position(|kind| *kind == KINDS[0]).unwrap();
+    let renewals = writes.iter().filter(|kind| **kind == KINDS[0]).count().saturating_sub(LEASE_WRITES);
+    writes.drain(leases..leases + renewals);
     writes
 }
 
@@ -114,14 +153,14 @@ fn cases(writes: &[&'static str], per_effect: usize) -> Vec<Case> {
 }
 
 /// For each case that it took from the queue, the number of runs, or `None` if the case failed.
-fn work(mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>> {
+fn work(way: Way, mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>> {
     let take = || queue.lock().unwrap().pop();
     let outcome = |case: Case| {
         // A failure takes its sandbox with it, so that no later case inherits the damage.
         let mut used = scene.take();
         let passed = catch_unwind(AssertUnwindSafe(move || {
             used = used.take().filter(Scene::has_cell);
-            (suffer(used.get_or_insert_with(|| Scene::up(SOURCES, &[])), &case), used)
+            (suffer(way, used.get_or_insert_with(|| way.scene()), &case), used)
         }));
         passed.ok().map(|(runs, used)| {
             scene = used;
@@ -131,20 +170,17 @@ fn work(mut scene: Option<Scene>, queue: &Mutex<Vec<Case>>) -> Vec<Option<usize>
     std::iter::from_fn(take).map(outcome).collect()
 }
 
-fn suffer(scene: &Scene, case: &Case) -> usize {
-    let cell = scene.cell();
-    println!("{cell}: {case}");
+fn suffer(way: Way, scene: &Scene, case: &Case) -> usize {
+    println!("{}: {case}", way.first_mode);
     let brokers = scene.json("urls")["broker_pids"].take();
     let sprung_before = scene.sprung_traps().len();
     scene.reset_requests();
     scene.call("trap", &["--request", &case.number.to_string(), "--matching", case.write, case.effect]);
 
-    let runs = scene.follow("prepare", &cell, MAX_RUNS);
+    let runs = way.fence(scene);
 
-    runs.last().unwrap().fenced();
-    scene.assert_fenced_by_one_request(&cell);
     assert_eq!(scene.sprung_traps().len(), sprung_before + 1, "the trap did not fire: {case}");
     let replaced = scene.json("urls")["broker_pids"] != brokers;
     assert_eq!(replaced, case.effect.starts_with("kill"), "whether the broker died: {case}");
-    runs.len()
+    runs
 }

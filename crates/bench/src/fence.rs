@@ -1,6 +1,7 @@
-//! One dead cell taken to zero in three ways, in turn, on one sandbox.
+//! One dead cell taken to zero in four ways, in turn, on one sandbox.
 
 use std::fs;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,27 +11,22 @@ use serde_json::Value;
 
 use crate::Options;
 use crate::figure::{Figure, median};
-use crate::programs::{built, cost, seconds, succeed};
+use crate::programs::{Cost, built, cost, seconds, succeed};
 use crate::sandbox::Sandbox;
 
 const CELL: &str = "cell-2";
 const GROUP: &str = "zones/us-central1-b/instanceGroupManagers/relay-cell-2";
+const ONLY_OURS: &str = r#"-var=relay_gce_fenced_cells=["cell-2"]"#;
+const TARGET: &str = r#"-target=module.cells.google_compute_instance_group_manager.cell["cell-2"]"#;
 const DEADLINE: Duration = Duration::from_secs(120);
 /// The bucket takes one write a second to each name, and no way should pay for the one before it.
 const REST: Duration = Duration::from_millis(1200);
 
 struct Ours {
-    prepare: f64,
-    apply: f64,
-    to_resize: f64,
+    whole: f64,
     to_record: f64,
     processes: usize,
     peak_megabytes: f64,
-}
-
-struct ByHand {
-    steps: [f64; 4],
-    to_resize: f64,
 }
 
 pub fn measure(options: &Options) -> Result<Vec<Figure>> {
@@ -41,41 +37,34 @@ pub fn measure(options: &Options) -> Result<Vec<Figure>> {
 fn at_size(cells: u16, rounds: u8) -> Result<Vec<Figure>> {
     eprintln!("Creating {cells} cells");
     let sandbox = Sandbox::up(cells)?;
-    let (mut hand, mut ours, mut floor) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut hand, mut expert, mut ours, mut floor) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for round in 1..=rounds {
         eprintln!("{cells} cells, round {round} of {rounds}");
         hand.push(by_hand(&sandbox)?);
+        expert.push(by_an_expert(&sandbox)?);
         floor.push(bare_resize(&sandbox)?);
-        ours.push(fence(&sandbox, REST)?);
+        ours.push(fence(&sandbox)?);
     }
-    let hurried = fence(&sandbox, Duration::ZERO)?;
     // Here the last condition comes true while the broker is waiting, and not by its own doing.
     sandbox.pace("4s")?;
-    let waited = fence(&sandbox, REST)?;
+    let waited = fence(&sandbox)?;
 
     let name = |what: &str| format!("{cells} cells: {what}");
     let of_ours = |what, part: fn(&Ours) -> f64| Figure::new(name(what), median(ours.iter().map(part)), "s");
-    let (ours_whole, hand_whole) =
-        (median(ours.iter().map(|it| it.prepare + it.apply)), median(hand.iter().map(|it| it.steps.iter().sum())));
+    let (whole, expert) = (median(ours.iter().map(|it| it.whole)), median(expert));
+    let hand_whole = median(hand.iter().map(|steps| steps.iter().sum()));
     let steps = ["init", "plan", "show", "apply"].into_iter().enumerate();
-    let steps = steps.map(|(at, step)| {
-        Figure::new(name(&format!("by hand, {step}")), median(hand.iter().map(|it| it.steps[at])), "s")
-    });
-    let later = median(ours.iter().map(|it| it.to_resize)) - median(hand.iter().map(|it| it.to_resize));
+    let steps = steps
+        .map(|(at, step)| Figure::new(name(&format!("by hand, {step}")), median(hand.iter().map(|it| it[at])), "s"));
     let most = |part: fn(&Ours) -> f64| ours.iter().map(part).fold(0.0, f64::max);
-    let ratio = [(3, 0.5), (300, 0.3)].into_iter().find_map(|(size, ratio)| (size == cells).then_some(ratio));
-    let mut figures = vec![
-        Figure::new(name("ours"), ours_whole, "s"),
-        of_ours("ours, prepare", |it| it.prepare),
-        of_ours("ours, apply", |it| it.apply),
-        Figure::new(name("ours, with no pause between (one run)"), hurried.prepare + hurried.apply, "s"),
-        Figure::new(name("by hand"), hand_whole, "s"),
-    ];
+    let ratio = [(3, 0.45), (300, 0.15)].into_iter().find_map(|(size, ratio)| (size == cells).then_some(ratio));
+    let mut figures = vec![Figure::new(name("ours"), whole, "s"), Figure::new(name("by hand"), hand_whole, "s")];
     figures.extend(steps.chain([
+        Figure::new(name("an expert"), expert, "s"),
         Figure::new(name("floor"), median(floor), "s"),
-        Figure::new(name("ours ÷ by hand"), ours_whole / hand_whole, "").at_most(ratio),
+        Figure::new(name("ours ÷ by hand"), whole / hand_whole, "").at_most(ratio),
+        Figure::new(name("ours ÷ the expert"), whole / expert, "").at_most((cells == 3).then_some(0.55)),
         Figure::new(name("Terraform processes"), most(|it| it.processes as f64), "").at_most(3.0),
-        Figure::new(name("resize request, later than by hand"), later, "s").at_most(1.5),
         of_ours("last condition to recorded fence", |it| it.to_record).at_most(1.0),
         Figure::new(name("the same, after a slow deletion (one run)"), waited.to_record, "s").at_most(1.0),
         Figure::new(name("action's peak memory"), most(|it| it.peak_megabytes), "MB").at_most(20.0),
@@ -94,24 +83,28 @@ fn since(start: Timestamp, end: Timestamp) -> f64 {
     end.duration_since(start).as_secs_f64()
 }
 
-fn by_hand(sandbox: &Sandbox) -> Result<ByHand> {
-    let (data, plan) = (tempfile::tempdir()?, sandbox.scratch("by-hand.tfplan").display().to_string());
-    let mut began = Timestamp::now();
-    let mut terraform = |arguments: &[&str]| {
+/// Runs each command in turn and times it.
+fn terraform<const N: usize>(sandbox: &Sandbox, data: Option<&Path>, commands: [&[&str]; N]) -> Result<[f64; N]> {
+    let mut times = [0.0; N];
+    for (time, arguments) in times.iter_mut().zip(commands) {
         let mut command = sandbox.program("terraform", "pipeline")?;
-        command.env("TF_DATA_DIR", data.path()).current_dir(sandbox.dir.join("repo/infra")).args(arguments);
-        began = Timestamp::now();
-        seconds(|| succeed(&mut command))
-    };
-    let only_ours = format!("-var=relay_gce_fenced_cells=[\"{CELL}\"]");
-    let steps = [
-        terraform(&["init"])?,
-        terraform(&["plan", "-var-file=production.tfvars", &only_ours, "-out", &plan])?,
-        terraform(&["show", "-json", &plan])?,
-        terraform(&["apply", &plan])?,
-    ];
-    let to_resize = since(began, sandbox.moment("resize_requested")?);
-    rewind(sandbox).map(|()| ByHand { steps, to_resize })
+        command.envs(data.map(|dir| ("TF_DATA_DIR", dir))).current_dir(sandbox.dir.join("repo/infra")).args(arguments);
+        *time = seconds(|| succeed(&mut command))?;
+    }
+    rewind(sandbox).map(|()| times)
+}
+
+fn by_hand(sandbox: &Sandbox) -> Result<[f64; 4]> {
+    let (data, plan) = (tempfile::tempdir()?, sandbox.scratch("by-hand.tfplan").display().to_string());
+    let planning = ["plan", "-var-file=production.tfvars", ONLY_OURS, "-out", &plan];
+    terraform(sandbox, Some(data.path()), [&["init"], &planning, &["show", "-json", &plan], &["apply", &plan]])
+}
+
+/// The root is initialised already, and the plan is read on the terminal.
+fn by_an_expert(sandbox: &Sandbox) -> Result<f64> {
+    let plan = sandbox.scratch("expert.tfplan").display().to_string();
+    let planning = ["plan", "-var-file=production.tfvars", ONLY_OURS, TARGET, "-refresh=false", "-out", &plan];
+    Ok(terraform(sandbox, None, [&planning, &["apply", &plan]])?.iter().sum())
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -134,37 +127,52 @@ async fn bare_resize(sandbox: &Sandbox) -> Result<f64> {
     rewind(sandbox).map(|()| took)
 }
 
-/// `reading` is the time between the two runs, in which an engineer reads the summary. It is not counted.
-fn fence(sandbox: &Sandbox, reading: Duration) -> Result<Ours> {
+fn run_fence(sandbox: &Sandbox, cells: &str) -> Result<Cost> {
+    let mut command = sandbox.program(built("cellfence")?, "action")?;
+    command.env("INPUT_MODE", "fence").env("INPUT_CELL", cells).env("INPUT_CONFIRM", format!("fence {cells}"));
+    command.env("GITHUB_OUTPUT", sandbox.scratch("outputs")).env("GITHUB_STEP_SUMMARY", sandbox.scratch("summary"));
+    fs::write(sandbox.scratch("outputs"), "")?;
+    let run = cost(&command)?;
+    ensure!(run.output.status.success(), "not fenced:\n{}", String::from_utf8_lossy(&run.output.stdout));
+    Ok(run)
+}
+
+/// Busy cells, with the default waits: one, and then nine others in one run.
+pub fn measure_live() -> Result<Vec<Figure>> {
+    let sandbox = Sandbox::up_with(12, &["--busy"])?;
+    let mut times = Vec::new();
+    for numbers in [1..=1, 2..=10] {
+        let cells = Vec::from_iter(numbers.map(|number| format!("cell-{number}"))).join(" ");
+        eprintln!("Fencing {cells}");
+        sandbox.call("run", &["propose", &cells])?;
+        sandbox.call("merge", &[])?;
+        times.push(run_fence(&sandbox, &cells)?.seconds);
+    }
+    Ok(vec![
+        Figure::new("one live cell", times[0], "s"),
+        Figure::new("nine live cells", times[1], "s"),
+        Figure::new("nine ÷ one", times[1] / times[0], "").at_most(2.2),
+    ])
+}
+
+fn fence(sandbox: &Sandbox) -> Result<Ours> {
     wait_for_silence(sandbox)?;
-    let outputs = sandbox.scratch("outputs");
-    let action = |mode: &str| {
-        let mut command = sandbox.program(built("cellfence")?, "action")?;
-        command.env("INPUT_MODE", mode).env("INPUT_CELL", CELL).env("INPUT_CONFIRM", format!("fence {CELL}"));
-        command.env("GITHUB_OUTPUT", &outputs).env("GITHUB_STEP_SUMMARY", sandbox.scratch("summary"));
-        anyhow::Ok(command)
-    };
-    let (prepare, apply, processes) = (action("prepare")?, action("apply")?, sandbox.terraform_processes()?);
-    let prepare = cost(&prepare)?;
-    fs::write(&outputs, "")?;
-    sleep(reading);
-    let (began, apply) = (Timestamp::now(), cost(&apply)?);
+    let (outputs, processes) = (sandbox.scratch("outputs"), sandbox.terraform_processes()?);
+    let run = run_fence(sandbox, CELL)?;
     let text = fs::read_to_string(&outputs)?;
     let evidence: Value =
         text.lines().find_map(|line| serde_json::from_str(line).ok().filter(Value::is_object)).unwrap_or_default();
-    let log = String::from_utf8_lossy(&[prepare.output.stdout, apply.output.stdout].concat()).into_owned();
+    let log = String::from_utf8_lossy(&run.output.stdout).into_owned();
     ensure!(
         evidence["result"] == "fenced" && evidence["adopted"] == false && evidence["signatures"][0].is_object(),
         "no signed fence:\n{log}"
     );
     let last_condition = sandbox.moment("state_written")?.max(sandbox.moment("machine_gone")?);
     let ours = Ours {
-        prepare: prepare.seconds,
-        apply: apply.seconds,
-        to_resize: since(began, sandbox.moment("resize_requested")?),
+        whole: run.seconds,
         to_record: since(last_condition, serde_json::from_value(evidence["attempt"]["ended_at"].clone())?),
         processes: sandbox.terraform_processes()? - processes,
-        peak_megabytes: prepare.peak_megabytes.max(apply.peak_megabytes),
+        peak_megabytes: run.peak_megabytes,
     };
     succeed(sandbox.program(built("cellfence-ctl")?, "operator")?.args(["reopen", CELL]))?;
     rewind(sandbox).map(|()| ours)

@@ -38,6 +38,8 @@ struct Options {
 enum Part {
     /// A fence, beside Terraform by hand and a bare resize
     Fence,
+    /// A fence of nine busy cells, beside one of one
+    Live,
     /// Baking and starting a broker, and the action on bad input
     Start,
     /// `plan check` on large plans, beside jq
@@ -51,6 +53,7 @@ fn measure(options: &Options) -> Result<Vec<Figure>> {
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         figures.extend(match part {
             Part::Fence => fence::measure(options)?,
+            Part::Live => fence::measure_live()?,
             Part::Start => start::measure(options)?,
             Part::Plan => plan::measure(options)?,
             Part::Director => director::measure()?,

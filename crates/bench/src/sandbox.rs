@@ -21,6 +21,10 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn up(cells: u16) -> Result<Self> {
+        Self::up_with(cells, &[])
+    }
+
+    pub fn up_with(cells: u16, flags: &[&str]) -> Result<Self> {
         let home = tempfile::Builder::new().prefix("cellfence-bench-").tempdir()?;
         let sandbox = Self { dir: home.path().join("sandbox"), home };
         // Every Terraform that the sandbox and its broker start goes through this, and is counted.
@@ -30,7 +34,7 @@ impl Sandbox {
         fs::write(&counter, format!("#!/bin/sh\necho \"$1\" >>\"$0.log\"\nexec '{real}' \"$@\"\n"))?;
         fs::set_permissions(&counter, fs::Permissions::from_mode(0o755))?;
         let path = format!("{}:{}", sandbox.home.path().display(), std::env::var("PATH")?);
-        succeed(sandbox.command("up")?.args(["--cells", &cells.to_string()]).env("PATH", path))?;
+        succeed(sandbox.command("up")?.args(["--cells", &cells.to_string()]).args(flags).env("PATH", path))?;
         sandbox.pace("0s")?;
         Ok(sandbox)
     }

@@ -15,7 +15,7 @@ use cellfence_client::{
 };
 use cellfence_core::{
     Attempt, CellId, Reason,
-    api::broker::AttemptSummary,
+    api::broker::{AttemptSummary, Deployed, Mode},
     fences::facts::{Fact, Unknown},
 };
 use cellfence_engine::{
@@ -25,7 +25,10 @@ use cellfence_engine::{
     plans::Plans,
     workdir::Workdir,
 };
-use cellfence_formats::config::{Root, Target};
+use cellfence_formats::{
+    config::{self, Root, Target},
+    file, inputs, workflow,
+};
 use cellfence_google::{Api, compute::Compute, kms::Kms, secrets::Secrets, storage::Storage, token::Verifier};
 use cellfence_process::settings::Settings;
 use cellfence_service::auth::Authenticator;
@@ -52,6 +55,9 @@ pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Broker {
     pub image: Image,
+    pub deployed: Deployed,
+    /// Whether the fence workflow at the broker's commit lets a person pick mode `fence`.
+    pub has_mode_fence: bool,
     pub authenticator: Authenticator,
     pub google_tokens: Verifier,
     pub trust: Trust,
@@ -105,7 +111,12 @@ impl Broker {
             start_ups: Semaphore::new(START_UPS_AT_ONCE),
             workdir,
         };
+        let inputs = inputs::of_broker(&image.checkout, &image.config);
+        let workflow = settings.trust.fence.reference.split('@').next().and_then(|it| it.splitn(3, '/').nth(2));
+        let workflow = file::read(&image.checkout.join(workflow.unwrap_or_default()), config::MAX_BYTES);
         let broker = Self {
+            deployed: Deployed { commit: image.bake.commit.clone(), inputs },
+            has_mode_fence: workflow::offers_mode(&workflow.unwrap_or_default(), Mode::Fence.as_str()),
             authenticator: Authenticator::new(http.clone(), &settings.trust.repository),
             google_tokens: Verifier::of_google(http.clone(), endpoints.google_keys.0.to_string()),
             kms: Kms(api(&endpoints.kms).within(SHORT_DEADLINE)),

@@ -14,7 +14,7 @@ use cellfence_core::{
     Reason,
     api::{
         audit::Event,
-        broker::{DOCTOR_PATH, DoctorRequest, Progress, RUNS_PATH, Report, Request},
+        broker::{DEPLOYED_PATH, DOCTOR_PATH, Deployed, DoctorRequest, Mode, Progress, RUNS_PATH, Report, Request},
         fleet::{RECOVERY_PATH, Recovery, STATUS_PATH, StatusRequest},
     },
 };
@@ -61,6 +61,7 @@ pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router 
         .route(STATUS_PATH, post(follow_status).get(read_status))
         .route(RECOVERY_PATH, post(recover))
         .route_layer(middleware::from_fn_with_state(app.clone(), audit_refusals))
+        .route(DEPLOYED_PATH, get(deployed))
         .route("/readyz", get(ready))
         .with_state(app)
 }
@@ -90,6 +91,12 @@ async fn ready(State(app): State<App>) -> (StatusCode, String) {
     }
 }
 
+/// The broker's commit, and which of its files a fence reads. Only Cloud Run's check guards it.
+#[utoipa::path(get, path = "/v1/deployed", responses((status = OK, body = Deployed)))]
+async fn deployed(State(app): State<App>) -> Result<Json<Deployed>, Rejection> {
+    Ok(Json(app.broker.map_err(Rejection::misconfigured)?.deployed.clone()))
+}
+
 /// Starts a run or follows it, waiting up to 20 seconds for news. Repeat the call until `report` is set.
 #[utoipa::path(post, path = "/v1/runs", params(Follow), request_body = Request, responses(
     (status = OK, body = Progress),
@@ -106,8 +113,12 @@ async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejec
             admitted.actor
         )));
     }
-    let mode = admitted.request.mode.as_str();
-    admitted.follow_as(mode, &app.runs, |request, actor, reporter| fence::run(broker, request, actor, reporter)).await
+    let (mode, workflow_run) = (admitted.request.mode, admitted.workflow_run.clone());
+    if mode == Mode::Fence && workflow_run.is_none() {
+        return Err(Rejection::bad("mode `fence` needs the claim run_id in GitHub's token; use `prepare` and `apply`"));
+    }
+    let start = |request, actor, reporter| fence::run(broker, request, actor, workflow_run, reporter);
+    admitted.follow_as(mode.as_str(), &app.runs, start).await
 }
 
 /// Starts or follows a check that every cell could be fenced. It plans, and never applies or saves a plan.
@@ -204,7 +215,7 @@ async fn operator(broker: &Broker, headers: &HeaderMap) -> Result<String, Reject
         description = "Send a Google ID token in `X-Serverless-Authorization`, and in `Authorization` a GitHub OIDC \
                        token whose audience is `cellfence:` followed by the SHA-256 of the body in hex."
     ),
-    paths(run, check_up, follow_status, read_status, recover)
+    paths(run, deployed, check_up, follow_status, read_status, recover)
 )]
 struct Description;
 

@@ -20,6 +20,8 @@ impl Broker {
             review: Review { pull_request: image.bake.pull_request, approvers: image.bake.approvers.clone() },
             role: image.config.incident.role(cell),
             replacement: image.config.incident.replacement_target.clone(),
+            other_replacements: image.config.incident.other_replacements.iter().cloned().collect(),
+            proposal: image.bake.proposals.get(cell).cloned(),
             in_fence_set: fence_set.is_some_and(|set| set.cells.contains(cell.as_str())),
             fence_set_place: match fence_set.and_then(|set| set.file.as_ref()) {
                 Some(file) => format!("{variable} in {file}"),

@@ -8,7 +8,7 @@ use std::{
 use axum::http::Method;
 use cellfence_client::director::Director;
 use cellfence_core::{
-    CellId, Link, Status,
+    CellId, Link, Reason, Status,
     api::{
         broker::Report,
         director::{Alarm, Standing},
@@ -62,6 +62,7 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
     let known = aggregates.map(|(statuses, runtimes)| status::from_aggregates(statuses, &runtimes));
     let known = known.map_err(director_unknown);
     let outage = known.as_ref().err().cloned();
+    let is_director_down = outage.as_ref().is_some_and(|it| it.reason == Reason::DirectorUnavailable);
     let mut cells = place(broker, known.unwrap_or_default()).await;
     // If time runs out, the cells that matter have been read.
     cells.sort_by_key(|cell| cell.view.standing == Some(Standing::Open) && cell.view.healthy == Some(true));
@@ -89,7 +90,9 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
         views.push(status::with_facts(view, &scope, &facts));
     }
     views.sort_by(|one, other| (one.cell.as_str().len(), &one.cell).cmp(&(other.cell.as_str().len(), &other.cell)));
-    let seen = status::report(views, gaps, request.cell.as_ref());
+    let mut seen = status::report(views, gaps, request.cell.as_ref());
+    seen.fleet.iter_mut().for_each(|fleet| fleet.has_mode_fence = broker.has_mode_fence);
+    let seen = if is_director_down { status::with_director_down(seen) } else { seen };
     let report = if restored { status::of_restored_ledger(seen) } else { seen };
     Report { broker_commit: Some(broker.image.bake.commit.clone()), ..report }
 }
@@ -141,10 +144,10 @@ async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, e
     if let Some(unknown) = outage {
         return vec![Err(unknown); cells.len()];
     }
-    let (director, replacement) =
-        (&broker.director.within(SHORT_DEADLINE), broker.image.config.incident.replacement_target.as_ref());
+    let director = &broker.director.within(SHORT_DEADLINE);
+    let replacements = &Vec::from_iter(broker.image.config.incident.replacements());
     let read = |cell: CellId| async move {
-        let ledger = timeout_at(end, director.ledger(&cell, replacement)).await;
+        let ledger = timeout_at(end, director.ledger_for(&cell, replacements)).await;
         ledger.map_err(|_| director_unknown("the director gave no answer in time"))?.map_err(director_unknown)
     };
     stream::iter(cells).map(read).buffered(READS_AT_ONCE).collect().await

@@ -113,6 +113,13 @@ pub async fn status(client: &Client, url: &Url, token: &str, cell: Option<&CellI
     as_operator(request, token).await
 }
 
+/// What a service was baked from. `None` from an older one, or one that cannot say.
+pub async fn deployed(client: &Client, url: &Url, token: &str) -> Result<Option<api::Deployed>, Failure> {
+    let request = client.get(format!("{}{}", base(url), api::DEPLOYED_PATH)).timeout(POLL_TIMEOUT);
+    let answer = Response::to(authorize(request, token, token), &[token]).await?;
+    if answer.is_refusal() { Ok(None) } else { answer.success().map(Some) }
+}
+
 /// Has the broker bring the fences back into a restored database. It is safe to repeat.
 pub async fn recover(client: &Client, url: &Url, token: &str, force: bool) -> Result<Recovery, Failure> {
     let request = client.post(format!("{}{RECOVERY_PATH}", base(url))).query(&[("force", force)]);

@@ -8,8 +8,8 @@ use cellfence_core::{
         audit::{Entry, Event},
         broker::AttemptSummary,
         director::{
-            Admission, CellStatus, Confirm, Confirmed, Evacuation, HandBack, Heartbeat, HeartbeatAnswer, Migrate,
-            Moved, Refusal, Release, ReleaseOfEpochs, Runtime,
+            Admission, CellStatus, Confirm, Confirmed, Evacuation, HandBack, Heartbeat, HeartbeatAnswer, Moved,
+            Refusal, Release, ReleaseOfEpochs, Runtime, Spread,
         },
     },
     fences::ledger::{Ledger, Move},
@@ -52,7 +52,15 @@ impl Director {
     }
 
     pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
-        let query = replacement.map(|cell| format!("?replacement={cell}")).unwrap_or_default();
+        self.ledger_for(cell, replacement.cloned().as_slice()).await
+    }
+
+    pub async fn ledger_for(&self, cell: &CellId, replacements: &[CellId]) -> Result<Ledger, Error> {
+        let query = match &Vec::from_iter(replacements.iter().map(CellId::as_str))[..] {
+            [] => String::new(),
+            [only] => format!("?replacement={only}"),
+            [first, others @ ..] => format!("?replacement={first}&others={}", others.join(",")),
+        };
         self.get(&format!("/v1/cells/{cell}/ledger{query}")).await
     }
 
@@ -75,7 +83,11 @@ impl Director {
     }
 
     pub async fn migrate(&self, cell: &CellId, to: CellId) -> Result<Evacuation, Error> {
-        self.call(Method::POST, &format!("/v1/cells/{cell}/migrations"), Some(&Migrate { to })).await
+        self.spread(cell, &Spread { to, others: Vec::new() }).await
+    }
+
+    pub async fn spread(&self, cell: &CellId, over: &Spread) -> Result<Evacuation, Error> {
+        self.call(Method::POST, &format!("/v1/cells/{cell}/migrations"), Some(over)).await
     }
 
     /// A failure is only logged: the event is in this service's own log too.

@@ -5,6 +5,7 @@ mod check;
 mod compat;
 pub mod fences;
 mod ids;
+pub mod inputs;
 pub mod ownership;
 mod reason;
 mod time;

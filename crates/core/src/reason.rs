@@ -7,6 +7,8 @@ use utoipa::{
     openapi::{RefOr, Schema},
 };
 
+use crate::api::broker::{Mode, Next};
+
 macro_rules! reasons {
     ($($variant:ident = $code:literal, $meaning:literal, $advice:literal;)*) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
@@ -51,7 +53,7 @@ reasons! {
         "Read the checks, then run `apply`.";
     Attested = "attested", "Terraform state, Compute, the route and the heartbeat all show the cell off.",
         "Keep the cell in the fence set until you bring it back. `cellfence evidence verify` checks the record.";
-    GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run `prepare`, or `resume` if a fence has started.";
+    GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run the next mode.";
     AbortedBeforeApply = "aborted-before-apply", "The attempt ended before any apply began.",
         "Take the cell out of the fence set and `[incident]` in a separate reviewed commit (`propose` with `unfence`), or the next ordinary apply will try to switch it off.";
     PolicyObserve = "policy-observe", "The root's policy is `observe`, so a fence is planned and never applied.",
@@ -132,10 +134,10 @@ reasons! {
         "Run `drain`, which waits until it reports zero. If it never will, `propose` it as a `failed_target`.";
     ConnectionsOpen = "connections-open", "The source still has connections, or has not reported how many.",
         "Run `drain`, which waits until it reports zero. If it never will, `propose` it as a `failed_target`.";
-    HeartbeatUntrusted = "heartbeat-untrusted", "The source's last heartbeat does not speak for the machine that runs now.",
-        "Wait for a heartbeat from that machine, then run this mode again. If it is dead, `propose` it as a `failed_target`.";
-    ReplacementUnfit = "replacement-unfit", "The replacement target is not admitting, not fresh, or has no room for the work.",
-        "Bring it to health and run this mode again, or `propose` the cell again, which picks another replacement.";
+    HeartbeatUntrusted = "heartbeat-untrusted", "The source cannot be drained: it has fallen silent with work on it, or its new machine has not called yet.",
+        "Run `propose` for it again, which makes a silent cell a `failed_target`. If its machine is only starting, wait for its heartbeat.";
+    ReplacementUnfit = "replacement-unfit", "The replacements are not admitting, are silent, or have no room for the work.",
+        "Run `propose` for the cell again, which picks other replacements. Or bring these back to health.";
     LastHealthyCell = "last-healthy-cell", "No other cell is healthy and admitting.",
         "Switch admission on for a healthy cell, then run this mode again.";
     RouteMissing = "route-missing", "The cell's host does not lead through its own backend to its group alone.",
@@ -202,6 +204,8 @@ reasons! {
     // Status.
     FleetSeen = "fleet-seen", "Every part answered, and no fence is broken. This run changed nothing.",
         "To fence a cell, run `propose` for it.";
+    CellsSilent = "cells-silent", "A cell that should be serving has stopped calling the director.",
+        "Run `propose` to fence it, or bring its service back.";
     FleetPartlySeen = "fleet-partly-seen", "A part gave no answer, so some of what is shown is unknown, and a broken fence could go unseen.",
         "Check the part that is named, then run `status` again.";
 
@@ -211,7 +215,7 @@ reasons! {
     NothingToPropose = "nothing-to-propose", "The fence set and `[incident]` already say what was asked for.",
         "Run `status` for the next step. If that sends you here again, the broker is behind: see the run of its deploy workflow.";
     AttemptOpen = "attempt-open", "The cell has an open attempt, so it must stay in the fence set.",
-        "Run `abort` if the attempt is pending, or `resume` if it has started. Then propose again.";
+        "Run the mode that ends it: `abort` for a pending attempt, `resume` for a started one. Then propose again.";
     RolesUnclear = "roles-unclear", "The cells' roles cannot be worked out from `status`.",
         "Name the role and the replacement yourself, then propose again.";
     FileUneditable = "file-uneditable", "The fence set or cellfence.toml cannot be edited in place.",
@@ -239,7 +243,7 @@ reasons! {
 
     // Outages.
     DirectorUnavailable = "director-unavailable", "The director gave no usable answer.",
-        "Check the director and its database, then run the next mode.";
+        "Check the director and its database, as the runbook \"The director is down\" says. Then run the next mode.";
     ComputeUnavailable = "compute-unavailable", "Compute gave no usable answer.",
         "Check the zone and the broker's permissions, then run the next mode. If Google stays down, two operators can run `cellfence-ctl release-unproven`.";
     StorageUnavailable = "storage-unavailable", "The state bucket or the broker's bucket gave no usable answer.",
@@ -305,6 +309,11 @@ reasons! {
 }
 
 impl Reason {
+    /// The advice with the mode named, for a run that knows which comes next.
+    pub fn advice_before(&self, next: Option<Next>) -> String {
+        next.map_or_else(|| self.advice().to_owned(), |next| name_the_mode(self.advice(), next))
+    }
+
     /// Whether `drain` removes this obstacle, or waits until it is gone.
     pub fn ends_with_drain(&self) -> bool {
         matches!(self, Self::AdmissionOn | Self::AssignmentsRemain | Self::LeasesHeld | Self::ConnectionsOpen)
@@ -328,6 +337,13 @@ impl Reason {
             ComputeUnavailable | DirectorUnavailable | KeepsChanging | LeaseBusy | StateLocked | StorageUnavailable
         )
     }
+}
+
+/// Advice is written for the explicit modes. In a run of `fence`, each of them is `fence`.
+pub(crate) fn name_the_mode(advice: &str, next: Next) -> String {
+    let steps = ["`drain`", "`prepare`", "`apply`", "`resume`"].into_iter().filter(|_| next == Next::Run(Mode::Fence));
+    let vague = ["the next mode", "this mode"].into_iter().filter(|_| matches!(next, Next::Run(_)));
+    vague.chain(steps).fold(advice.to_owned(), |advice, words| advice.replace(words, &format!("`{next}`")))
 }
 
 impl From<String> for Reason {

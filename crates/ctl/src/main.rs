@@ -24,6 +24,8 @@ enum Command {
     Agent(cellfence_agent::Args),
     /// Build the broker's image from one clean, reviewed commit
     Bake(bake::Args),
+    /// Print the reviewed commit that a service should be baked from, or nothing if it needs no deploy
+    DeployCommit(bake::choice::Args),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -33,6 +35,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Operator(command) => operator::run(command).await,
         Command::Agent(args) => cellfence_agent::run(args).await,
         Command::Bake(args) => bake::run(args).await,
+        Command::DeployCommit(args) => bake::choice::run(args).await,
         Command::Completions { shell } => {
             completions::print(shell, Cli::command(), "cellfence-ctl").map(|()| ExitCode::SUCCESS)
         }

@@ -132,6 +132,11 @@ impl<S: ObjectStore> Lease<S> {
         Ok(Taking::Taken(Box::new(Held { lease: self.clone(), lease_guard, _renewal: renewal, _local: local })))
     }
 
+    /// Returns when no other run of this process has it.
+    pub async fn until_free_here(&self) {
+        drop(self.first_seen.lock().await);
+    }
+
     /// Outwaits a holder that has died, and gives way to one that lives.
     pub async fn take_unless_alive(&self) -> Result<Option<Held<S>>, Error> {
         let (end, mut first_seen) = (Instant::now() + self.term * 2, None);

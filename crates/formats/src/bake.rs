@@ -1,6 +1,8 @@
 //! `bake.json`: which commit a broker image holds, and who approved it.
 
-use cellfence_core::Commit;
+use std::collections::BTreeMap;
+
+use cellfence_core::{CellId, Commit, Proposal};
 use serde::{Deserialize, Serialize};
 
 pub const FILE_NAME: &str = "bake.json";
@@ -14,6 +16,9 @@ pub struct Bake {
     pub commit: Commit,
     pub pull_request: u64,
     pub approvers: Vec<String>,
+    /// For each cell of the incident, if the history showed it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proposals: BTreeMap<CellId, Proposal>,
 }
 
 #[derive(Debug, thiserror::Error)]

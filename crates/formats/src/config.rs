@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path},
 };
 
-use cellfence_core::{CellId, Environment, Link, Role, workspaces::policy::Policy};
+use cellfence_core::{CellId, Environment, Link, Role, api::director::MAX_REPLACEMENTS, workspaces::policy::Policy};
 use serde::Deserialize;
 
 use crate::{bulk, text, tfvars, workspaces::Workspaces};
@@ -56,13 +56,30 @@ struct RootKeys {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "IncidentKeys")]
 pub struct Incident {
-    #[serde(default, deserialize_with = "one_or_many")]
     pub source: BTreeSet<CellId>,
-    #[serde(default, deserialize_with = "one_or_many")]
     pub failed_target: BTreeSet<CellId>,
+    /// The first of [`Incident::replacements`].
     pub replacement_target: Option<CellId>,
+    pub other_replacements: BTreeSet<CellId>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct IncidentKeys {
+    #[serde(default, deserialize_with = "one_or_many")]
+    source: BTreeSet<CellId>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    failed_target: BTreeSet<CellId>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    replacement_target: BTreeSet<CellId>,
+}
+
+impl From<IncidentKeys> for Incident {
+    fn from(IncidentKeys { source, failed_target, replacement_target }: IncidentKeys) -> Self {
+        Self { source, failed_target, ..Self::default() }.with_replacements(replacement_target)
+    }
 }
 
 /// What Terraform may read through the gate, besides Compute and its own state.
@@ -157,9 +174,9 @@ impl Config {
         self.incident.to_fence().chain(self.cells.keys()).cloned().collect()
     }
 
-    /// Those, and the replacement.
+    /// Those, and the replacements.
     pub fn mentioned_cells(&self) -> impl Iterator<Item = CellId> {
-        self.named_cells().into_iter().chain(self.incident.replacement_target.clone())
+        self.named_cells().into_iter().chain(self.incident.replacements())
     }
 
     pub fn has_cells(&self) -> bool {
@@ -180,6 +197,17 @@ impl Config {
     pub fn shared_root(&self) -> Option<Root> {
         let [one, other] = STAND_IN_IDS.map(|id| self.resolve(&self.terraform, id).ok().map(|it| it.root));
         if one == other { one } else { None }
+    }
+
+    /// The roots of the named cells, and the one that all other cells share if there is one.
+    pub fn roots(&self) -> Result<BTreeSet<Root>, Error> {
+        let named = self.named_cells().into_iter().map(|cell| Ok(self.target(&cell)?.root));
+        named.chain(self.shared_root().map(Ok)).collect()
+    }
+
+    /// Whether some cells have roots that only their ids lead to.
+    pub(crate) fn has_unlisted_roots(&self) -> bool {
+        self.terraform.group_address.is_some() && self.shared_root().is_none()
     }
 
     /// The cell whose group has this address, if `[terraform]` spells addresses with the cell's id.
@@ -258,6 +286,14 @@ impl Incident {
         self.source.iter().chain(&self.failed_target)
     }
 
+    pub fn replacements(&self) -> BTreeSet<CellId> {
+        self.replacement_target.iter().chain(&self.other_replacements).cloned().collect()
+    }
+
+    pub fn with_replacements(self, mut all: BTreeSet<CellId>) -> Self {
+        Self { replacement_target: all.pop_first(), other_replacements: all, ..self }
+    }
+
     pub fn role(&self, cell: &CellId) -> Option<Role> {
         if self.source.contains(cell) {
             return Some(Role::Source);
@@ -267,7 +303,13 @@ impl Incident {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        let replaced = self.to_fence().find(|cell| Some(*cell) == self.replacement_target.as_ref());
+        let replacements = self.replacements();
+        if replacements.len() > MAX_REPLACEMENTS {
+            return Err(Error(format!(
+                "[incident] has too many in replacement_target; name at most {MAX_REPLACEMENTS}"
+            )));
+        }
+        let replaced = self.to_fence().find(|cell| replacements.contains(cell));
         if let Some(cell) = replaced.or(self.source.intersection(&self.failed_target).next()) {
             return Err(Error(format!("[incident] gives {cell} two roles; keep one")));
         }

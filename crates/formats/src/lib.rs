@@ -10,6 +10,7 @@ pub mod config;
 pub mod edit;
 pub mod evidence;
 pub mod file;
+pub mod inputs;
 pub mod plan;
 pub mod provider;
 pub mod root;

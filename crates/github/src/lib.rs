@@ -6,4 +6,5 @@ pub mod api;
 pub mod checkout;
 pub mod markdown;
 pub mod next_step;
+pub mod proposal;
 pub mod review;

@@ -6,7 +6,7 @@ use cellfence_process::log;
 
 use crate::api::RepositoryName;
 
-const FENCE_FILE: &str = "fence.yml";
+pub const FENCE_FILE: &str = "fence.yml";
 
 /// Where the next run is started.
 #[derive(Default)]
@@ -23,6 +23,17 @@ pub struct Subject<'a> {
     pub cell: Option<&'a CellId>,
     pub commit: Option<Revision<'a>>,
     pub attempt_id: Option<&'a AttemptId>,
+    /// Further cells, for a step that takes several.
+    pub also: &'a [CellId],
+    /// A proposal should bring the cells back.
+    pub unfence: bool,
+}
+
+impl Subject<'_> {
+    fn cells(&self, next: Next) -> Option<String> {
+        let also = self.also.iter().filter(|_| matches!(next, Next::Propose | Next::Run(Mode::Fence)));
+        Some(Vec::from_iter([self.cell?].into_iter().chain(also).map(CellId::as_str)).join(" "))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,32 +61,33 @@ impl Workflows {
     /// `None` if the mode needs a cell or a commit that is not known.
     pub fn command(&self, next: Next, subject: Subject) -> Option<String> {
         let repository = self.repository.as_ref().map(|name| format!(" --repo {}", quoted(name))).unwrap_or_default();
-        let cell = subject.cell.map(|cell| format!(" -f cell={cell}"));
+        let cells = subject.cells(next);
+        let cell = cells.as_ref().map(|cells| format!(" -f cell={}", quoted(cells)));
+        let change = if subject.unfence { "unfence" } else { "fence" };
         let (file, fields) = match next {
             Next::Status => ("status.yml", cell.unwrap_or_default()),
-            Next::Propose => ("propose.yml", format!(" -f change=fence{}", cell?)),
+            Next::Propose => ("propose.yml", format!(" -f change={change}{}", cell?)),
             Next::Run(mode) => {
-                (self.fence_file.as_deref().unwrap_or(FENCE_FILE), run_fields(mode, subject, &repository)?)
+                (self.fence_file.as_deref().unwrap_or(FENCE_FILE), run_fields(mode, &cells?, subject, &repository)?)
             }
         };
         Some(format!("gh workflow run {}{repository}{fields}", quoted(file)))
     }
 }
 
-fn run_fields(mode: Mode, subject: Subject, repository: &str) -> Option<String> {
-    let cell = subject.cell?;
+fn run_fields(mode: Mode, cells: &str, subject: Subject, repository: &str) -> Option<String> {
     let merge_of =
         |pull: String| format!("\"$(gh pr view {pull}{repository} --json mergeCommit --jq .mergeCommit.oid)\"");
-    let commit = match subject.commit? {
+    let commit = subject.commit.map(|revision| match revision {
         Revision::Known(commit) => commit.to_string(),
         Revision::MergeOf(number) => merge_of(number.to_string()),
         Revision::MergeOfBranch(branch) => merge_of(quoted(branch)),
-    };
+    });
+    // Only a workflow that has mode `fence` is sure to take an empty commit.
+    let commit = commit.map(|it| format!(" -f fence_commit={it}")).or((mode == Mode::Fence).then(String::new))?;
     let attempt = subject.attempt_id.map(|id| format!(" -f attempt_id={id}")).unwrap_or_default();
-    Some(format!(
-        " -f mode={mode} -f cell={cell} -f fence_commit={commit} -f confirm='{}'{attempt}",
-        mode.confirmation(cell)
-    ))
+    let (cell, verb) = (quoted(cells), mode.verb());
+    Some(format!(" -f mode={mode} -f cell={cell}{commit} -f confirm='{verb} {cells}'{attempt}"))
 }
 
 fn quoted(word: &str) -> String {

@@ -29,6 +29,9 @@ pub struct Repository {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Pull {
     pub number: u64,
+    #[serde(default)]
+    pub title: String,
+    pub body: Option<String>,
     pub user: Option<User>,
     pub merged_at: Option<Timestamp>,
     /// Once merged: the merge commit, the squashed commit, or the last of the rebased commits.

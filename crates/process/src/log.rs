@@ -7,6 +7,11 @@ pub fn line(text: &str) {
     print(&inert(text));
 }
 
+/// A line on standard error, for a command whose standard output is its answer.
+pub fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", inert(text));
+}
+
 /// Prints an annotation, which GitHub shows at the top of the run's page.
 pub fn error(title: &str, text: &str) {
     print(&format!("::error title={}::{}", property(title), escape(text)));

@@ -124,7 +124,7 @@ pub async fn start(world: &Arc<World>) -> Result<()> {
         }
         running.push(cell);
         set_admission(world, cell, true).await?;
-        let is_stuck_with_work = !admits(world, cell) && incident.replacement.is_none();
+        let is_stuck_with_work = !admits(world, cell) && incident.replacements.is_empty();
         let work = if is_stuck_with_work { 0 } else { WORK_PER_CELL };
         for number in 1..=work {
             let assignment = json!({"key": format!("{cell}-tenant-{number}"), "cell": cell.to_string()});
@@ -136,8 +136,9 @@ pub async fn start(world: &Arc<World>) -> Result<()> {
     for cell in running.into_iter().filter(|cell| !admits(world, *cell)) {
         process(world, cell).await?.dead = incident.failed_targets.contains(&cell);
         set_admission(world, cell, false).await?;
-        if let Some(to) = incident.replacement {
-            operate(world, Method::POST, &format!("cells/{cell}/migrations"), json!({"to": to})).await?;
+        if let [to, others @ ..] = &Vec::from_iter(&incident.replacements)[..] {
+            operate(world, Method::POST, &format!("cells/{cell}/migrations"), json!({"to": to, "others": others}))
+                .await?;
         }
         // A source's first beat releases the work, and its second reports that none is left.
         beat(world, cell).await?;
@@ -186,7 +187,7 @@ async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
     if restarts {
         process.incarnation = random_id();
     }
-    let works = running.is_some() && !process.dead && !restarts;
+    let works = running.is_some() && !process.dead && !restarts && !has(Fault::ZoneLost);
     let Some(machine) = process.machine.filter(|_| works || restarts || has(Fault::HeartbeatContinues)) else {
         return Ok(());
     };

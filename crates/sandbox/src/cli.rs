@@ -119,14 +119,17 @@ pub enum Cli {
         #[arg(last = true, required = true)]
         args: Vec<OsString>,
     },
-    /// Merge DIR/repo's working changes as an approved, squashed pull request, redeploy the brokers, print the commit
+    /// Merge DIR/repo's working changes as an approved, squashed pull request, deploy as the workflows would, print the commit
     Commit {
         dir: PathBuf,
         /// Leave the brokers at their commit
         #[arg(long)]
         no_deploy: bool,
+        /// Merge it with no approval
+        #[arg(long)]
+        unapproved: bool,
     },
-    /// Approve and squash the open pull request, check it out in DIR/repo, redeploy the brokers, print the commit
+    /// Approve and squash the open pull request, check it out in DIR/repo, deploy as the workflows would, print the commit
     Merge {
         dir: PathBuf,
         /// Which pull request [default: the newest]

@@ -15,7 +15,7 @@ use crate::names::{Cell, Identity, random_id};
 use crate::timing::{self, Tempo};
 use crate::traffic::Trap;
 use crate::world::World;
-use crate::{environment, github, inspect, services};
+use crate::{deploy, environment, github, inspect};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {
@@ -28,7 +28,7 @@ pub struct Address {
 pub enum Command {
     Access,
     Clear,
-    Commit { deploy: bool },
+    Commit { deploy: bool, approved: bool },
     Deploy(Images),
     Down,
     Env(Program),
@@ -70,14 +70,14 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
     Ok(match command {
         Command::Access => world.iam.report(),
         Command::Clear => faults::clear(world).await?.into(),
-        Command::Commit { deploy } => {
-            let commit = world.github.repo.merge("Change the cells").await?;
+        Command::Commit { deploy, approved } => {
+            let commit = world.github.repo.merge_edits("Change the cells", approved).await?;
             if deploy {
-                services::deploy(world).await?;
+                deploy::after_push(world).await?;
             }
             commit.into()
         }
-        Command::Deploy(images) => services::deploy_images(world, images).await?.into(),
+        Command::Deploy(images) => deploy::images(world, images).await?.into(),
         Command::Down => {
             down.notify_one();
             Value::Null
@@ -88,8 +88,9 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
         }
         Command::Inspect => inspect::truth(world).await?,
         Command::Merge { number } => {
-            world.github.repo.merge_open(number).await?;
-            services::deploy(world).await?.into()
+            let commit = world.github.repo.merge_open(number).await?;
+            deploy::after_push(world).await?;
+            commit.into()
         }
         Command::Pulls => json!(world.github.repo.open()),
         Command::Requests { reset } => world.traffic.requests(reset),
@@ -112,6 +113,6 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             Value::Null
         }
         Command::Urls => inspect::urls(world)?,
-        Command::WorkflowToken { audience } => github::oidc_token(world, Workflow::Fence, &audience)?.into(),
+        Command::WorkflowToken { audience } => github::oidc_token(world, Workflow::Fence, "1", &audience)?.into(),
     })
 }

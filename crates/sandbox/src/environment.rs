@@ -36,6 +36,7 @@ pub async fn of(world: &Arc<World>, program: Program) -> Result<Variables> {
 /// What a runner sets, with the inputs that are the same in every run.
 fn action(world: &World, workflow: Workflow) -> Result<Variables> {
     let (urls, commit) = (&world.urls, world.github.repo.newest()?.merge_commit);
+    let run = world.github.new_run_id();
     let (account, service) = match workflow {
         Workflow::Fence => (Identity::Requester, &urls.broker),
         Workflow::Doctor => (Identity::Doctor, &urls.broker),
@@ -59,18 +60,19 @@ fn action(world: &World, workflow: Workflow) -> Result<Variables> {
         ("GITHUB_REPOSITORY_ID", &REPOSITORY_ID.to_string()),
         ("GITHUB_REPOSITORY_OWNER", OWNER),
         ("GITHUB_RUN_ATTEMPT", "1"),
-        ("GITHUB_RUN_ID", "1"),
+        ("GITHUB_RUN_ID", &run),
         ("GITHUB_SHA", &commit),
         ("GITHUB_WORKFLOW_REF", github::workflow_ref(world, workflow)),
         ("GITHUB_WORKSPACE", &world.layout.repo().to_string_lossy()),
         (
             "ACTIONS_ID_TOKEN_REQUEST_URL",
-            &format!("{}{OIDC_PATH}?api-version=2.0&job={}", urls.github, workflow.name()),
+            &format!("{}{OIDC_PATH}?api-version=2.0&job={}&run={run}", urls.github, workflow.name()),
         ),
         ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", &world.github.oidc_request_token),
         ("CELLFENCE_STS_URL", &urls.accounts),
         ("CELLFENCE_IAM_CREDENTIALS_URL", &urls.accounts),
         ("INPUT_FENCE_COMMIT", &commit),
+        ("INPUT_FAIL_ON_OUTAGE", if workflow == Workflow::Watch { "true" } else { "" }),
         ("INPUT_BROKER_URL", service),
         ("INPUT_DIRECTOR_URL", &urls.director),
         ("INPUT_WORKLOAD_IDENTITY_PROVIDER", IDENTITY_PROVIDER),

@@ -75,6 +75,10 @@ pub enum Fault {
     CrashLoop,
     /// Until --clear: the group loses its machine and cannot create one
     NoInstance,
+    /// Until --clear: every cell in the cell's zone is silent. Compute still answers
+    ZoneLost,
+    /// Until --clear: GitHub shows each caller no pull request for a commit, the first two times that it asks
+    MergeNotIndexed,
     /// Until --clear: Compute answers 503 for the cell's zone
     ZoneApiDown,
     /// Until --clear: the group's resize operations do not finish
@@ -140,6 +144,10 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
         Fault::KillBrokerBeforeResize => trap_resize(Effect::KillBefore),
         Fault::KillBrokerAfterResize => trap_resize(Effect::KillAfter),
         Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness::RejectsNext,
+        Fault::ZoneLost => {
+            let lost = world.topology.places.iter().filter(|(_, other)| other.zone() == place.zone());
+            world.faults.lock().0.extend(lost.map(|(cell, _)| (fault, *cell)));
+        }
         lasting => {
             switch(world, lasting, cell, true).await?;
             world.faults.lock().0.insert((lasting, cell));
@@ -175,6 +183,7 @@ async fn switch(world: &World, fault: Fault, cell: Cell, on: bool) -> Result<()>
         Fault::ReadsForbidden => {
             world.iam.revoke_from_broker(&["compute.instances.get", "compute.instanceTemplates.get"], on)
         }
+        Fault::MergeNotIndexed => *world.github.repo.lookups.lock() = on.then(Default::default),
         Fault::ForeignLock => foreign_lock(world, on)?,
         Fault::Autoscaler
         | Fault::HostileErrors

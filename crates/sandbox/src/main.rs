@@ -8,6 +8,7 @@ mod client;
 mod containers;
 mod control;
 mod database;
+mod deploy;
 mod environment;
 mod faults;
 mod fleet;
@@ -92,7 +93,9 @@ async fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::Urls { dir } => (dir, Command::Urls),
         Cli::Access { dir } => (dir, Command::Access),
         Cli::Env { dir, program } => (dir, Command::Env(program)),
-        Cli::Commit { dir, no_deploy } => (dir, Command::Commit { deploy: !no_deploy }),
+        Cli::Commit { dir, no_deploy, unapproved } => {
+            (dir, Command::Commit { deploy: !no_deploy, approved: !unapproved })
+        }
         Cli::Merge { dir, number } => (dir, Command::Merge { number }),
         Cli::Pulls { dir } => (dir, Command::Pulls),
         Cli::Deploy { dir, images } => (dir, Command::Deploy(images)),

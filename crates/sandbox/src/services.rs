@@ -1,21 +1,20 @@
-//! How the real services are configured and deployed.
+//! How the real services are configured and started.
 
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::Result;
 use tokio::process::Command;
 
-use crate::containers::{Images, contain};
+use crate::containers::contain;
 use crate::environment::basics;
 use crate::google::Caller;
 use crate::google::credentials::JWKS_PATH;
 use crate::layout::sibling;
 use crate::names::{
     BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, EVIDENCE_KEY, Identity, PROJECT, PROPOSE_WORKFLOW_REF,
-    REPOSITORY_ID, REVIEWER, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
+    REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
 };
 use crate::world::World;
 
@@ -74,7 +73,7 @@ fn director(world: &World, mut command: Command) -> Command {
 }
 
 pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
-    bake(world).await?;
+    crate::deploy::bake_first(world).await?;
     for index in 0..world.brokers.instances.len() {
         let metadata = world.metadata_server(Caller { identity: Identity::Broker, broker: Some(index) }).await?;
         let (binary, owner) = (sibling("cellfence-broker")?, world.clone());
@@ -88,9 +87,9 @@ pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
 }
 
 /// What the two services that run Terraform have in common.
-fn baked(world: &World, mut command: Command) -> Command {
+fn baked(world: &World, commit: &str, mut command: Command) -> Command {
     command
-        .env("CELLFENCE_IMAGE_DIR", world.layout.image(&world.deployed.lock()))
+        .env("CELLFENCE_IMAGE_DIR", world.layout.image(commit))
         .env("CELLFENCE_ENGINE", world.settings.engine.program())
         .env("TF_CLI_CONFIG_FILE", world.layout.cli_config())
         .env("CELLFENCE_DIRECTOR_URL", &world.urls.director)
@@ -102,7 +101,7 @@ fn baked(world: &World, mut command: Command) -> Command {
 }
 
 fn broker(world: &World, command: Command) -> Command {
-    let mut command = baked(world, command);
+    let mut command = baked(world, &world.deployed.lock().clone(), command);
     command
         .env("CELLFENCE_BUCKET", BROKER_BUCKET)
         .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKFLOW_REF)
@@ -122,18 +121,19 @@ fn broker(world: &World, command: Command) -> Command {
 }
 
 pub fn has_workspaces(world: &World) -> bool {
-    let configuration = world.layout.image(&world.deployed.lock()).join("checkout/cellfence.toml");
+    let configuration = world.layout.image(&world.workspaces_deployed.lock()).join("checkout/cellfence.toml");
     fs::read_to_string(configuration).is_ok_and(|text| text.lines().any(|line| line.trim().starts_with("[workspaces")))
 }
 
-async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
+pub async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
     if world.workspaces.is_kept() {
         world.workspaces.restart().await;
     } else if has_workspaces(world) {
         let metadata = world.metadata_server(Identity::Workspaces.into()).await?;
         let (binary, owner) = (sibling("cellfence-workspaces")?, world.clone());
         world.workspaces.keep(0, world.layout.clone(), move |disk| {
-            let (mut command, urls) = (baked(&owner, service(&binary, disk)), &owner.urls);
+            let (mut command, urls) =
+                (baked(&owner, &owner.workspaces_deployed.lock().clone(), service(&binary, disk)), &owner.urls);
             command
                 .env("GCE_METADATA_HOST", &metadata)
                 .env("CELLFENCE_BUCKET", WORKSPACES_BUCKET)
@@ -147,39 +147,4 @@ async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
         });
     }
     if has_workspaces(world) { world.workspaces.ready(world).await } else { Ok(()) }
-}
-
-/// Makes the newest merged commit the image that brokers start from, and returns the commit.
-async fn bake(world: &World) -> Result<String> {
-    let pull = world.github.repo.newest()?;
-    let image = world.layout.image(&pull.merge_commit);
-    if !image.join("bake.json").exists() {
-        world.github.repo.export(&pull.merge_commit, &image.join("checkout")).await?;
-        crate::pipeline::fetch_modules(world, &image.join("checkout")).await?;
-        let record =
-            json!({"version": 1, "commit": pull.merge_commit, "pull_request": pull.number, "approvers": [REVIEWER]});
-        fs::write(image.join("bake.json"), record.to_string())?;
-    }
-    world.deployed.lock().clone_from(&pull.merge_commit);
-    Ok(pull.merge_commit)
-}
-
-/// A service that is given no image runs from its binary.
-pub async fn deploy_images(world: &Arc<World>, images: Images) -> Result<String> {
-    let can_reach_database = images.director.is_none() || world.settings.database.is_some();
-    ensure!(can_reach_database, "a director in a container needs Postgres; start the sandbox with --database");
-    images.require_present().await?;
-    let before = std::mem::replace(&mut *world.images.lock(), images.clone());
-    if before.director.is_some() || images.director.is_some() {
-        world.directors.restart().await;
-        world.directors.ready(world).await?;
-    }
-    deploy(world).await
-}
-
-pub async fn deploy(world: &Arc<World>) -> Result<String> {
-    let commit = bake(world).await?;
-    world.brokers.restart().await;
-    tokio::try_join!(world.brokers.ready(world), deploy_workspaces(world))?;
-    Ok(commit)
 }

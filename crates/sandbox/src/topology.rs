@@ -38,7 +38,7 @@ impl Place {
 pub struct Incident {
     pub sources: BTreeSet<Cell>,
     pub failed_targets: BTreeSet<Cell>,
-    pub replacement: Option<Cell>,
+    pub replacements: BTreeSet<Cell>,
 }
 
 impl Incident {
@@ -68,7 +68,7 @@ impl Topology {
             incident: Incident {
                 sources: [source].into(),
                 failed_targets: [failed].into(),
-                replacement: Some(replacement),
+                replacements: [replacement].into(),
             },
         }
     }

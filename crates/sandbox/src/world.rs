@@ -86,6 +86,10 @@ pub struct World {
     pub workspaces: Fleet,
     /// The commit whose image brokers start from.
     pub deployed: Shared<String>,
+    /// The commit that the workspaces service starts from.
+    pub workspaces_deployed: Shared<String>,
+    /// Held while an image is written.
+    pub baking: tokio::sync::Mutex<()>,
     pub images: Shared<Images>,
     pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
     pub faults: Shared<Lasting>,
@@ -129,6 +133,8 @@ impl World {
             directors: Fleet::new("director", settings.directors),
             workspaces: Fleet::new("workspaces", 1),
             deployed: Shared::default(),
+            workspaces_deployed: Shared::default(),
+            baking: tokio::sync::Mutex::default(),
             images: Shared::default(),
             cells: topology.places.keys().map(|&cell| (cell, Process::default().into())).collect(),
             faults: Shared::default(),

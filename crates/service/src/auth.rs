@@ -11,7 +11,7 @@ use axum::{
 };
 use cellfence_client::http::{Http, shorten};
 use cellfence_core::{
-    Check, Reason,
+    Check, Reason, WorkflowRun,
     api::broker::{Outcome, Progress, Report, audience},
     blocking,
 };
@@ -65,6 +65,7 @@ pub struct Admitted<T> {
     pub request: T,
     /// The GitHub login that started the workflow.
     pub actor: String,
+    pub workflow_run: Option<WorkflowRun>,
     follow: Follow,
     body: Bytes,
 }
@@ -84,6 +85,9 @@ struct Claims {
     environment: Option<String>,
     event_name: String,
     actor: String,
+    repository: String,
+    run_id: Option<String>,
+    run_attempt: String,
 }
 
 impl Repository {
@@ -126,7 +130,12 @@ impl Authenticator {
             return Err(Rejection::bad(format!("key must have 1 to {MAX_KEY_BYTES} bytes")));
         }
         let request = serde_json::from_slice(&body).map_err(Rejection::bad)?;
-        Ok(Admitted { request, actor: shorten(&claims.actor), follow, body })
+        let workflow_run = claims.run_id.map(|id| WorkflowRun {
+            repository: shorten(&claims.repository),
+            run_id: shorten(&id),
+            run_attempt: shorten(&claims.run_attempt),
+        });
+        Ok(Admitted { request, actor: shorten(&claims.actor), workflow_run, follow, body })
     }
 
     fn checks(&self, workflow: &Workflow, claims: &Claims) -> Vec<Check> {

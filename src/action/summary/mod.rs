@@ -1,16 +1,19 @@
-//! How a run ended, for somebody with ten seconds: the verdict, a picture, the checks with failures first, the next step.
+//! How a run ended, for somebody with ten seconds: the verdict, the cause, the next step, and only then the details.
 
 mod picture;
+mod steps;
 mod tables;
 mod verdict;
 
-use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Report, Request};
+use cellfence_core::api::broker::{Outcome, Report};
 use cellfence_core::{Check, Reason};
 use cellfence_github::markdown::{prose, text};
-use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_github::next_step::Workflows;
 use cellfence_process::log::clip;
 use cellfence_process::{log, table};
 
+use self::steps::Step;
+use super::Ended;
 use super::task::Task;
 use crate::commands::status;
 
@@ -20,77 +23,58 @@ const MAX_CELL_BYTES: usize = 2 << 10;
 
 pub(super) struct Summary<'a> {
     report: &'a Report,
+    /// Empty unless the run was for several cells.
+    cells: &'a [Ended<'a>],
     verdict: String,
     message: String,
-    advice: String,
     checks: Vec<Check>,
-    /// What each command is for, and the command.
-    commands: Vec<(String, String)>,
+    steps: Vec<Step>,
 }
 
 impl<'a> Summary<'a> {
     /// `origin` is absent when the inputs could not be read.
-    pub fn new(report: &'a Report, origin: Option<(&'a Task, &Workflows)>) -> Self {
-        let task = origin.map(|(task, _)| task);
-        // A finding shows its code, which leads to its fix in the message.
-        let labelled = |check: &Check| match matches!(task, Some(Task::Doctor(_))) && !check.passed() {
-            true => Check { name: format!("{} ({})", check.name, check.reason), ..check.clone() },
-            false => check.clone(),
+    pub fn new(report: &'a Report, origin: Option<(&'a [Ended<'a>], &Workflows)>) -> Self {
+        let ended = origin.map(|(ended, _)| ended).unwrap_or_default();
+        let steps = match origin {
+            Some((ended, workflows)) => steps::after(ended, workflows),
+            None => vec![Step { advice: clip(&report.advice, MAX_PARAGRAPH_BYTES), commands: Vec::new() }],
         };
-        let mut checks: Vec<_> = report.checks.iter().map(labelled).collect();
-        checks.sort_by_key(|check| (check.passed(), !check.failed()));
-        let subject = match task {
-            Some(Task::Fence(request)) => subject_after(request, report),
-            Some(Task::Propose(request)) => Subject {
-                cell: request.cells.first(),
-                commit: report.pull_request.as_ref().map(|pull| Revision::MergeOf(pull.number)),
-                attempt_id: None,
-            },
-            _ => status::subject(report),
-        };
-        let when = if report.pull_request.is_some() { " after the merge" } else { "" };
-        let mut steps = Vec::from_iter(report.next.map(|next| (format!("To run {next}{when}"), next)));
-        // Only the engineer has all the inputs of a proposal that must be repeated.
-        steps.retain(|(_, next)| !matches!((task, next), (Some(Task::Propose(_)), Next::Propose)));
-        steps.extend(
-            (report.result == Outcome::Prepared).then(|| ("To call it off instead".to_owned(), Next::Run(Mode::Abort))),
-        );
-        // The command names this workflow, which is no help if this workflow is what was refused.
-        let workflows = origin.map(|(_, workflows)| workflows).filter(|_| report.reason != Reason::WrongWorkflow);
-        let commands =
-            steps.into_iter().filter_map(|(purpose, next)| Some((purpose, workflows?.command(next, subject)?)));
-        // Advice names its commands with a placeholder; filled in, they can be pasted.
-        let cell = subject.cell.map_or("CELL", |cell| cell.as_str());
-        let advice = clip(&report.advice.replace(" CELL", &format!(" {cell}")), MAX_PARAGRAPH_BYTES);
-        let mut commands: Vec<_> = commands.collect();
-        commands.extend(verify_command(report));
-        Self { report, verdict: verdict::words(report, task), message: message(report), advice, checks, commands }
+        Self {
+            report,
+            cells: if ended.len() > 1 { ended } else { &[] },
+            verdict: verdict::words(report, ended),
+            message: message(report),
+            checks: sorted_checks(report, ended.first().map(|it| it.task)),
+            steps,
+        }
     }
 
     /// The job summary, in at most `max_bytes`. The verdict and the next step are the last to be cut.
     pub fn markdown(&self, max_bytes: usize) -> String {
         let report = self.report;
-        let mut head =
+        let mut page =
             format!("## {} {}\n\n{}\n", verdict::icon(report.result), text(&self.verdict), prose(&self.message));
-        let mut next_step = format!("\n### Next step\n\n{}\n", prose(&self.advice));
-        for (purpose, command) in &self.commands {
-            next_step.push_str(&format!("\n{purpose}:\n\n```sh\n{command}\n```\n"));
+        let gaps = report.fleet.iter().flat_map(|fleet| &fleet.gaps);
+        page.extend(gaps.map(|gap| format!("\n⚠️ Not seen: {}\n", text(&clip(gap, MAX_CELL_BYTES)))));
+        page.push_str(&tables::results(self.cells));
+        page.push_str("\n### Next step\n");
+        for Step { advice, commands } in &self.steps {
+            page.push_str(&format!("\n{}\n", prose(advice)));
+            page.extend(commands.iter().map(|(purpose, command)| format!("\n{purpose}:\n\n```sh\n{command}\n```\n")));
         }
-        if let Some(fleet) = &report.fleet {
-            head.extend(fleet.gaps.iter().map(|gap| format!("\n⚠️ Not seen: {}\n", text(&clip(gap, MAX_CELL_BYTES)))));
-            let cells = tables::cells(&fleet.cells, max_bytes.saturating_sub(head.len() + next_step.len()));
-            return clip(&[head, next_step, cells].concat(), max_bytes);
+        let room = max_bytes.saturating_sub(page.len());
+        match (&report.fleet, self.cells) {
+            (Some(fleet), _) => page.push_str(&tables::cells(&fleet.cells, room)),
+            (None, []) => page.push_str(&details(report, &self.checks, room)),
+            (None, cells) => {
+                for Ended { task, report, .. } in cells {
+                    let heading = format!("\n## {}\n", text(task.fence().map_or("", |it| it.cell.as_str())));
+                    let room = (room / cells.len()).saturating_sub(heading.len());
+                    page.extend([heading, details(report, &sorted_checks(report, Some(task)), room)]);
+                }
+            }
         }
-        if let Some(next) = report.next.filter(|_| !self.checks.is_empty() && !self.commands.is_empty()) {
-            // The picture and the tables push the next step off a phone's screen.
-            head.push_str(&format!("\n**Next: `{next}`.** The steps and the command are below the checks.\n"));
-        }
-        head.extend(report.picture.as_ref().map(|it| picture::mermaid(it, report.result == Outcome::Prepared)));
-        head.push_str(&tables::timeline(&report.timeline));
-        let mut tail = next_step + "\n### Record\n\n";
-        tail.extend(self.record().iter().map(|(name, value)| format!("- {name}: {}\n", text(value))));
-        let checks = tables::checks(&self.checks, max_bytes.saturating_sub(head.len() + tail.len()));
-        clip(&[head, checks, tail].concat(), max_bytes)
+        clip(&page, max_bytes)
     }
 
     /// The same for the job log, without the checks that passed.
@@ -98,6 +82,9 @@ impl<'a> Summary<'a> {
         log::line("");
         log::line(&self.verdict);
         self.message.lines().for_each(|line| log::line(&format!("  {line}")));
+        for [cell, result, why, _] in self.cells.iter().map(tables::result_row) {
+            log::line(&format!("  {cell}: {result}: {why}"));
+        }
         for check in self.checks.iter().filter(|check| !check.passed()) {
             log::line(&clip(&format!("  - {check}"), MAX_CELL_BYTES));
         }
@@ -106,9 +93,11 @@ impl<'a> Summary<'a> {
             let lines = table::aligned(status::HEADINGS, fleet.cells.iter().map(status::row));
             lines.iter().for_each(|line| log::line(&format!("  {line}")));
         }
-        log::line(&format!("Next: {}", self.advice));
-        for (purpose, command) in &self.commands {
-            log::line(&format!("  {purpose}: {command}"));
+        for Step { advice, commands } in &self.steps {
+            log::line(&format!("Next: {advice}"));
+            for (purpose, command) in commands {
+                command.lines().for_each(|command| log::line(&format!("  {purpose}: {command}")));
+            }
         }
         if self.report.result.exit_code() != 0 {
             let title = format!(
@@ -116,23 +105,45 @@ impl<'a> Summary<'a> {
                 self.report.result.as_str(),
                 clip(self.report.reason.code(), MAX_CELL_BYTES)
             );
-            log::error(&title, &format!("{} Next: {}", self.message.lines().next().unwrap_or_default(), self.advice));
+            let advice = self.steps.first().map_or("", |step| &step.advice);
+            log::error(&title, &format!("{} Next: {advice}", self.message.lines().next().unwrap_or_default()));
         }
     }
+}
 
-    fn record(&self) -> Vec<(&'static str, String)> {
-        let mut record = vec![("Reason", clip(self.report.reason.code(), MAX_CELL_BYTES))];
-        if let Some(attempt) = &self.report.attempt {
-            let expiry =
-                if attempt.status.is_open() { format!(", expires {}", attempt.expires_at) } else { String::new() };
-            record.push(("Attempt", format!("{} ({}{expiry})", attempt.id, attempt.status)));
-            record.push(("Incarnation", attempt.incarnation.to_string()));
-            record.push(("Fence commit", attempt.fence_commit.to_string()));
-            record.push(("Plan SHA-256", attempt.plan_digest.to_string()));
-            record.extend(attempt.operation.as_ref().map(|operation| ("Operation", operation.to_string())));
-        }
-        record
+/// The failed ones first.
+fn sorted_checks(report: &Report, task: Option<&Task>) -> Vec<Check> {
+    // A finding shows its code, which leads to its fix in the message.
+    let labelled = |check: &Check| match matches!(task, Some(Task::Doctor(_))) && !check.passed() {
+        true => Check { name: format!("{} ({})", check.name, check.reason), ..check.clone() },
+        false => check.clone(),
+    };
+    let mut checks: Vec<_> = report.checks.iter().map(labelled).collect();
+    checks.sort_by_key(|check| (check.passed(), !check.failed()));
+    checks
+}
+
+fn details(report: &Report, checks: &[Check], max_bytes: usize) -> String {
+    let picture = report.picture.as_ref().map(|it| picture::mermaid(it, report.result == Outcome::Prepared));
+    let mut rest = picture.unwrap_or_default() + &tables::timeline(&report.timeline) + "\n### Record\n\n";
+    rest.extend(record(report).iter().map(|(name, value)| format!("- {name}: {}\n", text(value))));
+    tables::checks(checks, max_bytes.saturating_sub(rest.len())) + &rest
+}
+
+fn record(report: &Report) -> Vec<(&'static str, String)> {
+    let mut record = vec![("Reason", clip(report.reason.code(), MAX_CELL_BYTES))];
+    // Any other attempt is of an earlier incident.
+    let is_its_subject = matches!(report.result, Outcome::Fenced | Outcome::Aborted)
+        || matches!(report.reason, Reason::AlreadyFenced | Reason::FenceBroken);
+    if let Some(attempt) = report.attempt.as_ref().filter(|it| it.status.is_open() || is_its_subject) {
+        let expiry = if attempt.status.is_open() { format!(", expires {}", attempt.expires_at) } else { String::new() };
+        record.push(("Attempt", format!("{} ({}{expiry})", attempt.id, attempt.status)));
+        record.push(("Incarnation", attempt.incarnation.to_string()));
+        record.push(("Fence commit", attempt.fence_commit.to_string()));
+        record.push(("Plan SHA-256", attempt.plan_digest.to_string()));
+        record.extend(attempt.operation.as_ref().map(|operation| ("Operation", operation.to_string())));
     }
+    record
 }
 
 /// A message that opens with a failed check gets the reason in plain words instead: the check is listed right below.
@@ -150,28 +161,4 @@ fn message(report: &Report) -> String {
         message.push_str(&format!(" The broker is at {commit}."));
     }
     clip(&message, MAX_PARAGRAPH_BYTES)
-}
-
-fn subject_after<'a>(request: &'a Request, report: &'a Report) -> Subject<'a> {
-    let commit = report.broker_commit.as_ref().filter(|_| report.reason == Reason::WrongCommit);
-    let repeats = report.next == Some(Next::Run(request.mode)) && request.mode != Mode::Prepare;
-    // The id makes sure that what is applied is the plan that was shown. Later, a successor may have another id.
-    let attempt_id = match report.result {
-        Outcome::Prepared | Outcome::Fenced | Outcome::Aborted => report.attempt.as_ref().map(|attempt| &attempt.id),
-        _ => request.attempt_id.as_ref().filter(|_| repeats && report.reason != Reason::AttemptMismatch),
-    };
-    Subject {
-        cell: Some(&request.cell),
-        commit: Some(Revision::Known(commit.unwrap_or(&request.fence_commit))),
-        attempt_id,
-    }
-}
-
-fn verify_command(report: &Report) -> Option<(String, String)> {
-    let is_signed = report.evidence.as_ref().is_some_and(|evidence| evidence["signatures"][0].is_object());
-    let AttemptSummary { id, cell, .. } = report.attempt.as_ref().filter(|_| is_signed)?;
-    let verify =
-        format!("cellfence evidence verify --key evidence.pub --cell {cell} --result {}", report.result.as_str());
-    let command = format!("cellfence-ctl evidence {id} | {verify} -");
-    Some(("To verify the signed evidence".to_owned(), command))
 }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use cellfence_core::api::audit::Moment;
+use cellfence_core::api::audit::{Action, Moment};
+use cellfence_core::api::broker::Outcome;
 use cellfence_core::api::fleet::CellView;
 use cellfence_core::{Check, CheckStatus, format_duration};
 use cellfence_github::markdown::text;
 use cellfence_process::log::clip;
 
 use super::MAX_CELL_BYTES;
+use crate::action::Ended;
 use crate::commands::status;
 
 const CHECK_HEADINGS: [&str; 4] = ["", "Check", "Expected", "Observed"];
@@ -42,6 +44,26 @@ pub(super) fn checks(checks: &[Check], max_bytes: usize) -> String {
 pub(super) fn cells(cells: &[CellView], max_bytes: usize) -> String {
     let table = Table { title: "Cells".to_owned(), noun: "cells", unfolded: UNFOLDED_CELLS };
     table.render(status::HEADINGS, &cells.iter().map(status::row).collect::<Vec<_>>(), max_bytes)
+}
+
+/// A row for each cell of a run.
+pub(super) fn results(cells: &[Ended]) -> String {
+    let table = Table { title: "Cells".to_owned(), noun: "cells", unfolded: cells.len() };
+    table.render(["Cell", "Result", "What happened", "Next"], &Vec::from_iter(cells.iter().map(result_row)), usize::MAX)
+}
+
+pub(super) fn result_row(Ended { task, report, .. }: &Ended) -> [String; 4] {
+    let moved = report.timeline.iter().find(|it| it.action == Action::WorkMoved);
+    let what = match moved.filter(|_| report.result == Outcome::Fenced && report.message.lines().count() == 1) {
+        Some(moved) => format!("It is off, and its work has moved: {}.", moved.detail),
+        None => clip(&super::message(report), MAX_CELL_BYTES),
+    };
+    [
+        task.fence().map(|it| it.cell.to_string()).unwrap_or_default(),
+        format!("{} {}", super::verdict::icon(report.result), report.result.as_str()),
+        what,
+        report.next.map(|next| next.to_string()).unwrap_or_default(),
+    ]
 }
 
 /// The last steps, each with the time since the one before.

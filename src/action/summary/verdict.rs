@@ -1,22 +1,24 @@
 //! The first line of a summary.
 
 use cellfence_core::Reason;
-use cellfence_core::api::broker::{Mode, Outcome, Report, Request};
+use cellfence_core::api::broker::{Mode, Outcome, Report};
 
-use crate::action::task::Task;
+use crate::action::Ended;
+use crate::action::task::{Fence, Task};
 
-pub(super) fn words(report: &Report, task: Option<&Task>) -> String {
-    match task {
+pub(super) fn words(report: &Report, ended: &[Ended]) -> String {
+    match ended.first().map(|it| it.task) {
+        _ if ended.len() > 1 => of_several(report.result, ended),
         None => "Invalid: nothing was sent".to_owned(),
         Some(Task::Fence(request)) => of_fence(report.result, request),
-        Some(Task::Status(_)) => of_status(report).to_owned(),
+        Some(Task::Status { .. }) => of_status(report),
         Some(Task::Propose(_)) => of_proposal(report.result).to_owned(),
         Some(Task::Doctor(_)) => diagnosis(report).to_owned(),
         Some(Task::Workspaces { .. }) => workspaces_verdict(report.result).to_owned(),
     }
 }
 
-fn of_fence(result: Outcome, Request { mode, cell, .. }: &Request) -> String {
+fn of_fence(result: Outcome, Fence { mode, cell, .. }: &Fence) -> String {
     match result {
         Outcome::Drained => format!("Drained: {cell} takes no more work"),
         Outcome::Prepared => format!("Prepared: {cell} is ready to fence, and is not fenced yet"),
@@ -29,6 +31,15 @@ fn of_fence(result: Outcome, Request { mode, cell, .. }: &Request) -> String {
     }
 }
 
+fn of_several(result: Outcome, ended: &[Ended]) -> String {
+    let (all, fenced) = (ended.len(), ended.iter().filter(|it| it.report.result == Outcome::Fenced).count());
+    match result {
+        Outcome::Fenced => format!("Fenced: all {all} cells are off"),
+        Outcome::Refused => format!("Refused: this fence of {all} cells changed nothing"),
+        _ => format!("Unfinished: {fenced} of {all} cells are fenced"),
+    }
+}
+
 fn of_proposal(result: Outcome) -> &'static str {
     match result {
         Outcome::Proposed => "Proposed: the pull request needs an approval and a merge",
@@ -38,13 +49,19 @@ fn of_proposal(result: Outcome) -> &'static str {
     }
 }
 
-fn of_status(report: &Report) -> &'static str {
+fn of_status(report: &Report) -> String {
+    let dead = report.fleet.iter().flat_map(|fleet| &fleet.cells).filter(|view| view.is_dead()).count();
+    let word = if report.result == Outcome::Alarm { "Alarm" } else { "Observed" };
     match (report.result, &report.reason) {
-        (Outcome::Alarm, _) => "Alarm: a fence is broken",
-        (Outcome::Observed, Reason::FleetPartlySeen) => "Observed in part: something is down",
-        (Outcome::Observed, _) => "Observed: no fence is broken",
-        (Outcome::Refused, _) => "Refused: the cells were not looked at",
-        _ => "Unfinished: the cells could not be seen",
+        (Outcome::Alarm, Reason::FenceBroken) => "Alarm: a fence is broken".to_owned(),
+        (Outcome::Alarm, Reason::LedgerRestored) => "Alarm: the director's database was restored".to_owned(),
+        _ if report.fleet.as_ref().is_some_and(|fleet| fleet.director_down) => format!("{word}: the director is down"),
+        _ if dead == 1 => format!("{word}: a cell is silent"),
+        _ if dead > 1 => format!("{word}: {dead} cells are silent"),
+        (Outcome::Observed, Reason::FleetPartlySeen) => "Observed in part: something is down".to_owned(),
+        (Outcome::Observed, _) => "Observed: no fence is broken".to_owned(),
+        (Outcome::Refused, _) => "Refused: the cells were not looked at".to_owned(),
+        _ => "Unfinished: the cells could not be seen".to_owned(),
     }
 }
 

@@ -147,15 +147,15 @@ impl Examiner<'_> {
 
 /// A fenced cell may stay in the fence set long after its incident, so only the replacement must be out of it.
 fn incident(checkout: &Path, config: &Config, text: &str) -> Vec<Finding> {
-    let roles = &config.incident;
+    let (roles, replacements) = (&config.incident, config.incident.replacements());
     let place = line_with(text, "[incident]").unwrap_or_else(|| Place::file(config::FILE_NAME));
     let mut findings = Vec::new();
-    for cell in roles.to_fence().chain(&roles.replacement_target) {
+    for cell in roles.to_fence().chain(&replacements) {
         let Ok(target) = config.target(cell) else { continue };
         let Ok(set) = root::fence_set(checkout, &target.root) else { continue };
         let set_place = format!("`{}` in {}", target.root.fence_set_variable, set.file.unwrap_or(target.root.dir));
         let mut found = |reason, problem: String| findings.push(Finding::new(reason, &place, problem));
-        match (roles.replacement_target.as_ref() == Some(cell), set.cells.contains(cell.as_str())) {
+        match (replacements.contains(cell), set.cells.contains(cell.as_str())) {
             (true, true) => found(Reason::ReplacementFenced, format!("{set_place} has the replacement, {cell}")),
             (false, false) => found(Reason::NotInFenceSet, format!("{set_place} lacks {cell}")),
             (false, true) if !target.policy.allows_fence() => {

@@ -27,9 +27,9 @@ pub struct Args {
     /// source or failed_target, for every CELL [default: source if healthy, failed_target if silent]
     #[arg(long)]
     role: Option<FenceRole>,
-    /// The cell that takes the work [default: the present one if it is fit, else the one with the most room]
-    #[arg(long, value_name = "CELL")]
-    replacement: Option<CellId>,
+    /// The cells that take the work [default: the present ones if they are fit, else those with the most room]
+    #[arg(long, value_name = "CELL,...", value_delimiter = ',')]
+    replacement: Vec<CellId>,
     /// Print the pull request, and ask nothing of GitHub
     #[arg(long)]
     dry_run: bool,
@@ -49,7 +49,8 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<Exit> {
         cells: args.cells.iter().cloned().collect(),
         reason: args.reason.clone(),
         role: args.role,
-        replacement: args.replacement.clone(),
+        replacement: args.replacement.first().cloned(),
+        other_replacements: args.replacement.iter().skip(1).cloned().collect(),
         // Outside a workflow the proposer is the pull request's author, whose approval never counts.
         proposer: variable("GITHUB_ACTOR"),
     };
@@ -87,14 +88,16 @@ fn conclude(Proposal { report, roles, pull_request }: &Proposal, request: &Reque
             return Ok(Exit::No);
         }
     }
-    log::line(&report.message);
+    report.message.lines().for_each(log::line);
     roles.iter().for_each(|Choice { cell, role, why }| log::line(&format!("  {role} = {cell}: {why}")));
     log::line(&format!("Next: {}", report.advice));
-    if let (Some(next @ Next::Run(Mode::Drain)), Some(pull)) = (report.next, pull_request) {
-        let subject =
-            |cell| Subject { cell: Some(cell), commit: Some(Revision::MergeOf(pull.number)), attempt_id: None };
-        let commands = request.cells.iter().filter_map(|cell| Workflows::default().command(next, subject(cell)));
-        commands.for_each(|command| log::line(&format!("  {command}")));
+    if let (Some(next @ Next::Run(mode)), Some(pull)) = (report.next, pull_request) {
+        let cells = Vec::from_iter(request.cells.iter().cloned());
+        for together in cells.chunks(if mode == Mode::Fence { cells.len() } else { 1 }) {
+            let commit = Some(Revision::MergeOf(pull.number));
+            let subject = Subject { cell: together.first(), also: &together[1..], commit, ..Subject::default() };
+            Workflows::default().command(next, subject).iter().for_each(|command| log::line(&format!("  {command}")));
+        }
     }
     Ok(Exit::Yes)
 }

@@ -6,8 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use cellfence_core::CellId;
 use cellfence_core::api::broker::{Mode, Next};
 use cellfence_formats::config::Target;
-use cellfence_github::markdown;
 use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_github::{markdown, proposal};
 use cellfence_process::log;
 
 use super::{Change, Choice, Request, joined, literal};
@@ -30,14 +30,18 @@ pub(super) struct Description<'a> {
     pub roles: &'a [Choice],
     pub targets: &'a BTreeMap<CellId, Target>,
     pub branch: &'a str,
+    pub first_mode: Mode,
 }
 
 impl Display for Description<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Request { change, cells, reason, proposer, .. } = self.request;
+        if *change == Change::Fence {
+            writeln!(f, "{}\n", proposal::first_line(cells))?;
+        }
         let cells = joined(cells.iter().map(|cell| format!("`{cell}`")));
         match change {
-            Change::Fence => writeln!(f, "Adds {cells} to the fence set. Merging stops no machine; `apply` does.")?,
+            Change::Fence => writeln!(f, "Adds {cells} to the fence set. Merging stops no machine.")?,
             Change::Unfence => {
                 writeln!(f, "Takes {cells} out of the fence set and `[incident]`. Merging starts no machine.")?
             }
@@ -46,7 +50,7 @@ impl Display for Description<'_> {
             writeln!(f, "\nProposed by {}, so somebody else must approve it.", literal::span(login))?;
         }
         if let Some(reason) = reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
-            writeln!(f, "\n## Reason\n\n{}", literal::block(&log::clip(reason, MAX_REASON_BYTES)))?;
+            writeln!(f, "\n{}\n\n{}", proposal::REASON_HEADING, literal::block(&log::clip(reason, MAX_REASON_BYTES)))?;
         }
         match change {
             Change::Fence => self.roles(f).and_then(|()| self.fence_runbook(f)),
@@ -72,23 +76,27 @@ impl Description<'_> {
     }
 
     fn fence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let run = |mode: Mode, cell: &CellId| {
+        let run = |mode: Mode, cell: Option<&CellId>, also: &[CellId]| {
             let subject =
-                Subject { cell: Some(cell), commit: Some(Revision::MergeOfBranch(self.branch)), attempt_id: None };
+                Subject { cell, also, commit: Some(Revision::MergeOfBranch(self.branch)), ..Subject::default() };
             Workflows::default().command(Next::Run(mode), subject).unwrap_or_default()
         };
+        writeln!(f, "\n## After the merge\n")?;
+        if self.first_mode == Mode::Fence {
+            let others = Vec::from_iter(self.request.cells.iter().skip(1).cloned());
+            return writeln!(
+                f,
+                "One run moves the work, stops each machine and proves that it is off. Without a terminal, start the \
+                 workflow *Fence a cell* under Actions, and leave `fence_commit` empty.\n\n```sh\n{}\n```",
+                run(Mode::Fence, self.request.cells.first(), &others)
+            );
+        }
         writeln!(
             f,
-            "\n## After the merge\n\nWait for each run to end: its summary gives the next step. Without a terminal, \
-             start the workflow *Fence a cell* under Actions, with the same inputs and the merge commit's SHA."
+            "Your fence workflow has no mode `fence` yet; `cellfence init` writes one that has. Until then take one \
+             cell at a time through `drain`, `prepare` and `apply`. Each summary gives the next command."
         )?;
-        self.step(f, "1. Switch admission off and move the work.", |cell| run(Mode::Drain, cell))?;
-        self.step(f, "2. Check the guards and plan. Read the summary.", |cell| run(Mode::Prepare, cell))?;
-        self.step(f, "3. Stop the machine, and prove that it is off.", |cell| run(Mode::Apply, cell))?;
-        self.step(f, "4. Check the signed evidence. The summary of `apply` gives the attempt's id.", |cell| {
-            let expected = format!("--cell {cell} --result fenced");
-            format!("cellfence-ctl evidence ATTEMPT_ID | cellfence evidence verify --key evidence.pub {expected} -")
-        })
+        self.step(f, "Begin each cell with this:", |cell| run(Mode::Drain, Some(cell), &[]))
     }
 
     fn unfence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {

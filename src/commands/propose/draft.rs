@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cellfence_core::api::broker::Outcome;
+use cellfence_core::api::broker::{Mode, Outcome};
+use cellfence_core::api::director::MAX_REPLACEMENTS;
 use cellfence_core::api::fleet::Fleet;
+use cellfence_core::fences::status::MAX_CELLS_IN_A_RUN as MAX_CELLS;
 use cellfence_core::{CellId, Reason};
 use cellfence_formats::config::{Incident, Target};
-use cellfence_formats::edit;
-use cellfence_github::checkout::{File, Tree};
+use cellfence_formats::{config, edit, workflow};
+use cellfence_github::checkout::{Committed, File, Tree};
+use cellfence_github::next_step::FENCE_FILE;
 use cellfence_github::review;
 use sha2::{Digest, Sha256};
 
-use super::committed::Committed;
 use super::description::{self, Description};
-use super::{Change, Choice, Request, Stop, joined, roles};
+use super::{Change, Choice, Request, Stop, existence, joined, roles};
 
-/// The runbook for so many still fits in a description.
-const MAX_CELLS: usize = 20;
 const MAX_LOGIN_BYTES: usize = 100;
 
 pub struct Draft {
@@ -28,6 +28,10 @@ pub struct Draft {
     pub roles: Vec<Choice>,
     /// How the branch of every proposal with this request begins, whoever made it and from whichever commit.
     pub(super) branch_stem: String,
+    /// How it goes on if it edits the files as they are now. Any other would conflict.
+    pub(super) current_stem: String,
+    /// What to run after the merge. An older workflow has no mode `fence`.
+    pub(super) first_mode: Mode,
     pub(super) base: Tree,
     pub(super) files: Vec<File>,
 }
@@ -55,14 +59,22 @@ impl Draft {
             return Err(Stop::refused(Reason::DirtyCheckout, format!("There are changes to {}.", joined(dirty)))
                 .advise("The proposal would leave them out. Undo or stash them, then propose again."));
         }
-        let (branch_stem, branch) = branch(request, &committed.tree, &files);
-        let description = Description { request, roles: &roles, targets: &targets, branch: &branch }.to_string();
+        let [branch_stem, current_stem, branch] =
+            branch(request, &mut committed.tree, &files).await.map_err(unreadable)?;
+        let workflow = committed.tree.file(&format!("{}/{FENCE_FILE}", workflow::DIR), config::MAX_BYTES).await;
+        let has_mode_fence =
+            workflow.ok().flatten().is_none_or(|it| workflow::offers_mode(&it.bytes, Mode::Fence.as_str()));
+        let first_mode = if has_mode_fence { Mode::Fence } else { Mode::Drain };
+        let description =
+            Description { request, roles: &roles, targets: &targets, branch: &branch, first_mode }.to_string();
         Ok(Self {
             title: description::title(request),
             description,
             branch,
             roles,
             branch_stem,
+            current_stem,
+            first_mode,
             base: committed.tree,
             files,
         })
@@ -77,6 +89,8 @@ impl Draft {
 fn validate(request: &Request) -> Result<(), Stop> {
     let fault = if !(1..=MAX_CELLS).contains(&request.cells.len()) {
         format!("Name at least one cell, and at most {MAX_CELLS}.")
+    } else if request.replacements().len() > MAX_REPLACEMENTS {
+        format!("Name at most {MAX_REPLACEMENTS} replacements.")
     } else if request.change == Change::Unfence && (request.role.is_some() || request.replacement.is_some()) {
         "A role and a replacement are for `fence`. Leave them out to unfence.".to_owned()
     } else if request.proposer.as_ref().is_some_and(|login| !(1..=MAX_LOGIN_BYTES).contains(&login.len())) {
@@ -101,10 +115,10 @@ async fn decide(committed: &mut Committed, request: &Request, fleet: &Fleet) -> 
         }
         return Ok((roles::unfence(&concerned, &before, fleet)?, Vec::new()));
     }
-    let mut listed = BTreeSet::new();
-    let others =
-        fleet.cells.iter().map(|view| &view.cell).chain(&request.replacement).chain(&before.replacement_target);
-    for cell in others {
+    let named = Vec::from_iter(request.cells.iter().cloned().chain(request.replacements()));
+    existence::require_all(committed, &named, fleet).await?;
+    let (mut listed, replacements) = (BTreeSet::new(), &request.replacements() | &before.replacements());
+    for cell in fleet.cells.iter().map(|view| &view.cell).chain(&replacements) {
         // Another cell's broken root must not stand in the way of this fence.
         if committed.lists(cell).await.unwrap_or(false) {
             listed.insert(cell.clone());
@@ -145,19 +159,24 @@ async fn edits(
     Ok(files.into_values().collect())
 }
 
-/// The stem, from the request, and the whole name, which also tells the commit's content and the proposer.
-fn branch(request: &Request, base: &Tree, files: &[File]) -> (String, String) {
+/// The branch's name as it grows: by the request, by the files that it edits, and by the commit and the proposer.
+async fn branch(request: &Request, base: &mut Tree, files: &[File]) -> anyhow::Result<[String; 3]> {
     let short = |digest: Sha256| format!("{:.6x}", digest.finalize());
     let role = request.role.map(|role| role.as_str());
-    let asked = format!("{} {} {}", joined(&request.cells), joined(role), joined(&request.replacement));
+    let asked = format!("{} {} {}", joined(&request.cells), joined(role), joined(request.replacements()));
     // Git forbids some uses of a dot.
     let first = joined(request.cells.first()).replace('.', "-");
     let stem = format!("cellfence/{}-{first}-{}", request.change.as_str(), short(Sha256::new_with_prefix(asked)));
     let on_base = Sha256::new_with_prefix(base.commit.as_str());
     let content = files.iter().fold(on_base, |digest, file| digest.chain_update(&file.path).chain_update(&file.bytes));
     let proposer = request.proposer.as_deref().map(review::proposer_suffix).unwrap_or_default();
-    let name = format!("{stem}-{}{proposer}", short(content));
-    (stem, name)
+    let mut before = Sha256::new();
+    for file in files {
+        before.update(base.file(&file.path, usize::MAX).await?.map(|it| it.bytes).unwrap_or_default());
+    }
+    let current = format!("{stem}-{}", short(before));
+    let name = format!("{current}-{}{proposer}", short(content));
+    Ok([stem, current, name])
 }
 
 fn invalid_config(error: anyhow::Error) -> Stop {

@@ -1,11 +1,12 @@
 //! Opens the pull request that fences cells or brings them back, and explains one to its reviewer.
 
 pub(super) mod cli;
-mod committed;
 mod description;
 mod draft;
+mod existence;
 mod explain;
 mod literal;
+mod open;
 mod publish;
 mod roles;
 
@@ -20,6 +21,7 @@ use cellfence_github::api::{GitHub, PullRequest};
 
 pub use self::draft::Draft;
 pub use self::explain::{Explanation, explain};
+pub(crate) use self::open::with_open_proposal;
 pub use self::roles::Choice;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub struct Request {
     /// For all of `cells`, in place of what status suggests.
     pub role: Option<FenceRole>,
     pub replacement: Option<CellId>,
+    /// Cells that share the work with `replacement`.
+    pub other_replacements: BTreeSet<CellId>,
     /// The GitHub login of whoever asks. Their approval will not count.
     pub proposer: Option<String>,
 }
@@ -51,7 +55,7 @@ pub enum FenceRole {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proposal {
-    /// Its texts are plain, and may quote GitHub. Its `next` of `drain` is for after the merge.
+    /// Its texts are plain, and may quote GitHub. Its `next` of `fence` or `drain` is for after the merge.
     pub report: Report,
     /// The roles that the pull request gives. Empty if it is an earlier one, whose roles may differ.
     pub roles: Vec<Choice>,
@@ -62,15 +66,30 @@ pub struct Proposal {
 ///
 /// `fleet` is what status shows, if anything. The checkout is only read. A repeat gives the same pull request.
 pub async fn propose(github: &GitHub, checkout: &Path, request: &Request, fleet: Option<&Fleet>) -> Proposal {
-    let proposal = async { publish::publish(github, Draft::new(checkout, request, fleet).await?).await };
+    let mut first_mode = Mode::Fence;
+    let proposal = async {
+        let draft = Draft::new(checkout, request, fleet).await?;
+        first_mode = draft.first_mode;
+        publish::publish(github, draft, request).await
+    };
     let mut proposal = proposal.await.unwrap_or_else(Proposal::from);
     proposal.report.next = match (proposal.report.result, request.change) {
-        (Outcome::Proposed, Change::Fence) => Some(Next::Run(Mode::Drain)),
+        (Outcome::Proposed, Change::Fence) => Some(Next::Run(first_mode)),
         (Outcome::Unfinished, _) => Some(Next::Propose),
         (Outcome::Observed, _) => Some(Next::Status),
         _ => None,
     };
+    if let Some(Next::Run(mode)) = proposal.report.next {
+        let then = format!("run `{mode}`");
+        proposal.report.advice = proposal.report.advice.replace("take the step that its description names", &then);
+    }
     proposal
+}
+
+impl Request {
+    fn replacements(&self) -> BTreeSet<CellId> {
+        self.replacement.iter().chain(&self.other_replacements).cloned().collect()
+    }
 }
 
 /// Why there is no pull request.

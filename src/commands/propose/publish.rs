@@ -5,10 +5,10 @@ use cellfence_core::Reason;
 use cellfence_core::api::broker::{Outcome, Report};
 use cellfence_github::api::{GitHub, PullRequest};
 
-use super::{Draft, Proposal, Stop};
+use super::{Change, Draft, Proposal, Request, Stop, joined};
 
-pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, Stop> {
-    let Draft { title, description, branch, roles, branch_stem, base, files } = draft;
+pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) -> Result<Proposal, Stop> {
+    let Draft { title, description, branch, roles, branch_stem, current_stem, base, files, .. } = draft;
     let repository = github.repository().await?;
     let default_branch = &repository.default_branch;
     let (is_on_default_branch, same, open) = tokio::try_join!(
@@ -29,8 +29,8 @@ pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, S
     if let Some(pull) = same.iter().find(|pull| pull.is_merged) {
         return Err(elsewhere(format!("The checkout is older than the merge of this very change, {}", pull.url)));
     }
-    if let Some(pull) = open.into_iter().find(|pull| pull.branch.starts_with(&branch_stem)) {
-        let mut proposal = proposed(pull, "asks for this already");
+    if let Some(pull) = open.iter().find(|pull| pull.branch.starts_with(&current_stem)) {
+        let mut proposal = proposed(pull.clone(), "asks for this already");
         proposal.report.advice.push_str(" If what it says is out of date, close it and propose again.");
         return Ok(proposal);
     }
@@ -43,7 +43,30 @@ pub(super) async fn publish(github: &GitHub, draft: Draft) -> Result<Proposal, S
         .advise("Delete that branch, then propose again."));
     }
     let pull = github.open_pull(&repository, &branch, &title, &description).await?;
-    Ok(Proposal { roles, ..proposed(pull, "is open") })
+    let (number, mut proposal) = (pull.number, Proposal { roles, ..proposed(pull, "is open") });
+    for other in open.iter().filter(|other| other.number != number) {
+        let is_covered =
+            request.change == Change::Fence && !other.fences.is_empty() && other.fences.is_subset(&request.cells);
+        let note = if other.branch.starts_with(&branch_stem) || is_covered {
+            let is_closed = github.close_pull(other.number).await.is_ok();
+            format!(
+                "It replaces #{}, which {}.",
+                other.number,
+                if is_closed { "is now closed" } else { "you should close" }
+            )
+        } else if other.fences.is_empty() {
+            continue;
+        } else {
+            format!(
+                "#{} proposes {} and edits the same lines, so only one of the two will merge. Propose the other again \
+                 afterwards, or propose all these cells together now.",
+                other.number,
+                joined(&other.fences)
+            )
+        };
+        proposal.report.message += &format!("\n{note}");
+    }
+    Ok(proposal)
 }
 
 fn proposed(pull: PullRequest, state: &str) -> Proposal {

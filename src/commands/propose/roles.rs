@@ -5,8 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use cellfence_core::api::director::Standing;
+use cellfence_core::api::director::{MAX_REPLACEMENTS, Standing};
 use cellfence_core::api::fleet::{CellView, Fleet};
+use cellfence_core::ownership::assignment;
 use cellfence_core::{CellId, Reason};
 use cellfence_formats::config::Incident;
 
@@ -42,14 +43,15 @@ pub(super) fn fence(
         choices.push(Choice { cell: cell.clone(), role: role.as_str(), why: why.to_owned() });
     }
     let leaving = incident.to_fence().chain(listed).collect();
-    let work = incident.to_fence().filter_map(|cell| view(fleet, cell)?.assignments).fold(0, u64::saturating_add);
+    let work = incident.to_fence().filter_map(|cell| work_to_move(view(fleet, cell)?)).fold(0, u64::saturating_add);
     let need = Need { fleet, leaving, work, has_failed_target: !incident.failed_target.is_empty() };
-    let (cell, why) = match &request.replacement {
-        Some(named) => (named.clone(), need.check(named)?),
-        None => need.suggest(before.replacement_target.as_ref())?,
+    let replacements = match request.replacements() {
+        named if named.is_empty() => need.suggest(&before.replacements())?,
+        named => named.into_iter().map(|cell| Ok((cell.clone(), need.check(&cell)?))).collect::<Result<_, Stop>>()?,
     };
-    choices.push(Choice { cell: cell.clone(), role: "replacement_target", why });
-    Ok((Incident { replacement_target: Some(cell), ..incident }, choices))
+    let incident = incident.clone().with_replacements(replacements.iter().map(|(cell, _)| cell.clone()).collect());
+    choices.extend(replacements.into_iter().map(|(cell, why)| Choice { cell, role: "replacement_target", why }));
+    Ok((incident, choices))
 }
 
 pub(super) fn unfence(cells: &BTreeSet<CellId>, before: &Incident, fleet: &Fleet) -> Result<Incident, Stop> {
@@ -67,7 +69,7 @@ pub(super) fn unfence(cells: &BTreeSet<CellId>, before: &Incident, fleet: &Fleet
     }
     let (source, failed_target) = (&before.source - cells, &before.failed_target - cells);
     let is_over = source.is_empty() && failed_target.is_empty();
-    Ok(Incident { source, failed_target, replacement_target: before.replacement_target.clone().filter(|_| !is_over) })
+    Ok(if is_over { Incident::default() } else { Incident { source, failed_target, ..before.clone() } })
 }
 
 fn role(
@@ -121,26 +123,40 @@ impl Need<'_> {
             .advise("Name a healthy, admitting cell as the replacement, or name none. Then propose again."))
     }
 
-    fn suggest(&self, existing: Option<&CellId>) -> Result<(CellId, String), Stop> {
-        if let Some(cell) = existing.filter(|cell| !self.leaving.contains(cell) && !is_stranger(self.fleet, cell)) {
-            match view(self.fleet, cell).filter(|view| view.healthy.is_some()) {
-                None => return Ok((cell.clone(), "the replacement already; status could not check it".to_owned())),
-                Some(view) if takes_work(view) && self.fits(view) => {
-                    return Ok((cell.clone(), format!("the replacement already; {}", self.space(view))));
-                }
-                Some(_) => {}
+    /// The present replacements if they will do, or else the emptiest cell, or else all that can take work.
+    fn suggest(&self, existing: &BTreeSet<CellId>) -> Result<Vec<(CellId, String)>, Stop> {
+        let chosen = |views: &[&CellView], why: &str| {
+            Ok(views.iter().map(|view| (view.cell.clone(), format!("{why}; {}", self.space(view)))).collect())
+        };
+        let kept =
+            Vec::from_iter(existing.iter().filter(|it| !self.leaving.contains(it) && !is_stranger(self.fleet, it)));
+        let seen = kept.iter().map(|cell| view(self.fleet, cell).filter(|view| view.healthy.is_some()));
+        match seen.collect::<Option<Vec<_>>>() {
+            None => {
+                let why = "the replacement already; status could not check it";
+                return Ok(kept.into_iter().map(|cell| (cell.clone(), why.to_owned())).collect());
             }
+            Some(views) if !views.is_empty() && views.iter().all(|it| takes_work(it)) && self.fits(&views) => {
+                return chosen(&views, "the replacement already");
+            }
+            Some(_) => {}
         }
-        let staying = || self.fleet.cells.iter().filter(|view| !self.leaving.contains(&view.cell));
-        match staying().filter(|view| takes_work(view)).max_by_key(|view| (room(view), Reverse(&view.cell))) {
-            Some(best) if self.fits(best) => {
-                Ok((best.cell.clone(), format!("the healthy, admitting cell with the most room; {}", self.space(best))))
+        let mut able =
+            Vec::from_iter(self.fleet.cells.iter().filter(|it| !self.leaving.contains(&it.cell) && takes_work(it)));
+        able.sort_by_key(|view| (Reverse(room(view)), &view.cell));
+        able.truncate(MAX_REPLACEMENTS);
+        match able.first() {
+            Some(best) if self.fits(&[best]) => chosen(&[best], "the healthy, admitting cell with the most room"),
+            Some(_) if self.fits(&able) => {
+                able.retain(|view| room(view) > Some(0));
+                chosen(&able, "no one cell has room for all, so it takes a share")
             }
-            Some(best) => {
+            Some(_) => {
+                let (room, work) = (able.iter().filter_map(|view| room(view)).fold(0, u64::saturating_add), self.work);
                 let message =
-                    format!("No cell has room for the work. The best is {}: {}.", best.cell, self.space(best));
+                    format!("The healthy, admitting cells together have room for {room}, with {work} to move.");
                 Err(Stop::refused(Reason::ReplacementUnfit, message)
-                    .advise("Make room, or name the replacement yourself. Then propose again."))
+                    .advise("Switch admission on for more cells, or raise their capacity. Then propose again."))
             }
             None if has_director(self.fleet) && self.fleet.cells.iter().all(|view| self.is_ruled_out(view)) => {
                 let message = format!("No cell besides {} is healthy and admitting.", joined(&self.leaving));
@@ -154,8 +170,12 @@ impl Need<'_> {
         view.healthy.is_some() || self.leaving.contains(&view.cell) || is_stranger(self.fleet, &view.cell)
     }
 
-    fn fits(&self, view: &CellView) -> bool {
-        room(view).map_or(self.work == 0 && !self.has_failed_target, |room| room >= self.work)
+    fn fits(&self, views: &[&CellView]) -> bool {
+        views
+            .iter()
+            .filter_map(|view| room(view))
+            .reduce(u64::saturating_add)
+            .map_or(self.work == 0 && !self.has_failed_target, |room| room >= self.work)
     }
 
     fn space(&self, view: &CellView) -> String {
@@ -169,7 +189,12 @@ fn takes_work(view: &CellView) -> bool {
 }
 
 fn room(view: &CellView) -> Option<u64> {
-    Some(u64::from(view.capacity?).saturating_sub(view.assignments?))
+    // An older broker does not pass the director's count on.
+    view.room.or_else(|| assignment::room(view.capacity, view.assignments?))
+}
+
+fn work_to_move(view: &CellView) -> Option<u64> {
+    view.work_to_move.or(view.assignments)
 }
 
 fn view<'a>(fleet: &'a Fleet, cell: &CellId) -> Option<&'a CellView> {

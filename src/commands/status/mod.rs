@@ -40,7 +40,7 @@ impl Source {
             Some(url) => {
                 let token = self.credentials.token(base(url)).await?;
                 match broker::status(&client, url, &token, cell).await {
-                    Ok(report) => return Ok(report),
+                    Ok(report) => return Ok(status::in_one_run(report)),
                     Err(failure) => format!("the broker gave {failure}"),
                 }
             }
@@ -73,6 +73,8 @@ pub(crate) async fn from_director(
 
 /// What the next step after this status is about.
 pub fn subject(report: &Report) -> Subject<'_> {
-    let cell = report.fleet.as_ref().and_then(|fleet| fleet.focus.as_ref());
-    Subject { cell, commit: report.broker_commit.as_ref().map(Revision::Known), attempt_id: None }
+    let commit = report.broker_commit.as_ref().map(Revision::Known);
+    let Some(fleet) = &report.fleet else { return Subject { commit, ..Subject::default() } };
+    let unfence = fleet.cells.iter().any(|view| view.called_off && Some(&view.cell) == fleet.focus.as_ref());
+    Subject { cell: fleet.focus.as_ref(), also: &fleet.also, commit, attempt_id: None, unfence }
 }

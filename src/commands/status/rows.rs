@@ -25,7 +25,7 @@ pub fn row(view: &CellView) -> [String; HEADINGS.len()] {
         (None, None) => "?",
     };
     [
-        view.cell.to_string(),
+        view.zone.as_ref().map_or_else(|| view.cell.to_string(), |zone| format!("{} ({zone})", view.cell)),
         view.condition().to_owned(),
         known(view.admitting.map(|admitting| if admitting { "on" } else { "off" })),
         known(view.heartbeat_age_ms.map(|age| format!("{} ago", format_duration(Duration::from_millis(age))))),
@@ -43,6 +43,7 @@ fn verdict(view: &CellView) -> String {
     };
     match (&view.alarm, view.fenceable, &view.obstacle) {
         (Some(alarm), ..) => because(alarm),
+        _ if view.called_off => "called off".to_owned(),
         (None, Some(true), _) => "yes".to_owned(),
         (None, _, Some(check)) if !check.failed() => "?".to_owned(),
         (None, Some(false), Some(check)) => format!("no, {}", because(check)),

@@ -17,9 +17,9 @@ pub(super) fn step(step: &Step) -> Option<&'static str> {
         Step::Apply { resize: false } => "The group is at 0 already; applying the plan to bring state in line",
         Step::Settle(_) => "Repeating a resize that got no answer, so that a late copy can do nothing",
         Step::StopAdmitting => "Switching admission off",
-        Step::Migrate { .. } => "Moving the work to the replacement",
+        Step::Migrate { .. } => "Moving the work to the replacements",
         Step::Move(change) => match change {
-            Move::Advance { .. } | Move::Refused { .. } | Move::Stall { .. } => return None,
+            Move::Advance { .. } | Move::Join { .. } | Move::Refused { .. } | Move::Stall { .. } => return None,
             Move::Open { .. } => "Recording the attempt",
             Move::Continue { .. } => "The attempt cannot finish as it was bound; a successor takes over",
             Move::Start { .. } => "Every guard passes. Starting: from here on the only way is forward",

@@ -7,11 +7,11 @@ mod perform;
 mod report;
 mod retry_budget;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use cellfence_client::director::Director;
 use cellfence_core::{
-    Attempt, AttemptId, Reason, RequestId,
+    Attempt, AttemptId, Reason, RequestId, WorkflowRun,
     api::broker::{Mode, Request},
     fences::{
         facts::{Fact, Facts, Unknown},
@@ -31,11 +31,14 @@ use crate::{broker::Broker, outage::director_unknown};
 
 /// How often to start over when another run moves the attempt while this one is looking.
 const MAX_OBSERVATIONS: usize = 5;
+/// A run that waits for its turn looks again this often, since another may have done its work.
+const LONGEST_QUEUEING: Duration = Duration::from_secs(3);
 
 struct FenceRun {
     broker: Arc<Broker>,
     request: Request,
     actor: String,
+    workflow_run: Option<WorkflowRun>,
     /// Names the actor in the audit trail.
     director: Director,
     scope: Scope,
@@ -48,13 +51,30 @@ struct FenceRun {
 }
 
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
-pub(crate) async fn run(broker: Arc<Broker>, request: Request, actor: String, reporter: Reporter) {
+pub(crate) async fn run(
+    broker: Arc<Broker>,
+    request: Request,
+    actor: String,
+    workflow_run: Option<WorkflowRun>,
+    reporter: Reporter,
+) {
     let span = tracing::info_span!("run", mode = %request.mode, cell = %request.cell, actor, attempt_id = field::Empty);
     let (scope, budget, stop) =
         (broker.scope(&request.cell).await, RetryBudget::new(broker.waits), reporter.stop.clone());
     let (director, memory) = (broker.director.on_behalf_of(&actor), Memory::default());
-    let mut fence =
-        FenceRun { broker, request, actor, director, scope, reporter, memory, lease: None, releasing: None, budget };
+    let mut fence = FenceRun {
+        broker,
+        request,
+        actor,
+        workflow_run,
+        director,
+        scope,
+        reporter,
+        memory,
+        lease: None,
+        releasing: None,
+        budget,
+    };
     let whole = async move {
         let ended = stop.run_until_cancelled(fence.drive()).await;
         // From here on, a new request starts a new run and does not join this one.
@@ -107,8 +127,8 @@ impl FenceRun {
         for _ in 0..MAX_OBSERVATIONS {
             let early = Facts::of_ledger(ledger.clone());
             let step = self.decide(fresh, &early).await;
-            // The cloud is read only if the ledger alone does not end the run, so a dead zone delays no refusal.
-            let needs_cloud = !matches!(step, Step::Finish(_)) && self.request.mode != Mode::Drain;
+            // The cloud is read only if the ledger alone does not decide, so a dead zone delays no refusal or drain.
+            let needs_cloud = !step.needs_only_the_ledger() && self.request.mode != Mode::Drain;
             let Some(before) = ledger.ok().filter(|_| needs_cloud) else { return (early, step) };
             let (attempt, facts) = (reference(&before), observe::cloud(&self.broker, &self.request.cell, before).await);
             let step = self.decide(fresh, &facts).await;
@@ -123,7 +143,7 @@ impl FenceRun {
     }
 
     async fn read_ledger(&self) -> Fact<Ledger> {
-        self.director.ledger(&self.request.cell, self.scope.replacement.as_ref()).await.map_err(director_unknown)
+        self.director.ledger_for(&self.request.cell, &self.scope.replacements()).await.map_err(director_unknown)
     }
 
     async fn decide(&mut self, fresh: &FreshIds, facts: &Facts) -> Step {
@@ -149,6 +169,15 @@ impl FenceRun {
                     self.reporter.say(log_lines::waiting(&obstacle));
                 }
                 self.budget.after_wait(obstacle)?
+            }
+            perform::StepResult::Queued(obstacle) => {
+                if self.budget.should_log(&obstacle) {
+                    self.reporter.say(log_lines::waiting(&obstacle));
+                }
+                self.budget.after_wait(obstacle)?;
+                // Looking meanwhile would only slow the holder down.
+                let _ = tokio::time::timeout(LONGEST_QUEUEING, self.broker.lease.until_free_here()).await;
+                Duration::ZERO
             }
         };
         tokio::time::sleep(pause).await;
@@ -177,6 +206,7 @@ impl FenceRun {
     }
 
     fn context<'a>(&'a self, fresh: &'a FreshIds) -> RunContext<'a> {
-        RunContext { request: &self.request, actor: &self.actor, scope: &self.scope, memory: &self.memory, fresh }
+        let Self { request, actor, scope, memory, .. } = self;
+        RunContext { request, actor, workflow_run: self.workflow_run.as_ref(), scope, memory, fresh }
     }
 }

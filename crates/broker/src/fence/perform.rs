@@ -1,7 +1,9 @@
 //! Carrying out one step. Nothing here decides what comes next.
 
 use cellfence_core::{
-    Attempt, Reason, RequestId, blocking,
+    Attempt, Reason, RequestId,
+    api::director::Spread,
+    blocking,
     fences::{
         facts::Facts,
         ledger::Move,
@@ -24,6 +26,8 @@ pub(super) enum StepResult {
     /// The step failed, or its answer was lost. The next look tells which.
     Failed(Obstacle),
     Waiting(Obstacle),
+    /// Another run of this broker has the lease.
+    Queued(Obstacle),
 }
 
 impl FenceRun {
@@ -49,7 +53,8 @@ impl FenceRun {
                 self.director.set_admission(&self.request.cell, false).await.map(drop).map_err(director_obstacle)
             }
             Step::Migrate { to } => {
-                self.director.migrate(&self.request.cell, to).await.map(drop).map_err(director_obstacle)
+                let over = Spread { to, others: self.scope.other_replacements.clone() };
+                self.director.spread(&self.request.cell, &over).await.map(drop).map_err(director_obstacle)
             }
         };
         done.map_or_else(StepResult::Failed, |()| StepResult::Done)
@@ -67,7 +72,8 @@ impl FenceRun {
                 self.lease = Some(*held);
                 StepResult::Done
             }
-            Ok(Taking::BusyHere | Taking::BusyElsewhere { .. }) => {
+            Ok(Taking::BusyHere) => StepResult::Queued(Obstacle::new(Reason::LeaseBusy, "another run has the lease")),
+            Ok(Taking::BusyElsewhere { .. }) => {
                 StepResult::Waiting(Obstacle::new(Reason::LeaseBusy, "another run has the lease, or died with it"))
             }
             Err(error) => StepResult::Failed(storage_unknown(error).into()),

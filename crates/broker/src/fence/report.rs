@@ -25,6 +25,7 @@ impl FenceRun {
         }
         let report = Report {
             next: verdict.first_step(),
+            advice: verdict.reason.advice_before(verdict.first_step()),
             attempt: attempt.map(Attempt::summary),
             broker_commit: Some(self.scope.commit.clone()),
             picture: Picture::of(facts),
@@ -42,11 +43,12 @@ impl FenceRun {
         let Some(record) = record else { return report };
         let is_fenced = report.result == Outcome::Fenced;
         let copied = if is_fenced { self.broker.fence_records.keep(&record.history).await } else { Ok(()) };
-        let mut report = with_record(report, record);
+        let again = if self.request.mode == Mode::Fence { Mode::Fence } else { Mode::Resume };
+        let mut report = with_record(report, record, again);
         if let Err(unknown) = copied {
             report.message += &format!("\nThe fence has no copy outside the database yet: {}.", unknown.why);
-            if report.next.replace(Next::Run(Mode::Resume)).is_none() {
-                report.advice = format!("Run `resume` later, only to make that copy. {}", report.advice);
+            if report.next.replace(Next::Run(again)).is_none() {
+                report.advice = format!("Run `{again}` later, only to make that copy. {}", report.advice);
             }
         }
         report
@@ -55,9 +57,7 @@ impl FenceRun {
     /// Leaves in the ledger what a started attempt is stuck on. Returns since when that has been so.
     async fn record_failure(&self, verdict: &Verdict, attempt: Option<&Attempt>) -> Option<cellfence_core::Time> {
         let stuck = verdict.result == Outcome::Unfinished && verdict.reason != Reason::AlreadyStarted;
-        let attempt = attempt.filter(|it| {
-            stuck && it.status == Status::Started && matches!(self.request.mode, Mode::Apply | Mode::Resume)
-        })?;
+        let attempt = attempt.filter(|it| stuck && it.status == Status::Started && self.request.mode.applies())?;
         let stall = Move::Stall {
             attempt: attempt.id.clone(),
             reason: verdict.reason.clone(),
@@ -69,7 +69,8 @@ impl FenceRun {
     }
 }
 
-fn with_record(mut report: Report, Record { history, not_signed }: Record) -> Report {
+/// `again` is the mode that repeats a fence.
+fn with_record(mut report: Report, Record { history, not_signed }: Record, again: Mode) -> Report {
     let is_result = matches!(report.result, Outcome::Fenced | Outcome::Aborted);
     if is_result || history.attempt.status.is_open() {
         report.timeline = history.timeline();
@@ -82,7 +83,7 @@ fn with_record(mut report: Report, Record { history, not_signed }: Record) -> Re
             report.message += "\nThe evidence is not signed: the broker has no CELLFENCE_EVIDENCE_KEY."
         }
         Some(NotSigned::Failed(why)) => {
-            let again = if report.result == Outcome::Fenced { Mode::Resume } else { Mode::Abort };
+            let again = if report.result == Outcome::Fenced { again } else { Mode::Abort };
             report.message += &format!("\nThe evidence is not signed yet: {why}.");
             report.advice = format!("Run `{again}` later, only to sign the evidence. {}", report.advice);
             report.next = Some(Next::Run(again));

@@ -35,6 +35,13 @@ pub enum Action {
     RestoreNoticed,
     FenceRecovered,
     LedgerRecovered,
+    /// Mode `fence` took up an attempt that another run had prepared.
+    Joined,
+    WorkMoved,
+    /// In a timeline only.
+    LastHeartbeat,
+    /// In a timeline only.
+    Merged,
     /// A run of the broker ended, other than by a refusal.
     Run,
     Refused,
@@ -89,7 +96,7 @@ pub struct Moment {
 impl Action {
     /// Whether somebody chose this, as opposed to the broker carrying on.
     pub fn is_a_persons(self) -> bool {
-        matches!(self, Self::Prepared | Self::Started | Self::Aborted | Self::Retired)
+        matches!(self, Self::Prepared | Self::Started | Self::Aborted | Self::Retired | Self::Joined)
     }
 
     pub fn words(self) -> &'static str {
@@ -117,6 +124,10 @@ impl Action {
             Self::RestoreNoticed => "Restored database noticed",
             Self::FenceRecovered => "Fence recovered",
             Self::LedgerRecovered => "Ledger recovered",
+            Self::Joined => "Taken up",
+            Self::WorkMoved => "Work moved",
+            Self::LastHeartbeat => "Last heartbeat",
+            Self::Merged => "Merged",
             Self::Run => "Run ended",
             Self::Refused => "Refused",
             Self::Other => "Recorded by a newer release",
@@ -140,6 +151,7 @@ impl Event {
         match change {
             Move::Open { .. } => event(Action::Prepared, String::new()),
             Move::Continue { id, .. } => event(Action::Succeeded, id.to_string()),
+            Move::Join { .. } => event(Action::Joined, String::new()),
             Move::Start { checks, .. } => decided(Action::Started, checks),
             Move::Advance { resize, .. } => match &resize.stage {
                 Stage::Unsent | Stage::Sent => event(Action::ResizeSent, String::new()),
@@ -179,6 +191,17 @@ impl History {
             actor: event.actor.clone(),
             detail: event.detail.chars().take(MAX_MOMENT_CHARS).collect(),
         };
-        telling.map(moment).collect()
+        let known = |at, action, detail: String| Moment {
+            at,
+            action,
+            actor: None,
+            detail: detail.chars().take(MAX_MOMENT_CHARS).collect(),
+        };
+        let silence = self.attempt.last_heartbeat_at.map(|at| known(at, Action::LastHeartbeat, String::new()));
+        let merge =
+            self.attempt.binding.proposal.as_ref().map(|it| known(it.merged_at, Action::Merged, it.to_string()));
+        let mut moments: Vec<Moment> = silence.into_iter().chain(merge).chain(telling.map(moment)).collect();
+        moments.sort_by_key(|moment| moment.at);
+        moments
     }
 }

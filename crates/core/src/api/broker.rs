@@ -21,11 +21,14 @@ use super::{audit::Moment, fleet::Fleet};
 pub use crate::compat::broker_api::*;
 use crate::{
     AttemptId, CellId, Check, Commit, Digest, Incarnation, Operation, Reason, Status, Time, fences::picture::Picture,
+    inputs::Inputs,
 };
 
 pub const RUNS_PATH: &str = "/v1/runs";
 /// Takes a [`DoctorRequest`], and is followed in the same way.
 pub const DOCTOR_PATH: &str = "/v1/checkups";
+/// Answers `GET` with [`Deployed`].
+pub const DEPLOYED_PATH: &str = "/v1/deployed";
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 
 /// The audience of the GitHub token that vouches for one request, from the SHA-256 of the body as sent.
@@ -38,6 +41,8 @@ pub fn audience(body_sha256: [u8; 32]) -> String {
 #[strum(serialize_all = "kebab-case", const_into_str)]
 #[display("{}", self.as_str())]
 pub enum Mode {
+    /// `drain`, `prepare` and `apply` in one run.
+    Fence,
     Drain,
     Prepare,
     Apply,
@@ -46,7 +51,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub const ALL: [Mode; 5] = [Self::Drain, Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
+    pub const ALL: [Mode; 6] = [Self::Fence, Self::Drain, Self::Prepare, Self::Apply, Self::Resume, Self::Abort];
 
     pub const fn as_str(self) -> &'static str {
         self.into_str()
@@ -54,10 +59,17 @@ impl Mode {
 
     /// What the engineer must type to run this mode on this cell.
     pub fn confirmation(self, cell: &CellId) -> String {
-        match self {
-            Self::Drain | Self::Abort => format!("{self} {cell}"),
-            Self::Prepare | Self::Apply | Self::Resume => format!("fence {cell}"),
-        }
+        format!("{} {cell}", self.verb())
+    }
+
+    /// The first word of the confirmation.
+    pub fn verb(self) -> &'static str {
+        if matches!(self, Self::Drain | Self::Abort) { self } else { Self::Fence }.as_str()
+    }
+
+    /// Whether it can take a group to zero.
+    pub fn applies(self) -> bool {
+        matches!(self, Self::Fence | Self::Apply | Self::Resume)
     }
 }
 
@@ -80,6 +92,11 @@ impl Next {
             Self::Run(mode) => mode.as_str(),
         }
     }
+
+    /// `fence` in place of each of the steps that it takes.
+    pub fn in_one_run(self) -> Self {
+        if matches!(self, Self::Run(mode) if mode != Mode::Abort) { Self::Run(Mode::Fence) } else { self }
+    }
 }
 
 impl PartialSchema for Next {
@@ -101,6 +118,26 @@ pub struct Request {
     pub confirm: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt_id: Option<AttemptId>,
+    /// The commit that the engineer gave, if that is a later one with the same inputs as `fence_commit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed_commit: Option<Commit>,
+    /// The engineer gave no commit, so the attempt's own is meant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_attempts_commit: bool,
+}
+
+impl Request {
+    pub fn new(mode: Mode, cell: CellId, fence_commit: Commit) -> Self {
+        let confirm = mode.confirmation(&cell);
+        Self { mode, cell, fence_commit, confirm, attempt_id: None, typed_commit: None, at_attempts_commit: false }
+    }
+}
+
+/// The commit that a service was baked from, and the files of it that the service reads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Deployed {
+    pub commit: Commit,
+    pub inputs: Inputs,
 }
 
 /// Asks whether every cell could be fenced. Nothing is applied or saved.

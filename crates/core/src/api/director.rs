@@ -179,6 +179,18 @@ pub struct Migrate {
     pub to: CellId,
 }
 
+/// A [`Migrate`] that spreads the work over several cells, by their room.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spread {
+    pub to: CellId,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<CellId>,
+}
+
+/// The most cells that one cell's work is spread over.
+pub const MAX_REPLACEMENTS: usize = 50;
+
 /// One operator's word that a silent cell's work may move without proof.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -238,6 +250,9 @@ pub struct CellStatus {
     pub capacity: Option<u32>,
     pub assignments: u64,
     pub open_attempt: Option<AttemptId>,
+    /// How many more keys fit on it.
+    #[serde(default)]
+    pub room: Option<u64>,
     /// Why the cell's fence no longer holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broken: Option<String>,

@@ -39,6 +39,15 @@ pub struct Fleet {
     pub gaps: Vec<String>,
     /// The cell that the report's `next` is about.
     pub focus: Option<CellId>,
+    /// Other cells that can take the same step in the same run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<CellId>,
+    /// Whether the repository's fence workflow has mode `fence`. An older action cannot read that word in `next`, so
+    /// the broker names one of its steps, and the reader calls [`in_one_run`](crate::fences::status::in_one_run).
+    #[serde(default)]
+    pub has_mode_fence: bool,
+    #[serde(default)]
+    pub director_down: bool,
 }
 
 /// A field that is `None` could not be read, or was never reported.
@@ -70,6 +79,20 @@ pub struct CellView {
     /// Why its fence is broken.
     pub alarm: Option<Check>,
     pub next: Option<Next>,
+    #[serde(default)]
+    pub zone: Option<String>,
+    /// How many more keys fit on it, as the director counts.
+    #[serde(default)]
+    pub room: Option<u64>,
+    /// How much room its work needs elsewhere, as the guards count.
+    #[serde(default)]
+    pub work_to_move: Option<u64>,
+    /// It is open and calls the director, which refuses it.
+    #[serde(default)]
+    pub refused: bool,
+    /// Its fence was aborted, and it is still in the fence set.
+    #[serde(default)]
+    pub called_off: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -88,8 +111,15 @@ impl CellView {
             Some(Standing::Fencing) => "being fenced",
             Some(Standing::Unproven) => "released without proof",
             Some(Standing::Open) if self.healthy == Some(true) => "healthy",
+            Some(Standing::Open) if self.refused => "calling, but refused",
             Some(Standing::Open) => "silent",
         }
+    }
+
+    /// It should be serving, or holds work, and does not call.
+    pub fn is_dead(&self) -> bool {
+        let is_silent = (self.standing, self.healthy) == (Some(Standing::Open), Some(false)) && !self.refused;
+        is_silent && (self.live_size != Some(0) || self.assignments > Some(0))
     }
 
     pub fn unknown(cell: CellId) -> Self {
@@ -112,6 +142,11 @@ impl CellView {
             obstacle: None,
             alarm: None,
             next: None,
+            zone: None,
+            room: None,
+            work_to_move: None,
+            refused: false,
+            called_off: false,
         }
     }
 }

@@ -105,6 +105,24 @@ pub struct Review {
     pub approvers: Vec<String>,
 }
 
+/// The pull request that put a cell in the fence set.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
+#[display("pull request {pull_request}{}", reason.as_ref().map(|it| format!(", because: {it}")).unwrap_or_default())]
+pub struct Proposal {
+    pub pull_request: u64,
+    pub merged_at: Time,
+    /// In the proposer's words.
+    pub reason: Option<String>,
+}
+
+/// One run of the fence workflow, as GitHub signed it. "Re-run jobs" makes another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct WorkflowRun {
+    pub repository: String,
+    pub run_id: String,
+    pub run_attempt: String,
+}
+
 /// Everything that an attempt is about. It never changes; a successor gets a new one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Binding {
@@ -128,6 +146,22 @@ pub struct Binding {
     pub confirmed: Sizes,
     /// The GitHub login that ran `prepare`.
     pub requested_by: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_in: Option<WorkflowRun>,
+    /// The commit that the engineer gave, if that was a later one with the same inputs as `fence_commit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed_commit: Option<Commit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Proposal>,
+    /// Cells that share a failed target's work with the role's replacement.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_replacements: Vec<CellId>,
+}
+
+impl Binding {
+    pub fn replacements(&self) -> Vec<CellId> {
+        self.role.replacement().into_iter().chain(&self.other_replacements).cloned().collect()
+    }
 }
 
 /// How far one `requestId` has got. It moves down this list, and back to `Unsent` only when Compute has refused it.
@@ -206,6 +240,12 @@ pub struct Attempt {
     /// It completed because somebody deleted the group, so state and route are no part of its proof.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub group_deleted: bool,
+    /// The runs that prepared it or a predecessor, and those that took it up in mode `fence`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<WorkflowRun>,
+    /// The cell's last accepted heartbeat, once it is fenced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_heartbeat_at: Option<Time>,
 }
 
 /// The compare in compare-and-swap.
@@ -237,7 +277,9 @@ impl Attempt {
     }
 
     pub fn has_commit(&self, commit: &Commit) -> bool {
-        self.binding.fence_commit == *commit || self.continues.iter().any(|earlier| earlier.fence_commit == *commit)
+        self.binding.fence_commit == *commit
+            || self.binding.typed_commit.as_ref() == Some(commit)
+            || self.continues.iter().any(|earlier| earlier.fence_commit == *commit)
     }
 
     pub fn summary(&self) -> AttemptSummary {

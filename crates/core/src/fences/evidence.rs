@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Check, Operation, Review, Status,
+    Attempt, Check, Operation, Proposal, Review, Status, WorkflowRun,
     api::{
         audit::{Action, Event, History, Moment},
         broker::Outcome,
@@ -50,6 +50,12 @@ pub struct Predicate {
     /// What let it end.
     pub checks: Vec<Check>,
     pub timeline: Vec<Moment>,
+    /// The pull request that put the cell in the fence set, with the reason that it gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Proposal>,
+    /// The workflow runs that prepared the attempt or took it up, each with its repository.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<WorkflowRun>,
 }
 
 /// GitHub logins.
@@ -95,6 +101,8 @@ impl Statement {
                 guards: checks(start),
                 checks: checks(end),
                 timeline: history.timeline(),
+                proposal: bound.proposal.clone(),
+                runs: attempt.runs.clone(),
             },
         })
     }

@@ -30,7 +30,7 @@ pub fn work(role: &Role, ledger: &Ledger) -> Vec<Check> {
     }
     match role {
         Role::Source => checks.extend(drained(ledger, cell)),
-        Role::FailedTarget { replacement } => checks.push(replacement_fit(ledger, cell, replacement)),
+        Role::FailedTarget { replacement } => checks.push(replacement_fit(ledger, replacement)),
     }
     let healthy = ledger.other_healthy_cells;
     checks.push(Check::new(
@@ -49,8 +49,8 @@ pub(crate) fn before_drain(role: &Role, replacement: Option<&CellId>, ledger: &L
     // A control plane of its own moves the work itself, and needs room for it too if a replacement is named.
     let has_own = replacement.is_some() && ledger.cell.as_ref().is_some_and(|it| it.heartbeat.assignments > Some(0));
     let must_migrate = *role == Role::Source && (ledger.work.unowned > 0 || has_own) && !ledger.closed;
-    checks.extend(ledger.cell.as_ref().filter(|_| must_migrate).map(|cell| match replacement {
-        Some(replacement) => replacement_fit(ledger, cell, replacement),
+    checks.extend(must_migrate.then(|| match replacement {
+        Some(replacement) => replacement_fit(ledger, replacement),
         None => Check::equal("replacement_target in [incident]", Reason::ReplacementUnfit, "a cell", "none"),
     }));
     checks.sort_by_key(|check| check.reason.ends_with_drain());
@@ -67,11 +67,10 @@ pub fn heartbeat_speaks_for_group(role: &Role, ledger: &Ledger, group: &LiveGrou
 
 fn drained(ledger: &Ledger, cell: &CellRecord) -> [Check; 4] {
     let beat = &cell.heartbeat;
-    let unowned = ledger.work.unowned + u64::from(beat.assignments.unwrap_or(0));
     let idle = beat.leases == Some(0) && beat.connections == Some(0) && beat.assignments.unwrap_or(0) == 0;
     let age = format_duration(ledger.now.since(cell.heartbeat_at));
     [
-        Check::equal("assignments with no migration", Reason::AssignmentsRemain, 0, unowned),
+        Check::equal("assignments with no migration", Reason::AssignmentsRemain, 0, ledger.work_to_move()),
         zero("leases", Reason::LeasesHeld, beat.leases),
         zero("connections", Reason::ConnectionsOpen, beat.connections),
         Check::new(
@@ -89,8 +88,8 @@ fn zero(name: &str, reason: Reason, count: Option<u32>) -> Check {
     Check::new(name, reason, 0, observed, count == Some(0))
 }
 
-fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
-    let needed = ledger.work.unowned + u64::from(cell.heartbeat.assignments.unwrap_or(0));
+fn replacement_fit(ledger: &Ledger, first: &CellId) -> Check {
+    let needed = ledger.work_to_move();
     let (observed, fit) = match &ledger.replacement {
         None => ("unknown to the director".to_owned(), false),
         Some(replacement) => (
@@ -102,9 +101,11 @@ fn replacement_fit(ledger: &Ledger, cell: &CellRecord, name: &CellId) -> Check {
                     .room
                     .map_or_else(|| "capacity never reported".to_owned(), |room| format!("room for {room}")),
             ),
-            replacement.admitting && replacement.healthy && replacement.room.is_some_and(|room| room >= needed),
+            replacement.usable_room().is_some_and(|room| room >= needed),
         ),
     };
     let expected = format!("admitting, fresh, room for {needed}");
-    Check::new(&format!("replacement {name}"), Reason::ReplacementUnfit, expected, observed, fit)
+    let others =
+        if ledger.other_replacements == 0 { String::new() } else { format!(" and {} more", ledger.other_replacements) };
+    Check::new(&format!("replacement {first}{others}"), Reason::ReplacementUnfit, expected, observed, fit)
 }

@@ -42,3 +42,30 @@ impl Held {
 pub fn room(capacity: Option<u32>, held: u64) -> Option<u64> {
     capacity.map(|capacity| u64::from(capacity).saturating_sub(held))
 }
+
+/// How many of `keys` each cell takes: as many as fit in all, in proportion to each one's room.
+pub fn spread(keys: u64, rooms: &[u64]) -> Vec<u64> {
+    let mut room_left: u128 = rooms.iter().copied().map(u128::from).sum();
+    let mut keys_left = u128::from(keys).min(room_left);
+    let share = |room: &u64| {
+        let share = (keys_left * u128::from(*room)).div_ceil(room_left.max(1));
+        (keys_left, room_left) = (keys_left - share, room_left - u128::from(*room));
+        u64::try_from(share).unwrap_or(*room)
+    };
+    rooms.iter().map(share).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::spread;
+
+    #[test]
+    fn work_is_spread_by_room_and_overfills_no_cell() {
+        assert_eq!(spread(180, &[96, 96, 48]), [72, 72, 36]);
+        for (keys, rooms) in (0..30).flat_map(|keys| (0..512).map(move |it| (keys, [it % 8, it / 8 % 8, it / 64]))) {
+            let shares = spread(keys, &rooms);
+            assert_eq!(shares.iter().sum::<u64>(), keys.min(rooms.iter().sum()));
+            assert!(shares.iter().zip(rooms).all(|(share, room)| *share <= room), "{keys} over {rooms:?}");
+        }
+    }
+}

@@ -50,3 +50,16 @@ pub struct Replacement {
     /// `None` if it never reported a capacity.
     pub room: Option<u64>,
 }
+
+impl Replacement {
+    /// The room that it offers now.
+    pub fn usable_room(&self) -> Option<u64> {
+        self.room.filter(|_| self.admitting && self.healthy)
+    }
+
+    /// Several as one, with the room of those that can take work. If none can, the first shows why.
+    pub fn together(all: &[Self]) -> Option<Self> {
+        let room = all.iter().filter_map(Self::usable_room).reduce(u64::saturating_add);
+        room.map(|room| Self { admitting: true, healthy: true, room: Some(room) }).or_else(|| all.first().cloned())
+    }
+}

@@ -4,7 +4,7 @@
 //! A broker that has lost its lease still finishes the step that it is in, so nothing here leans on the lease.
 
 use cellfence_core::{
-    AttemptId, RequestId, Stage,
+    AttemptId, RequestId, Stage, WorkflowRun,
     api::broker::{Mode, Outcome, Request},
     fences::{
         ledger::Move,
@@ -18,6 +18,8 @@ use crate::world::{Flaw, World};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Broker {
     pub mode: Mode,
+    /// The workflow run, for mode `fence`. The action's retry after a crash has the same one.
+    run: Option<u8>,
     draft: Option<Box<Draft>>,
     pub holds_lease: bool,
     /// The lock that exists is the generation that this broker made or judged.
@@ -45,7 +47,18 @@ pub type Ending = Option<(Outcome, Option<Mode>)>;
 
 impl Broker {
     pub fn new(mode: Mode) -> Self {
-        Self { mode, draft: None, holds_lease: false, knows_lock: false, doing: Doing::Look }
+        Self::in_run(mode, 0)
+    }
+
+    pub fn in_run(mode: Mode, run: u8) -> Self {
+        Self {
+            mode,
+            run: (mode == Mode::Fence).then_some(run),
+            draft: None,
+            holds_lease: false,
+            knows_lock: false,
+            doing: Doing::Look,
+        }
     }
 
     pub fn is_mid_step(&self) -> bool {
@@ -72,8 +85,7 @@ impl Broker {
 }
 
 pub fn request(mode: Mode, world: &World) -> Request {
-    let cell = "cell".parse().unwrap();
-    Request { mode, confirm: mode.confirmation(&cell), cell, fence_commit: world.scope().commit, attempt_id: None }
+    Request::new(mode, "cell".parse().unwrap(), world.scope().commit)
 }
 
 /// Ids that follow from the ledger, so that equal histories give equal states.
@@ -117,6 +129,7 @@ pub fn step(world: &mut World, index: usize) -> Option<Ending> {
         }
         Doing::LockToApply(protocol, serial) => {
             world.history.applied.insert(world.history.plan_of[&protocol.request].clone());
+            world.history.applied_in.extend(broker.run.map(|run| run.to_string()));
             let usable = lock(world, &mut broker) && world.serial == serial;
             if usable { resizing(&mut broker, protocol, Some(serial)) } else { stop(&mut broker) }
         }
@@ -140,7 +153,19 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
     let memory =
         Memory { holds_lease: broker.holds_lease, draft: broker.draft.as_deref().cloned(), ..Memory::default() };
     let (request, scope, fresh) = (request(broker.mode, world), world.scope(), fresh(world));
-    let run = RunContext { request: &request, actor: "engineer", scope: &scope, memory: &memory, fresh: &fresh };
+    let workflow_run = broker.run.map(|id| WorkflowRun {
+        repository: String::new(),
+        run_id: id.to_string(),
+        run_attempt: String::new(),
+    });
+    let run = RunContext {
+        request: &request,
+        actor: "engineer",
+        workflow_run: workflow_run.as_ref(),
+        scope: &scope,
+        memory: &memory,
+        fresh: &fresh,
+    };
     let attempt = || world.attempt.as_ref().unwrap();
     Ok(match next::next(run, &world.facts(broker.mode == Mode::Abort)) {
         Step::Finish(verdict) => {
@@ -171,7 +196,11 @@ fn look(world: &mut World, broker: &mut Broker) -> Result<Doing, Ending> {
             }
             Doing::Move(Box::new(change))
         }
-        Step::StopAdmitting | Step::Migrate { .. } => unreachable!("the model runs no drain"),
+        Step::StopAdmitting => {
+            world.admitting = false;
+            Doing::Look
+        }
+        Step::Migrate { .. } => unreachable!("this model has no work"),
         Step::Apply { resize } => Doing::LockToApply(ResizeProtocol::for_apply(attempt(), resize).into(), world.serial),
         Step::Settle(request) => Doing::Resize(ResizeProtocol::for_repeat(attempt(), request).into(), None),
     })

@@ -21,10 +21,12 @@ fn failed_target() -> Role {
     Role::FailedTarget { replacement: "spare".parse().unwrap() }
 }
 
-fn assert_promises_hold(role: Role) {
-    let faults = fault_budget();
-    match explore(World::new(role.clone(), None, faults), &[]) {
-        Ok((counts, recoveries)) => println!("{role:?}, up to {faults} faults: {counts}, {recoveries} recoveries"),
+fn assert_promises_hold(world: World) {
+    let (role, faults, in_one_run) = (world.role.clone(), world.faults_left, world.in_one_run);
+    match explore(world, &[]) {
+        Ok((counts, recoveries)) => {
+            println!("{role:?}, in one run: {in_one_run}, up to {faults} faults: {counts}, {recoveries} recoveries")
+        }
         Err(broken) => panic!("{broken}"),
     }
 }
@@ -40,12 +42,24 @@ fn assert_found(flaw: Flaw, menu: &[&str], promise: &str) {
 
 #[test]
 fn promises_1_to_4_hold_for_a_source() {
-    assert_promises_hold(Role::Source);
+    assert_promises_hold(World::new(Role::Source, None, fault_budget()));
 }
 
 #[test]
 fn promises_1_to_4_hold_for_a_failed_target() {
-    assert_promises_hold(failed_target());
+    assert_promises_hold(World::new(failed_target(), None, fault_budget()));
+}
+
+#[test]
+fn promises_1_to_4_hold_in_mode_fence() {
+    assert_promises_hold(World::new(Role::Source, None, fault_budget()).in_one_run());
+}
+
+#[test]
+fn without_the_record_of_runs_a_retry_fences_a_restored_group_unasked() {
+    let world = World::new(failed_target(), Some(Flaw::RunsForgotten), 1).in_one_run();
+    let broken = explore(world, &["somebody resizes to 1"]).expect_err("the search missed the flaw");
+    assert!(broken.promise.contains("bound the cell anew"), "{broken}");
 }
 
 #[test]

@@ -31,7 +31,10 @@ fn decide(world: &World, scope: &Scope, mode: Mode, breakage: Breakage) -> Step 
     breakage(&mut facts);
     let (request, fresh) = (broker::request(mode, world), broker::fresh(world));
     let memory = Memory { holds_lease: true, ..Memory::default() };
-    next::next(RunContext { request: &request, actor: "engineer", scope, memory: &memory, fresh: &fresh }, &facts)
+    next::next(
+        RunContext { request: &request, actor: "engineer", workflow_run: None, scope, memory: &memory, fresh: &fresh },
+        &facts,
+    )
 }
 
 fn run_until(world: &mut World, mode: Mode, reached: fn(&World) -> bool) {
@@ -348,7 +351,14 @@ fn a_run_that_has_worked_on_a_started_attempt_never_says_that_it_changed_nothing
     group(&mut facts).size = 1;
     for (memory, result) in [(&memory, Outcome::Unfinished), (&Memory::default(), Outcome::Refused)] {
         let step = next::next(
-            RunContext { request: &request, actor: "engineer", scope: &scope, memory, fresh: &fresh },
+            RunContext {
+                request: &request,
+                actor: "engineer",
+                workflow_run: None,
+                scope: &scope,
+                memory,
+                fresh: &fresh,
+            },
             &facts,
         );
         assert!(matches!(&step, Step::Finish(it) if it.result == result), "{step:?}");

@@ -14,7 +14,9 @@ use crate::{
 };
 
 /// Runs that an engineer may need, doing only what `next` says.
-const MAX_RUNS: usize = 4;
+const MAX_RUNS: u8 = 4;
+/// Runs of `fence` that the search itself starts, each as often as it likes.
+const RUNS: u8 = 2;
 const MAX_STEPS: usize = 200;
 const MAX_ATTEMPTS: u128 = 12;
 const MAX_REVISION: u32 = 8;
@@ -28,6 +30,8 @@ pub fn explore(start: World, menu: &[&str]) -> Result<(Counts, usize), Broken> {
         let starts_over = !world.history.aborted.is_empty() && world.status() != Some(Status::Aborted);
         // So is a resize that two brokers take turns to send to a deleted group. Only the revision differs.
         let takes_turns = world.group_deleted && world.attempt.as_ref().is_some_and(|it| it.revision > MAX_REVISION);
+        // Only a run that the search does not have could go on. The recovery has just shown that one does.
+        let needs_a_new_run = world.attempt.as_ref().is_some_and(|it| it.runs.len() == usize::from(RUNS));
         if starts_over || takes_turns {
             return Ok(Visit { is_goal: true, events: Vec::new() });
         }
@@ -36,7 +40,10 @@ pub fn explore(start: World, menu: &[&str]) -> Result<(Counts, usize), Broken> {
             after.brokers.sort_by_cached_key(fingerprint);
             Event { name, is_natural: after.faults_left == world.faults_left, after }
         };
-        Ok(Visit { is_goal: is_goal(world), events: successors(world, menu).into_iter().map(event).collect() })
+        Ok(Visit {
+            is_goal: is_goal(world) || needs_a_new_run,
+            events: successors(world, menu).into_iter().map(event).collect(),
+        })
     })?;
     Ok((counts, recovered.len()))
 }
@@ -53,8 +60,9 @@ fn violation(world: &World, recovered: &mut HashSet<u64>) -> Option<String> {
     }
     let crashed = World { brokers: [None, None], faults_left: 0, ..world.clone() };
     let is_new = world.flaw.is_none() && recovered.insert(fingerprint(&crashed));
-    let lost =
-        Mode::ALL.into_iter().find(|mode| is_new && *mode != Mode::Drain && !recovers(crashed.clone(), *mode))?;
+    let explicit = [Mode::Prepare, Mode::Apply, Mode::Resume, Mode::Abort];
+    let modes = if world.in_one_run { &[Mode::Fence][..] } else { &explicit };
+    let lost = modes.iter().find(|mode| is_new && !recovers(crashed.clone(), **mode))?;
     Some(format!("no dead end: following `next` from `{lost}` does not end well"))
 }
 
@@ -67,9 +75,9 @@ fn is_goal(world: &World) -> bool {
 /// Both brokers have died. An engineer runs `mode` and then only what `next` says, and the world takes its course.
 fn recovers(mut world: World, mut mode: Mode) -> bool {
     world.beat();
-    for _ in 0..MAX_RUNS {
+    for run in RUNS..RUNS + MAX_RUNS {
         let ending = (0..MAX_STEPS).find_map(|_| {
-            world.brokers[0].get_or_insert_with(|| Broker::new(mode));
+            world.brokers[0].get_or_insert_with(|| Broker::in_run(mode, run));
             let ending = broker::step(&mut world, 0);
             take_course(&mut world);
             ending.flatten()
@@ -137,9 +145,13 @@ fn successors(world: &World, menu: &[&str]) -> Vec<(&'static str, World)> {
     }
     if let Some(index) = world.brokers.iter().position(Option::is_none) {
         // `resume` takes the very steps of `apply`, so only the recoveries run it.
-        for mode in [Mode::Prepare, Mode::Apply, Mode::Abort] {
+        let starts = match world.in_one_run {
+            true => [(Mode::Fence, 0), (Mode::Fence, 1), (Mode::Abort, 0)],
+            false => [(Mode::Prepare, 0), (Mode::Apply, 0), (Mode::Abort, 0)],
+        };
+        for (mode, run) in starts {
             happen(0, mode.as_str(), &|world| {
-                world.brokers[index] = Some(Broker::new(mode));
+                world.brokers[index] = Some(Broker::in_run(mode, run));
                 broker::step(world, index);
             });
         }

@@ -36,6 +36,8 @@ pub enum Flaw {
     PrepareForgetsRequests,
     /// The gate sends the resize without first marking it as sent.
     NoWriteAhead,
+    /// A completed attempt does not say which runs acted on it.
+    RunsForgotten,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +58,10 @@ pub struct World {
     pub role: Role,
     pub flaw: Option<Flaw>,
     pub faults_left: u8,
+    /// The engineers use `fence`, and not its single steps.
+    pub in_one_run: bool,
 
+    pub admitting: bool,
     pub attempt: Option<Attempt>,
     pub fenced: bool,
     pub last_caller: Machine,
@@ -88,6 +93,8 @@ pub struct History {
     /// The confirmed plan that each request id serves.
     pub plan_of: BTreeMap<RequestId, RequestId>,
     pub applied: BTreeSet<RequestId>,
+    /// The runs of `fence` that have begun to apply the latest attempt or a predecessor.
+    pub applied_in: BTreeSet<String>,
     pub changed: BTreeSet<RequestId>,
     pub aborted: BTreeSet<RequestId>,
     pub broken: Option<&'static str>,
@@ -112,6 +119,8 @@ impl World {
             role,
             flaw,
             faults_left,
+            in_one_run: false,
+            admitting: false,
             attempt: None,
             fenced: false,
             last_caller: machine,
@@ -133,6 +142,10 @@ impl World {
         }
     }
 
+    pub fn in_one_run(self) -> Self {
+        Self { in_one_run: true, admitting: true, ..self }
+    }
+
     pub fn status(&self) -> Option<Status> {
         self.attempt.as_ref().map(|attempt| attempt.status)
     }
@@ -152,6 +165,8 @@ impl World {
             review: Review { pull_request: 1, approvers: Vec::new() },
             role: Some(self.role.clone()),
             replacement: "replacement".parse().ok(),
+            other_replacements: Vec::new(),
+            proposal: None,
             in_fence_set: true,
             fence_set_place: "fence set".to_owned(),
             policy: Policy::Apply,
@@ -180,6 +195,7 @@ impl World {
             (Some(Flaw::StartedNotWritten), Some(it)) if aborting && it.status == Status::Started => {
                 it.status = Status::Pending;
             }
+            (Some(Flaw::RunsForgotten), Some(it)) if it.status == Status::Completed => it.runs.clear(),
             _ => {}
         }
         Ledger {
@@ -187,9 +203,10 @@ impl World {
             environment: "production".parse().unwrap(),
             stale_after_ms: 45_000,
             attempt_lifetime_ms: 3_600_000,
-            cell: Some(CellRecord { admitting: false, heartbeat, heartbeat_at: heard_at, contact }),
+            cell: Some(CellRecord { admitting: self.admitting, heartbeat, heartbeat_at: heard_at, contact }),
             work: Work::default(),
             replacement: Some(Replacement { admitting: true, healthy: true, room: Some(1) }),
+            other_replacements: 0,
             other_healthy_cells: 1,
             attempt,
             closed: self.fenced,
@@ -273,7 +290,11 @@ impl World {
         let Ok(mut current) = ledger::apply(&ledger, change).map(|written| written.current) else { return false };
         let request = current.resize.id.clone();
         match change {
-            Move::Open { .. } => {
+            Move::Open { binding, .. } => {
+                let has_applied =
+                    binding.requested_in.as_ref().is_some_and(|it| self.history.applied_in.contains(&it.run_id));
+                self.require(!has_applied, "one change: a run that had applied its plan bound the cell anew");
+                self.history.applied_in.retain(|_| ledger.status().is_some_and(Status::is_open));
                 self.history.plan_of.insert(request.clone(), request);
                 current.earlier_resizes.retain(|_| self.flaw != Some(Flaw::PrepareForgetsRequests));
             }

@@ -1,10 +1,12 @@
 //! Makes a broker image of one clean, reviewed commit: a thin layer on the base image.
 
+pub mod choice;
 mod context;
 mod engine;
 mod lock_file;
 mod modules;
 mod program;
+mod proposals;
 mod providers;
 
 use std::collections::BTreeSet;
@@ -90,13 +92,13 @@ async fn bake(args: &Args) -> Result<()> {
     let checkout = Checkout::inspect(&args.path).await;
     let checkout = checkout.with_context(|| format!("{} is no git checkout; give --path", args.path.display()))?;
     require(&checkout.checks(&checkout.head), "Bake from a fresh checkout of the merged commit.")?;
-    let record = reviewed(&checkout.head, args.required_approvals).await?;
+    let record = reviewed(&github()?, &checkout.root, &checkout.head, args.required_approvals).await?;
 
     let context = BuildContext::new(args.context_only.as_deref())?;
     let files = context.checkout();
     checkout::export(&checkout.root, &record.commit, &files).await?;
     let config = read_config(&files)?;
-    let roots = roots(&config)?;
+    let roots = config.roots()?;
     for root in &roots {
         check_root(&files, root, args.engine).await?;
     }
@@ -125,14 +127,15 @@ fn require(checks: &[Check], fix: &'static str) -> Result<(), Refusal> {
     if failed.is_empty() { Ok(()) } else { Err(Refusal { cause: failed.join("; "), fix }) }
 }
 
-async fn reviewed(commit: &Commit, required_approvals: u8) -> Result<Bake> {
-    let facts = github()?.review_facts(commit).await;
+async fn reviewed(github: &GitHub, checkout: &Path, commit: &Commit, required_approvals: u8) -> Result<Bake> {
+    let facts = github.indexed_review_facts(commit).await;
     let facts =
         facts.context("cannot read the review; GITHUB_TOKEN must be able to read contents and pull requests")?;
     let verdict = review::judge(commit, &facts, required_approvals.into());
     require(&verdict.checks, "Check out a commit that an approved pull request merged into the default branch.")?;
     let review::Approval { pull_request, approvers } = verdict.approval.context("the review has no approval")?;
-    Ok(Bake { version: bake::VERSION, commit: commit.clone(), pull_request, approvers })
+    let proposals = proposals::find(github, checkout, commit, &facts).await;
+    Ok(Bake { version: bake::VERSION, commit: commit.clone(), pull_request, approvers, proposals })
 }
 
 fn github() -> Result<GitHub> {
@@ -187,12 +190,6 @@ async fn complete_root(context: &BuildContext, root: &Root, allowed: &BTreeSet<P
             result.with_context(|| format!("cannot install the providers of {directory}/{}", lock_file::FILE_NAME))
         }
     }
-}
-
-/// The roots of the named cells, and the one that all other cells share if there is one.
-fn roots(config: &Config) -> Result<BTreeSet<Root>> {
-    let named = config.named_cells().into_iter().map(|cell| Ok(config.target(&cell)?.root));
-    named.chain(config.shared_root().map(Ok)).collect()
 }
 
 fn allowed_providers(config: &Config, args: &Args) -> Result<BTreeSet<Provider>> {

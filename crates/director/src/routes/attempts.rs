@@ -5,7 +5,7 @@ use axum::{
     extract::{Path, Query, State},
 };
 use cellfence_core::{
-    Attempt, AttemptId, CellId,
+    Attempt, AttemptId, CellId, Reason,
     api::broker::AttemptSummary,
     fences::ledger::{Ledger, Move},
 };
@@ -21,6 +21,9 @@ pub(super) struct LedgerQuery {
     /// The cell that would take over the work.
     #[param(value_type = Option<String>)]
     replacement: Option<CellId>,
+    /// Cells that would share it, with commas between them.
+    #[serde(default)]
+    others: String,
 }
 
 /// The attempts that are pending or started. For requester, workspaces, operator and broker.
@@ -47,7 +50,10 @@ pub(super) async fn ledger(
     Checked(Path(cell)): Checked<Path<CellId>>,
     Checked(Query(query)): Checked<Query<LedgerQuery>>,
 ) -> Result<Json<Ledger>, Error> {
-    store.ledger(&cell, query.replacement.as_ref()).await.map(Json)
+    let others = query.others.split_terminator(',').map(str::parse);
+    let replacements = query.replacement.map(Ok).into_iter().chain(others).collect::<Result<Vec<CellId>, _>>();
+    let replacements = replacements.map_err(|error| Error::refused(Reason::BadRequest, format!("others: {error}")))?;
+    store.ledger_for(&cell, &replacements).await.map(Json)
 }
 
 /// Moves the cell's attempt, in one transaction. For the broker.

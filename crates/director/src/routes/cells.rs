@@ -9,7 +9,7 @@ use cellfence_core::{
     CellId, WorkKey,
     api::director::{
         Admission, Assign, Assignment, CellStatus, Confirm, Confirmed, Evacuation, HandBack, Heartbeat,
-        HeartbeatAnswer, Migrate, Moved, ReleaseOfEpochs, Vote, Votes,
+        HeartbeatAnswer, Moved, ReleaseOfEpochs, Spread, Vote, Votes,
     },
 };
 
@@ -92,19 +92,19 @@ pub(super) async fn admission(
 }
 
 /// Starts moving all of the cell's work. For operators; the broker may once admission is off.
-#[utoipa::path(post, path = "/v1/cells/{cell}/migrations", params(("cell" = String, Path)), request_body = Migrate,
+#[utoipa::path(post, path = "/v1/cells/{cell}/migrations", params(("cell" = String, Path)), request_body = Spread,
     responses((status = OK, body = Evacuation)))]
 pub(super) async fn migrate(
     Extension(store): Acting,
     Extension(caller): Extension<Caller>,
     Checked(Path(cell)): Cell,
-    Body(migrate): Body<Migrate>,
+    Body(Spread { to, others }): Body<Spread>,
 ) -> Result<Json<Evacuation>, Error> {
     if !caller.has(Role::Operator) && store.overview_of(&cell).await?.status().admitting {
         return Err(caller.forbidden());
     }
-    store.migrate(&cell, &migrate.to).await?;
-    tracing::info!(%cell, caller = caller.email, to = %migrate.to, "migration started");
+    store.spread(&cell, &[vec![to.clone()], others].concat()).await?;
+    tracing::info!(%cell, caller = caller.email, %to, "migration started");
     Ok(Json(store.overview_of(&cell).await?.evacuation()))
 }
 

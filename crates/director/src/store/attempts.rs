@@ -6,7 +6,7 @@ use cellfence_core::{
     Attempt, AttemptId, CellId, Reason, Status, Time,
     api::{audit::Event, director::Standing},
     fences::ledger::{self, Ledger, Move},
-    ownership::Machine,
+    ownership::{Machine, Replacement},
 };
 use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};
@@ -20,9 +20,13 @@ use crate::Error;
 
 impl Store {
     pub async fn ledger(&self, cell: &CellId, replacement: Option<&CellId>) -> Result<Ledger, Error> {
+        self.ledger_for(cell, replacement.cloned().as_slice()).await
+    }
+
+    pub async fn ledger_for(&self, cell: &CellId, replacements: &[CellId]) -> Result<Ledger, Error> {
         self.note_listening().await?;
         let mut locked = self.lock(cell).await?;
-        let ledger = self.read_ledger(&mut locked, cell, replacement).await?;
+        let ledger = self.read_ledger(&mut locked, cell, replacements).await?;
         locked.commit().await?;
         Ok(ledger)
     }
@@ -31,7 +35,7 @@ impl Store {
     pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
         let mut locked = self.lock(cell).await?;
         locked.generation.require_whole()?;
-        let before = self.read_ledger(&mut locked, cell, None).await?;
+        let before = self.read_ledger(&mut locked, cell, &[]).await?;
         let written = ledger::apply(&before, change)?;
         let current = written.current;
         if current.binding.cell != *cell {
@@ -47,14 +51,16 @@ impl Store {
             .bind(i64::from(current.status == Status::Started))
             .execute(&mut *locked.db)
             .await?;
+        let mut moved = None;
         if let Move::Attest { attestation, .. } = change {
             let record = json!({ "attempt": current, "attestation": attestation });
             let now = locked.now;
             closing::close(&mut locked, Standing::Fenced, now, &record).await?;
-            self.hand_over(&mut locked, cell, current.binding.role.replacement()).await?;
+            moved = self.hand_over(&mut locked, cell, Some(&current)).await?;
         }
-        if before.attempt.as_ref() != Some(&current) {
-            self.note(&mut locked, Event::of_move(change, &current)).await?;
+        let has_changed = before.attempt.as_ref() != Some(&current);
+        for event in has_changed.then(|| Event::of_move(change, &current)).into_iter().chain(moved) {
+            self.note(&mut locked, event).await?;
         }
         locked.commit().await?;
         Ok(current)
@@ -81,21 +87,20 @@ impl Store {
         Ok(delete.bind(limit.millis()).execute(&self.pool).await?.rows_affected())
     }
 
-    /// With no `replacement` named, it is the one that the attempt binds.
+    /// With no `replacements` named, they are those that the attempt binds.
     pub(super) async fn read_ledger(
         &self,
         locked: &mut Locked,
         cell: &CellId,
-        replacement: Option<&CellId>,
+        replacements: &[CellId],
     ) -> Result<Ledger, Error> {
         let attempt = match locked.row.as_ref().and_then(|row| row.attempt_id.as_ref()) {
             Some(id) => load(&mut locked.db, id).await?,
             None => None,
         };
-        let replacement = match replacement.or(attempt.as_ref().and_then(|it| it.binding.role.replacement())) {
-            Some(replacement) => self.overview_in(&mut locked.db, replacement, locked.now).await?,
-            None => None,
-        };
+        let bound = attempt.as_ref().map(|it| it.binding.replacements()).unwrap_or_default();
+        let named = if replacements.is_empty() { &bound } else { replacements };
+        let known = Vec::from_iter(self.replacements(locked, named).await?.into_iter().map(|(_, it)| it));
         // Admission is on only while a cell is open.
         let others =
             sqlx::query_scalar("SELECT COUNT(*) FROM cells WHERE id <> $1 AND admitting = 1 AND heartbeat_at > $2");
@@ -118,7 +123,8 @@ impl Store {
             attempt_lifetime_ms: millis(self.terms.attempt_lifetime),
             cell: locked.row.as_ref().map(|row| row.record.clone()),
             work: self.work(locked, cell).await?,
-            replacement: replacement.map(|cell| cell.as_replacement()),
+            replacement: Replacement::together(&known),
+            other_replacements: named.len().saturating_sub(1),
             other_healthy_cells: others.unsigned_abs(),
             attempt,
             closed: locked.row.as_ref().is_some_and(|row| row.closed.is_some()),

@@ -62,8 +62,23 @@ impl Store {
         self.append(&mut locked.db, locked.now, self.completed(event)).await.map(drop)
     }
 
-    /// The entries of an attempt, oldest first. A started one's go back to the attempt that did start.
+    /// The entries of an attempt, oldest first, after those of the drain that led up to it.
     pub(super) async fn entries_of(&self, attempt: &Attempt) -> Result<Vec<Entry>, Error> {
+        let own = self.own_entries(attempt).await?;
+        let select = sqlx::query("SELECT * FROM audit WHERE cell = $1 AND number < $2 ORDER BY number DESC LIMIT $3");
+        let select = select.bind(attempt.binding.cell.as_str()).bind(own.first().map_or(0, |it| it.number as i64));
+        let earlier = select.bind(HISTORY_END).fetch_all(&self.pool).await?;
+        let earlier = earlier.iter().map(read).collect::<Result<Vec<_>, _>>()?.into_iter();
+        let mut drain: Vec<Entry> = earlier
+            .take_while(|entry| !matches!(entry.event.action, Action::AdmissionOn | Action::Reopened | Action::Fenced))
+            .filter(|entry| matches!(entry.event.action, Action::AdmissionOff | Action::Migration))
+            .collect();
+        drain.reverse();
+        Ok([drain, own].concat())
+    }
+
+    /// A started attempt's go back to the attempt that did start.
+    async fn own_entries(&self, attempt: &Attempt) -> Result<Vec<Entry>, Error> {
         let select = sqlx::query(
             "WITH last AS (SELECT MAX(number) AS number FROM audit WHERE attempt = $2),
              start AS (SELECT * FROM audit WHERE cell = $1 AND is_start = 1 AND $4 = 1

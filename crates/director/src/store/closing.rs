@@ -19,7 +19,7 @@ impl Store {
     pub async fn reopen(&self, cell: &CellId, operator: &str) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
         let row = locked.known()?;
-        if let Some(status) = self.read_ledger(&mut locked, cell, None).await?.status().filter(|it| it.is_open()) {
+        if let Some(status) = self.read_ledger(&mut locked, cell, &[]).await?.status().filter(|it| it.is_open()) {
             let way_out = if status == Status::Started { "`resume`" } else { "`apply` or `abort`" };
             return Err(Error::refused(
                 Reason::Conflict,
@@ -106,8 +106,10 @@ impl Store {
             let said: Vec<_> = votes.iter().map(|(who, why)| json!({ "operator": who, "reason": why })).collect();
             let now = locked.now;
             close(&mut locked, Standing::Unproven, now, &json!({ "votes": said })).await?;
-            let attempt = self.read_ledger(&mut locked, cell, None).await?.attempt.filter(|it| it.status.is_open());
-            self.hand_over(&mut locked, cell, attempt.as_ref().and_then(|it| it.binding.role.replacement())).await?;
+            let attempt = self.read_ledger(&mut locked, cell, &[]).await?.attempt.filter(|it| it.status.is_open());
+            if let Some(moved) = self.hand_over(&mut locked, cell, attempt.as_ref()).await? {
+                self.note(&mut locked, moved).await?;
+            }
         }
         locked.commit().await?;
         let operators = votes.into_iter().map(|(operator, _)| operator).collect();

@@ -60,6 +60,9 @@ struct Dialect {
     generation: &'static str,
     heard: &'static str,
     lock_cell: &'static str,
+    /// Taken before room is counted. Assignments share it, and a migration takes it alone.
+    lock_room_to_assign: Option<&'static str>,
+    lock_room_to_migrate: Option<&'static str>,
     heartbeats: heartbeats::Statements,
     releases: releases::Statements,
     audit_table: &'static str,
@@ -103,6 +106,8 @@ const SQLITE: Dialect = Dialect {
     generation: concat!("SELECT *, (", sqlite_now!(), ") AS now FROM generation"),
     heard: concat!("SELECT heard_at, (", sqlite_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1",
+    lock_room_to_assign: None,
+    lock_room_to_migrate: None,
     heartbeats: heartbeats::statements!(beats: "json_each($1)", lock: "", now: sqlite_now!()),
     releases: releases::statements!(keys: "json_each($2)"),
     audit_table: include_str!("../../migrations/0003_audit.sqlite.sql"),
@@ -120,6 +125,8 @@ const POSTGRES: Dialect = Dialect {
     generation: concat!("SELECT *, (", postgres_now!(), ") AS now FROM generation"),
     heard: concat!("SELECT heard_at, (", postgres_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1 FOR UPDATE",
+    lock_room_to_assign: Some("SELECT pg_advisory_xact_lock_shared(hashtext('cellfence room'))"),
+    lock_room_to_migrate: Some("SELECT pg_advisory_xact_lock(hashtext('cellfence room'))"),
     heartbeats: heartbeats::statements!(
         beats: "jsonb_array_elements(CAST($1 AS jsonb))",
         lock: "FOR UPDATE SKIP LOCKED",

@@ -92,6 +92,7 @@ impl Overview {
             capacity: self.row.record.heartbeat.capacity,
             assignments: self.assigned,
             open_attempt: self.open_attempt.clone(),
+            room: self.room(),
             broken: self.row.broken.clone().or_else(|| self.call_breaks_fence.then(call)),
             restored: self.restored,
         }

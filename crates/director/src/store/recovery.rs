@@ -67,7 +67,7 @@ impl Store {
             return Ok(());
         }
         // The backup may hold the attempt, or an earlier one, as still open.
-        let open = self.read_ledger(&mut locked, cell, None).await?.attempt.filter(|it| it.status.is_open());
+        let open = self.read_ledger(&mut locked, cell, &[]).await?.attempt.filter(|it| it.status.is_open());
         if let Some(open) = open.filter(|it| it.id != attempt.id) {
             let ended = Attempt { status: Status::Superseded, ended_at: Some(locked.now), ..open };
             attempts::save(&mut locked.db, &ended).await?;

@@ -1,12 +1,14 @@
 //! Assignments and migrations. Work leaves a cell in two ways only: the cell releases it, or the cell is closed.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use cellfence_core::{
-    CellId, Reason, WorkKey,
+    Attempt, CellId, Reason, WorkKey,
     api::{
         audit::{Action, Event},
-        director::{Assign, Assignment},
+        director::{Assign, Assignment, MAX_REPLACEMENTS},
     },
-    ownership::Work,
+    ownership::{Replacement, Work, assignment},
 };
 use sqlx::Row;
 
@@ -36,6 +38,7 @@ impl Store {
         for cell in &candidates {
             let mut locked = self.lock(cell).await?;
             locked.generation.require_work(locked.now)?;
+            lock_room(&mut locked, self.dialect.lock_room_to_assign).await?;
             if self.can_take(&mut locked, cell, 1).await? {
                 let change = sqlx::query(match earlier {
                     None => {
@@ -56,19 +59,26 @@ impl Store {
     }
 
     pub async fn migrate(&self, from: &CellId, to: &CellId) -> Result<(), Error> {
+        self.spread(from, std::slice::from_ref(to)).await
+    }
+
+    /// Starts moving all of a cell's work, or none if it does not fit.
+    pub async fn spread(&self, from: &CellId, to: &[CellId]) -> Result<(), Error> {
         let mut locked = self.lock(from).await?;
         locked.generation.require_whole()?;
         let closed = locked.known()?.closed.is_some();
         let unowned = self.work(&mut locked, from).await?.unowned;
-        if from == to || !self.can_take(&mut locked, to, unowned).await? {
-            let message = format!("{to} is not another healthy, admitting cell with room for {unowned}");
+        let shares = self.share_out(&mut locked, from, to, unowned).await?;
+        if shares.is_empty() || shares.iter().map(|(_, share)| share).sum::<u64>() < unowned {
+            let named = Vec::from_iter(to.iter().map(CellId::as_str)).join(", ");
+            let message = format!("{named} is not another healthy, admitting cell with room for {unowned}");
             return Err(Error::refused(Reason::NoRoom, message));
         }
-        self.own_the_rest(&mut locked, from, to).await?;
         if closed {
             complete_migrations(&mut locked, from).await?;
         }
-        self.note(&mut locked, Event::new(Action::Migration, Some(from), format!("{unowned} assignments to {to}")))
+        let to = if let [(only, _)] = &shares[..] { format!("to {only}") } else { format!("({})", in_words(&shares)) };
+        self.note(&mut locked, Event::new(Action::Migration, Some(from), format!("{unowned} assignments {to}")))
             .await?;
         locked.commit().await
     }
@@ -78,15 +88,15 @@ impl Store {
         &self,
         locked: &mut Locked,
         cell: &CellId,
-        replacement: Option<&CellId>,
-    ) -> Result<(), Error> {
-        if let Some(replacement) = replacement {
-            let unowned = self.work(locked, cell).await?.unowned;
-            if self.can_take(locked, replacement, unowned).await? {
-                self.own_the_rest(locked, cell, replacement).await?;
-            }
+        attempt: Option<&Attempt>,
+    ) -> Result<Option<Event>, Error> {
+        let unowned = self.work(locked, cell).await?.unowned;
+        if let Some(attempt) = attempt.filter(|_| unowned > 0) {
+            self.share_out(locked, cell, &attempt.binding.replacements(), unowned).await?;
         }
-        complete_migrations(locked, cell).await
+        let moved = complete_migrations(locked, cell).await?;
+        let event = Event::new(Action::WorkMoved, Some(cell), in_words(&moved));
+        Ok((!moved.is_empty()).then(|| Event { attempt: attempt.map(|it| it.id.clone()), ..event }))
     }
 
     pub(super) async fn work(&self, locked: &mut Locked, cell: &CellId) -> Result<Work, Error> {
@@ -102,15 +112,50 @@ impl Store {
         Ok(Work { assignments: count("assignments")?, unowned: count("assignments")?.saturating_sub(count("owned")?) })
     }
 
-    /// Points every assignment that no migration to a healthy cell owns at `to`.
-    async fn own_the_rest(&self, locked: &mut Locked, from: &CellId, to: &CellId) -> Result<(), Error> {
-        let update = sqlx::query(
-            "UPDATE assignments SET migrating_to = $3 WHERE cell = $1 AND (SELECT 1 FROM cells t
-                 WHERE t.id = migrating_to AND t.heartbeat_at > $2 AND t.fencing = 0 AND t.closed IS NULL) IS NULL",
-        );
-        let stale_at = self.stale_at(locked.now).millis();
-        update.bind(from.as_str()).bind(stale_at).bind(to.as_str()).execute(&mut *locked.db).await?;
-        Ok(())
+    /// Points as many as fit of the `unowned` assignments at those of `to` that can take work, and says how many at each.
+    async fn share_out(
+        &self,
+        locked: &mut Locked,
+        from: &CellId,
+        to: &[CellId],
+        unowned: u64,
+    ) -> Result<Vec<(CellId, u64)>, Error> {
+        lock_room(locked, self.dialect.lock_room_to_migrate).await?;
+        let (mut cells, mut rooms) = (Vec::new(), Vec::new());
+        for (cell, replacement) in self.replacements(locked, to).await?.into_iter().filter(|(cell, _)| cell != from) {
+            if let Some(room) = replacement.usable_room() {
+                cells.push(cell);
+                rooms.push(room);
+            }
+        }
+        let shares = Vec::from_iter(cells.into_iter().zip(assignment::spread(unowned, &rooms)));
+        for (cell, share) in shares.iter().filter(|(_, share)| *share > 0) {
+            let update = sqlx::query(
+                "UPDATE assignments SET migrating_to = $3 WHERE work_key IN (SELECT work_key FROM assignments a
+                     WHERE cell = $1 AND (SELECT 1 FROM cells t WHERE t.id = a.migrating_to AND t.heartbeat_at > $2
+                         AND t.fencing = 0 AND t.closed IS NULL) IS NULL LIMIT $4)",
+            );
+            let update = update.bind(from.as_str()).bind(self.stale_at(locked.now).millis()).bind(cell.as_str());
+            update.bind(*share as i64).execute(&mut *locked.db).await?;
+        }
+        Ok(shares)
+    }
+
+    /// Those of `cells` that the director knows, each once.
+    pub(super) async fn replacements(
+        &self,
+        locked: &mut Locked,
+        cells: &[CellId],
+    ) -> Result<Vec<(CellId, Replacement)>, Error> {
+        if cells.len() > MAX_REPLACEMENTS {
+            return Err(Error::refused(Reason::BadRequest, format!("name at most {MAX_REPLACEMENTS} replacements")));
+        }
+        let mut known = Vec::new();
+        for cell in BTreeSet::from_iter(cells) {
+            let overview = self.overview_in(&mut locked.db, cell, locked.now).await?;
+            known.extend(overview.map(|it| (cell.clone(), it.as_replacement())));
+        }
+        Ok(known)
     }
 
     async fn can_take(&self, locked: &mut Locked, cell: &CellId, assignments: u64) -> Result<bool, Error> {
@@ -132,11 +177,29 @@ impl Store {
     }
 }
 
-async fn complete_migrations(locked: &mut Locked, closed_cell: &CellId) -> Result<(), Error> {
+async fn lock_room(locked: &mut Locked, statement: Option<&'static str>) -> Result<(), Error> {
+    if let Some(statement) = statement {
+        sqlx::raw_sql(statement).execute(&mut *locked.db).await?;
+    }
+    Ok(())
+}
+
+/// Returns how many keys went to each cell.
+async fn complete_migrations(locked: &mut Locked, closed_cell: &CellId) -> Result<Vec<(CellId, u64)>, Error> {
     let update = sqlx::query(
         "UPDATE assignments SET cell = migrating_to, migrating_to = NULL, epoch = $2
-         WHERE cell = $1 AND EXISTS (SELECT 1 FROM cells t WHERE t.id = migrating_to AND t.fencing = 0 AND t.closed IS NULL)",
+         WHERE cell = $1 AND EXISTS (SELECT 1 FROM cells t WHERE t.id = migrating_to AND t.fencing = 0 AND t.closed IS NULL)
+         RETURNING cell",
     );
-    update.bind(closed_cell.as_str()).bind(locked.new_epoch().0 as i64).execute(&mut *locked.db).await?;
-    Ok(())
+    let update = update.bind(closed_cell.as_str()).bind(locked.new_epoch().0 as i64);
+    let mut moved: BTreeMap<CellId, u64> = BTreeMap::new();
+    for row in update.fetch_all(&mut *locked.db).await? {
+        *moved.entry(cell::text(&row, "cell")?).or_default() += 1;
+    }
+    Ok(moved.into_iter().collect())
+}
+
+fn in_words(shares: &[(CellId, u64)]) -> String {
+    let given = shares.iter().filter(|(_, share)| *share > 0);
+    Vec::from_iter(given.map(|(cell, share)| format!("{share} to {cell}"))).join(", ")
 }

@@ -79,6 +79,10 @@ fn binding(role: Role) -> Binding {
         state: StateVersion { lineage: "lineage".into(), serial: 1 },
         confirmed: Sizes::ONE,
         requested_by: "on-call".into(),
+        requested_in: None,
+        typed_commit: None,
+        proposal: None,
+        other_replacements: Vec::new(),
     }
 }
 

@@ -7,13 +7,14 @@ use cellfence_core::{
 
 use crate::{
     database::Database,
-    scene::{FIRST_LIFE, Scene, failed_target, id, reason},
+    scene::{CAPACITY, FIRST_LIFE, Scene, failed_target, id, idle, reason},
 };
 
 on_both_databases!(
     a_migration_completes_on_release_or_on_the_fence,
     a_dead_cell_keeps_its_work_until_it_is_fenced,
-    work_left_on_a_fenced_cell_stays_until_another_takes_it
+    work_left_on_a_fenced_cell_stays_until_another_takes_it,
+    cells_that_are_drained_at_once_overfill_no_replacement,
 );
 
 async fn a_migration_completes_on_release_or_on_the_fence(db: Database) {
@@ -63,4 +64,33 @@ async fn work_left_on_a_fenced_cell_stays_until_another_takes_it(db: Database) {
     assert_eq!(scene.owner("tenant").await, "cell-1");
     scene.store.assign(&onto("cell-2")).await.unwrap();
     assert_eq!(scene.owner("tenant").await, "cell-2");
+}
+
+async fn cells_that_are_drained_at_once_overfill_no_replacement(db: Database) {
+    let (scene, sources) = (Scene::new(db, &[]).await, ["a", "b", "c", "d"].map(id));
+    for cell in &sources {
+        scene.store.heartbeat(cell, &idle(FIRST_LIFE)).await.unwrap();
+        scene.store.set_admission(cell, true).await.unwrap();
+        for number in 0..CAPACITY {
+            scene
+                .store
+                .assign(&Assign { key: id(&format!("{cell}-{number}")), cell: Some(cell.clone()) })
+                .await
+                .unwrap();
+        }
+    }
+    // The first admits nothing, so it gets no share.
+    let replacements = ["cell-1", "cell-2", "cell-3"].map(id);
+    let drains = sources.map(|cell| {
+        let (store, replacements) = (scene.store.clone(), replacements.clone());
+        tokio::spawn(async move { store.spread(&cell, &replacements).await.is_ok() })
+    });
+    let mut drained = 0;
+    for drain in drains {
+        drained += u32::from(drain.await.unwrap());
+    }
+    assert_eq!(drained, 2);
+    for (cell, incoming) in replacements.iter().zip([0, 10, 10]) {
+        assert_eq!(scene.store.overview_of(cell).await.unwrap().evacuation().incoming, incoming);
+    }
 }

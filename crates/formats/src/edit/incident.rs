@@ -22,7 +22,7 @@ pub fn incident(bytes: &[u8], meant: &Incident) -> Result<String, Error> {
         [
             ("source", incident.source.clone()),
             ("failed_target", incident.failed_target.clone()),
-            ("replacement_target", incident.replacement_target.iter().cloned().collect()),
+            ("replacement_target", incident.replacements()),
         ]
     };
     for ((key, old), (_, new)) in keys(&before).into_iter().zip(keys(meant)) {

@@ -112,6 +112,8 @@ pub struct ModuleNeeds {
     pub local_modules: Vec<String>,
     /// Also set if a file is JSON or was not understood, since only Terraform can then tell.
     pub may_call_remote_modules: bool,
+    /// A file was not understood, or a module's source is computed.
+    pub(crate) is_incomplete: bool,
 }
 
 impl ModuleNeeds {
@@ -125,6 +127,7 @@ impl ModuleNeeds {
                 None => needs.may_call_remote_modules = true,
             }
         }
+        needs.is_incomplete = needs.may_call_remote_modules;
         // An unread file may declare what a provider's name means.
         let used = providers(&module).into_iter().filter(|_| !needs.may_call_remote_modules);
         needs.providers = used.chain(declared(&module)).map(|(_, (source, _))| Provider::new(&source)).collect();
@@ -132,7 +135,10 @@ impl ModuleNeeds {
         for source in module.top.all("module").filter_map(|block| block.get("source")) {
             match source.string() {
                 Some(path) if path.starts_with("./") || path.starts_with("../") => needs.local_modules.push(path),
-                _ => needs.may_call_remote_modules = true,
+                other => {
+                    (needs.may_call_remote_modules, needs.is_incomplete) =
+                        (true, needs.is_incomplete || other.is_none())
+                }
             }
         }
         needs

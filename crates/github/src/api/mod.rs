@@ -4,6 +4,7 @@
 //! and its typed calls and paging hide the rate-limit headers.
 
 mod comments;
+mod history;
 mod pulls;
 
 use std::collections::BTreeSet;

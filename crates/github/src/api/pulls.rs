@@ -1,7 +1,9 @@
 //! A commit, a branch and a pull request. Each call is safe to repeat, also after a lost answer.
 
+use std::collections::BTreeSet;
+
 use cellfence_client::retry::{Failure, retry};
-use cellfence_core::Commit;
+use cellfence_core::{CellId, Commit};
 use jiff::Timestamp;
 use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
@@ -11,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{GitHub, IN_PATH};
 use crate::checkout::{File, Tree};
+use crate::proposal;
 use crate::review::{Repository, RepositoryId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub struct PullRequest {
     pub branch: String,
     pub is_open: bool,
     pub is_merged: bool,
+    /// The cells that it asks to fence, if `propose` opened it.
+    pub fences: BTreeSet<CellId>,
 }
 
 /// A commit that no branch may have yet.
@@ -45,6 +50,7 @@ struct Pull {
     number: u64,
     html_url: String,
     state: String,
+    body: Option<String>,
     merged_at: Option<Timestamp>,
     head: Side,
     base: Side,
@@ -60,7 +66,8 @@ struct Side {
 impl From<Pull> for PullRequest {
     fn from(pull: Pull) -> Self {
         let (is_open, is_merged) = (pull.state == "open", pull.merged_at.is_some());
-        Self { number: pull.number, url: pull.html_url, branch: pull.head.branch, is_open, is_merged }
+        let fences = proposal::cells(&pull.body.unwrap_or_default());
+        Self { number: pull.number, url: pull.html_url, branch: pull.head.branch, is_open, is_merged, fences }
     }
 }
 
@@ -127,6 +134,11 @@ impl GitHub {
             }
             other => other.map(PullRequest::from),
         }
+    }
+
+    pub async fn close_pull(&self, number: u64) -> Result<(), Failure> {
+        let (path, body) = (format!("/pulls/{number}"), json!({"state": "closed"}));
+        retry("GitHub", || self.write::<Value>(Method::PATCH, &path, &body)).await.map(drop)
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T, Failure> {

@@ -1,5 +1,6 @@
 //! A git checkout: whether it is clean, at which commit it is, and what a commit holds.
 
+mod committed;
 mod export;
 mod git;
 mod lfs;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use cellfence_core::{Check, Commit, Reason};
 
+pub use self::committed::{Committed, Missing};
 pub use self::export::export;
 use self::git::Git;
 pub use self::tree::{File, Tree};

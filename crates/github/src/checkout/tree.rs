@@ -72,6 +72,14 @@ impl Tree {
         self.paths(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", &base.id, &self.id], 0).await
     }
 
+    /// This commit and its first parents, the newest first. With `paths`, only those that changed one of them.
+    pub async fn history(&self, limit: usize, paths: &[&str]) -> anyhow::Result<Vec<Commit>> {
+        let limit = format!("--max-count={limit}");
+        let list = ["rev-list", "--first-parent", &limit, self.commit.as_str(), "--"];
+        let lines = String::from_utf8(in_time(self.git.line(&[&list, paths].concat())).await?)?;
+        Ok(lines.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
     /// Those of `paths` that have changes in the work tree or the index.
     pub async fn uncommitted(&self, paths: &[&str]) -> anyhow::Result<Vec<String>> {
         let status = ["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--"];

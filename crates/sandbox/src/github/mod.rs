@@ -10,6 +10,7 @@ mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -38,6 +39,7 @@ pub struct GitHub {
     /// The token of the person on call.
     pub personal_token: String,
     pub oidc_request_token: String,
+    runs: AtomicU64,
 }
 
 impl GitHub {
@@ -51,7 +53,12 @@ impl GitHub {
             writing_token,
             personal_token,
             oidc_request_token: random_id(),
+            runs: AtomicU64::new(1),
         }
+    }
+
+    pub fn new_run_id(&self) -> String {
+        (self.runs.fetch_add(1, Ordering::Relaxed) + 1).to_string()
     }
 
     pub fn job_token(&self, workflow: Workflow) -> &str {
@@ -86,7 +93,8 @@ async fn answer(world: &World, call: &Call) -> RestResult<Reply> {
         OIDC_PATH if token == Some(&github.oidc_request_token) => {
             let audience = call.query("audience").unwrap_or_else(|| format!("{}/{OWNER}", world.urls.github));
             let workflow = call.query("job").and_then(|name| Workflow::from_str(&name, false).ok());
-            Ok(Reply::ok(&json!({"value": oidc_token(world, workflow.unwrap_or(Workflow::Fence), &audience)?})))
+            let run = call.query("run").unwrap_or_else(|| "1".into());
+            Ok(Reply::ok(&json!({"value": oidc_token(world, workflow.unwrap_or(Workflow::Fence), &run, &audience)?})))
         }
         OIDC_PATH => Err(bad_credentials()),
         _ => {
@@ -115,7 +123,7 @@ pub fn event(workflow: Workflow) -> &'static str {
     }
 }
 
-pub fn oidc_token(world: &World, kind: Workflow, audience: &str) -> Result<String> {
+pub fn oidc_token(world: &World, kind: Workflow, run: &str, audience: &str) -> Result<String> {
     let (now, commit) = (jiff::Timestamp::now().as_second(), world.github.repo.newest()?.merge_commit);
     let workflow = workflow_ref(world, kind);
     let mut claims = json!({
@@ -128,7 +136,7 @@ pub fn oidc_token(world: &World, kind: Workflow, audience: &str) -> Result<Strin
         "ref": "refs/heads/main", "ref_type": "branch", "sha": commit, "head_ref": "", "base_ref": "",
         "workflow": "Fence", "workflow_ref": workflow, "workflow_sha": commit,
         "job_workflow_ref": workflow, "job_workflow_sha": commit,
-        "run_id": "1", "run_number": "1", "run_attempt": "1", "runner_environment": "github-hosted",
+        "run_id": run, "run_number": run, "run_attempt": "1", "runner_environment": "github-hosted",
     });
     if kind == Workflow::Fence {
         claims["sub"] = format!("repo:{REPOSITORY}:environment:{ENVIRONMENT}").into();

@@ -11,6 +11,7 @@ use crate::names::{OWNER, REVIEWER};
 const VERSION_WITHOUT_MERGE_COMMIT: &str = "2026-03-10";
 const MAX_TITLE_CHARACTERS: usize = 256;
 const MAX_BODY_CHARACTERS: usize = 65_536;
+const UNINDEXED_LOOKUPS: u32 = 2;
 const FIRST_COMMENT_ID: usize = 3001;
 
 fn bounded(resource: &'static str, field: &str, text: &str, limit: usize) -> RestResult<String> {
@@ -28,7 +29,7 @@ fn comment_text(body: &Value) -> RestResult<String> {
 }
 
 fn state(pull: &Pull) -> &'static str {
-    if pull.merge.is_some() { "closed" } else { "open" }
+    if pull.merge.is_some() || pull.is_closed { "closed" } else { "open" }
 }
 
 impl RestApi<'_> {
@@ -68,6 +69,14 @@ impl RestApi<'_> {
     pub async fn pulls_of_commit(&self, name: &str, call: &Call) -> RestResult {
         let commit = self.repo.resolve(name).await;
         let commit = commit.ok_or_else(|| Refusal::invalid(format!("No commit found for SHA: {name}")))?;
+        if let Some(lookups) = self.repo.lookups.lock().as_mut() {
+            let caller = call.header("authorization").unwrap_or_default().to_owned();
+            if *lookups.entry((caller, commit.clone())).and_modify(|count| *count += 1).or_insert(1)
+                <= UNINDEXED_LOOKUPS
+            {
+                return Ok(json!([]));
+            }
+        }
         let brought_it = |pull: &Pull| pull.merge.as_ref().is_some_and(|merge| merge.merge_commit == commit);
         let pull = self.repo.find(|pull| pull.head == commit || brought_it(pull));
         Ok(page(call, pull.map(|pull| self.pull(&pull, call))))
@@ -92,9 +101,28 @@ impl RestApi<'_> {
             return Err(failed(format!("No commits between main and {branch}")));
         }
         let (number, body) = (self.repo.next_number(), body.transpose()?);
-        let pull = Pull { number, title, body, author, branch, head, base, comments: Vec::new(), merge: None };
+        let pull = Pull {
+            number,
+            title,
+            body,
+            author,
+            branch,
+            head,
+            base,
+            comments: Vec::new(),
+            is_closed: false,
+            merge: None,
+        };
         self.repo.pulls.lock().push(pull.clone());
         Ok(self.pull(&pull, call))
+    }
+
+    pub fn update_pull(&self, number: &str, call: &Call) -> RestResult {
+        let index = self.numbered(number)?.number - 1;
+        if let Some(state) = call.json()["state"].as_str() {
+            self.repo.pulls.lock()[index].is_closed = state == "closed";
+        }
+        Ok(self.pull(&self.numbered(number)?, call))
     }
 
     /// The reviewer approves just before the merge.
@@ -102,7 +130,7 @@ impl RestApi<'_> {
         let id = 2000 + pull.number;
         Some(json!({
             "id": id, "user": user(REVIEWER), "state": "APPROVED", "body": "", "commit_id": pull.head,
-            "submitted_at": pull.merge.as_ref()?.approved_at, "author_association": "MEMBER",
+            "submitted_at": pull.merge.as_ref()?.approved_at?, "author_association": "MEMBER",
             "html_url": self.web_url(&format!("/pull/{}#pullrequestreview-{id}", pull.number)),
         }))
     }

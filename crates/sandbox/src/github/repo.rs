@@ -1,5 +1,6 @@
 //! The real git repository behind the GitHub stand-in, and its pull requests.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -20,6 +21,9 @@ pub struct Pull {
     pub head: String,
     pub base: String,
     pub comments: Vec<Comment>,
+    /// Closed without a merge.
+    #[serde(skip)]
+    pub is_closed: bool,
     /// None while it is open.
     #[serde(skip)]
     pub merge: Option<Merge>,
@@ -34,12 +38,12 @@ pub struct Comment {
     pub updated_at: Timestamp,
 }
 
-/// A pull request was approved and then squashed into the default branch.
+/// A pull request was squashed into the default branch.
 #[derive(Clone)]
 pub struct Merge {
     pub number: usize,
     pub merge_commit: String,
-    pub approved_at: Timestamp,
+    pub approved_at: Option<Timestamp>,
     pub merged_at: Timestamp,
 }
 
@@ -48,6 +52,8 @@ pub struct Repo {
     /// In the order of their numbers.
     pub(super) pulls: Shared<Vec<Pull>>,
     newest: Shared<Option<Merge>>,
+    /// While indexing lags: how often each token has asked for each commit's pull requests.
+    pub lookups: Shared<Option<BTreeMap<(String, String), u32>>>,
     /// Held while a pull request is opened or merged.
     pub(super) turn: tokio::sync::Mutex<()>,
 }
@@ -59,7 +65,13 @@ pub fn now() -> Timestamp {
 
 impl Repo {
     pub fn new(path: PathBuf) -> Self {
-        Self { git: Git(path), pulls: Shared::default(), newest: Shared::default(), turn: Default::default() }
+        Self {
+            git: Git(path),
+            pulls: Shared::default(),
+            newest: Shared::default(),
+            lookups: Shared::default(),
+            turn: Default::default(),
+        }
     }
 
     pub async fn create(&self) -> Result<()> {
@@ -69,6 +81,10 @@ impl Repo {
 
     /// Merges the work tree's changes, checks the result out and returns its commit.
     pub async fn merge(&self, title: &str) -> Result<String> {
+        self.merge_edits(title, true).await
+    }
+
+    pub async fn merge_edits(&self, title: &str, is_approved: bool) -> Result<String> {
         let _turn = self.turn.lock().await;
         let base = match self.newest() {
             Ok(merge) => merge.merge_commit,
@@ -79,8 +95,19 @@ impl Repo {
         let head = self.git.run(&["commit-tree", &tree, "-p", &base, "-m", title]).await?;
         let (number, title) = (self.next_number(), title.into());
         let (branch, comments) = (format!("change-{number}"), Vec::new());
-        let pull = Pull { number, title, body: None, author: AUTHOR, branch, head, base, comments, merge: None };
-        self.squash(&pull, &tree, &pull.base).await
+        let pull = Pull {
+            number,
+            title,
+            body: None,
+            author: AUTHOR,
+            branch,
+            head,
+            base,
+            comments,
+            is_closed: false,
+            merge: None,
+        };
+        self.squash(&pull, &tree, &pull.base, is_approved).await
     }
 
     /// Merges an open pull request, by default the newest, checks the result out and returns its commit.
@@ -95,17 +122,22 @@ impl Repo {
         let tree = self.git.run(&["merge-tree", "--write-tree", &main, &pull.head]).await.with_context(|| {
             format!("pull request #{} conflicts with main, or git is older than 2.38; propose again", pull.number)
         })?;
-        self.squash(&pull, &tree, &main).await
+        self.squash(&pull, &tree, &main, true).await
     }
 
-    async fn squash(&self, pull: &Pull, tree: &str, main: &str) -> Result<String> {
+    async fn squash(&self, pull: &Pull, tree: &str, main: &str, is_approved: bool) -> Result<String> {
         let (number, merged_at) = (pull.number, now());
         let message = format!("{} (#{number})\n", pull.title);
         let commit = line(&mut self.git.command(&["commit-tree", tree, "-p", main]), message.as_bytes()).await?;
         let checkout = self.git.run(&["checkout", "--quiet", "-B", "main", &commit]).await;
         checkout.context("nothing was merged, because DIR/repo has edits in the way; undo them")?;
         self.git.run(&["update-ref", &format!("refs/pull/{number}/head"), &pull.head]).await?;
-        let merge = Merge { number, merge_commit: commit.clone(), approved_at: merged_at - 1.minute(), merged_at };
+        let merge = Merge {
+            number,
+            merge_commit: commit.clone(),
+            approved_at: is_approved.then(|| merged_at - 1.minute()),
+            merged_at,
+        };
         let mut pulls = self.pulls.lock();
         if pulls.len() < number {
             pulls.push(pull.clone());
@@ -125,7 +157,7 @@ impl Repo {
     }
 
     pub fn open(&self) -> Vec<Pull> {
-        self.pulls.lock().iter().filter(|pull| pull.merge.is_none()).cloned().collect()
+        self.pulls.lock().iter().filter(|pull| pull.merge.is_none() && !pull.is_closed).cloned().collect()
     }
 
     pub fn find(&self, wanted: impl Fn(&Pull) -> bool) -> Option<Pull> {
@@ -146,6 +178,14 @@ impl Repo {
             return self.newest().ok().map(|merge| merge.merge_commit);
         }
         self.git.object(name, "commit").await
+    }
+
+    /// The status and the path of each file that differs.
+    pub async fn changes(&self, base: &str, head: &str) -> Option<Vec<(String, String)>> {
+        let range = format!("{base}...{head}");
+        let listed = self.git.bytes(&["diff", "--name-status", "--no-renames", "-z", &range]).await.ok()?;
+        let fields = Vec::from_iter(String::from_utf8_lossy(&listed).split_terminator('\0').map(str::to_owned));
+        Some(fields.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect())
     }
 
     /// How many commits only `base` has, and how many only `head` has.

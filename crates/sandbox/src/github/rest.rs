@@ -8,6 +8,7 @@ use crate::names::{ACTIONS_BOT, AUTHOR, OWNER, REPOSITORY, REPOSITORY_ID, REVIEW
 
 const DEFAULT_PAGE_SIZE: usize = 30;
 const MAX_PAGE_SIZE: usize = 100;
+const MAX_COMPARED_FILES: usize = 300;
 
 /// Whose token a request carries.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,6 +120,7 @@ impl RestApi<'_> {
             ("POST", ["git", "trees"]) => self.create_tree(&body).await,
             ("POST", ["issues", number, "comments"]) => self.create_comment(number, &body, login),
             ("PATCH", ["issues", "comments", id]) => self.update_comment(id, &body),
+            ("PATCH", ["pulls", number]) => self.update_pull(number, call),
             ("POST", ["pulls"]) => self.create_pull(call, login).await,
             _ => Err(Refusal::not_found()),
         }
@@ -141,14 +143,21 @@ impl RestApi<'_> {
 
     async fn comparison(&self, range: &str) -> Option<Value> {
         let (repo, (base, head)) = (self.repo, range.split_once("...")?);
-        let (behind, ahead) = repo.divergence(&repo.resolve(base).await?, &repo.resolve(head).await?).await?;
+        let (base, head) = (repo.resolve(base).await?, repo.resolve(head).await?);
+        let (behind, ahead) = repo.divergence(&base, &head).await?;
+        let file = |(status, path): (String, String)| {
+            let status =
+                [("A", "added"), ("D", "removed")].iter().find(|it| it.0 == status).map_or("modified", |it| it.1);
+            json!({"filename": path, "status": status})
+        };
+        let files: Value = repo.changes(&base, &head).await?.into_iter().take(MAX_COMPARED_FILES).map(file).collect();
         let status = match (behind, ahead) {
             (0, 0) => "identical",
             (0, _) => "ahead",
             (_, 0) => "behind",
             _ => "diverged",
         };
-        Some(json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead}))
+        Some(json!({"status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead, "files": files}))
     }
 }
 

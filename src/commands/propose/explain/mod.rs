@@ -10,7 +10,7 @@ use cellfence_core::workspaces::policy::Policy;
 use cellfence_formats::config::{Config, Incident};
 use cellfence_github::checkout::Tree;
 
-use super::committed::{Committed, Missing};
+use cellfence_github::checkout::{Committed, Missing};
 
 /// Stands for the cells that take every setting from `[terraform]`.
 const UNNAMED: &str = "any-unnamed-cell";

@@ -17,7 +17,7 @@ const SOURCE_GUARDS: &str = "A `source` is fenced only once it is drained: admis
 const FAILED_TARGET_GUARDS: &str = "A `failed_target` is fenced **with its work, leases and connections still on it**. \
     Its admission must be off, and the replacement admitting, fresh and with room.";
 const SHARED_GUARDS: &str = "Every fence also needs another healthy, admitting cell, a route that leads to the cell's \
-    group alone, and a confirmed `apply` of a plan that takes that one group from 1 to 0.";
+    group alone, and a confirmed run that applies a plan that takes that one group from 1 to 0.";
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -44,7 +44,11 @@ impl Explanation {
             |cell: &&CellId| !before.can_fence(cell) || before.incident.role(cell) != after.incident.role(cell);
         let cells = after.listed.iter().filter(|cell| after.can_fence(cell)).filter(is_new);
         let roles: Vec<(&CellId, Role)> = cells.filter_map(|cell| Some((cell, after.incident.role(cell)?))).collect();
-        let to = after.incident.replacement_target.as_ref().map(|to| format!(" Its work moves to `{to}`."));
+        let replacements = after.incident.replacements();
+        let to = replacements.first().map(|first| match replacements.len() - 1 {
+            0 => format!(" Its work moves to `{first}`."),
+            more => format!(" Its work is spread over `{first}` and {more} more."),
+        });
         let line = |(cell, role): &(&CellId, Role)| {
             format!("`{cell}`, as a `{}`.{}", role.key(), to.as_deref().unwrap_or_default())
         };
@@ -65,7 +69,7 @@ impl Explanation {
         }
         for cell in &after.listed {
             let why = match after.policy(cell) {
-                _ if incident.replacement_target.as_ref() == Some(cell) => {
+                _ if incident.replacements().contains(cell) => {
                     "and is the `replacement_target`. Name another replacement".to_owned()
                 }
                 _ if incident.role(cell).is_none() => {
@@ -98,16 +102,9 @@ impl Explanation {
             let effect = if new.allows_fence() { "allows" } else { "does not allow" };
             changes.push(format!("The policy of `{whose}` goes from `{old}` to `{new}`, which {effect} a fence."));
         }
-        if let Some(old) =
-            before.replacement_target.as_ref().filter(|old| after.replacement_target.as_ref() != Some(old))
-        {
-            changes.push(format!("`{old}` is no longer the replacement."));
-        }
-        if let Some(new) =
-            after.replacement_target.as_ref().filter(|new| before.replacement_target.as_ref() != Some(new))
-        {
-            changes.push(format!("`{new}` becomes the replacement."));
-        }
+        let (old, new) = (before.replacements(), after.replacements());
+        changes.extend(old.difference(&new).map(|cell| format!("`{cell}` is no longer the replacement.")));
+        changes.extend(new.difference(&old).map(|cell| format!("`{cell}` becomes the replacement.")));
         let roleless = before.to_fence().filter(|cell| after.role(cell).is_none());
         changes.extend(roleless.map(|cell| format!("`{cell}` loses its role, so no new fence of it can start.")));
         changes

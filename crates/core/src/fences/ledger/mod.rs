@@ -22,8 +22,11 @@ pub struct Ledger {
     pub attempt_lifetime_ms: u64,
     pub cell: Option<CellRecord>,
     pub work: Work,
-    /// The cell that the reader asked about as replacement, if the director knows it.
+    /// The cells that the reader asked about as replacements, taken together, if the director knows any.
     pub replacement: Option<Replacement>,
+    /// How many those are, besides the first.
+    #[serde(default)]
+    pub other_replacements: usize,
     /// Cells besides this one that are healthy and admitting.
     pub other_healthy_cells: u64,
     /// The latest attempt since the cell was last reopened.
@@ -57,6 +60,11 @@ impl Ledger {
 
     pub fn is_stale(&self, moment: Time) -> bool {
         self.now.since(moment) >= self.stale_after()
+    }
+
+    /// How much room the cell's work needs elsewhere. A control plane of its own reports its share.
+    pub fn work_to_move(&self) -> u64 {
+        self.work.unowned + self.cell.as_ref().and_then(|cell| cell.heartbeat.assignments).map_or(0, u64::from)
     }
 
     pub fn status(&self) -> Option<Status> {

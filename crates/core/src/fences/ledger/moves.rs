@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{Attestation, Ledger};
 use crate::{
     Attempt, AttemptId, AttemptRef, Binding, Check, Failure, Predecessor, Reason, RequestId, Resize, Role, Stage,
-    Status,
+    Status, WorkflowRun,
     api::director::Refusal,
     blocking,
     fences::{attest, guards},
@@ -16,6 +16,8 @@ use crate::{
 
 /// How many predecessors an attempt remembers, beside the one that was prepared.
 const MAX_PREDECESSORS: usize = 32;
+/// Far more than the broker runs at once, so a run that is forgotten has long ended.
+const MAX_RUNS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "move", rename_all = "kebab-case")]
@@ -32,6 +34,11 @@ pub enum Move {
         attempt: AttemptRef,
         id: AttemptId,
         binding: Binding,
+    },
+    /// A run of mode `fence` is about to act on an open attempt. From then on it may not bind the cell anew.
+    Join {
+        attempt: AttemptRef,
+        run: WorkflowRun,
     },
     /// `successor` is used if a failed target has restarted since it was bound.
     Start {
@@ -96,6 +103,11 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
         Move::Continue { attempt, id, binding } => {
             continue_in_successor(ledger, exactly(ledger, attempt, Started)?, id, binding)
         }
+        Move::Join { attempt, run } => {
+            let mut joined = exactly(ledger, attempt, Pending).or_else(|_| exactly(ledger, attempt, Started))?.clone();
+            note_run(&mut joined, run);
+            Ok(changed(joined))
+        }
         Move::Start { attempt, successor, .. } => start(ledger, exactly(ledger, attempt, Pending)?, successor),
         Move::Advance { attempt, resize } => advance(named(ledger, attempt, Started)?, resize).map(changed),
         Move::Refused { attempt, request, .. } => {
@@ -118,7 +130,9 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
             let attempt = exactly(ledger, attempt, Started)?;
             require(&attest::evidence_checks(ledger, attempt, attestation))?;
             let group_deleted = attestation.checks.iter().any(|check| check.reason == Reason::GroupDeleted);
-            Ok(changed(Attempt { failure: None, group_deleted, ..ended(ledger, attempt, Status::Completed) }))
+            let last_heartbeat_at = ledger.cell.as_ref().map(|cell| cell.heartbeat_at);
+            let completed = ended(ledger, attempt, Status::Completed);
+            Ok(changed(Attempt { failure: None, group_deleted, last_heartbeat_at, ..completed }))
         }
     }
 }
@@ -167,6 +181,15 @@ fn new_attempt(ledger: &Ledger, id: &AttemptId, binding: Binding, resize: Resize
         started_at: (status == Status::Started).then_some(ledger.now),
         ended_at: None,
         group_deleted: false,
+        runs: Vec::new(),
+        last_heartbeat_at: None,
+    }
+}
+
+fn note_run(attempt: &mut Attempt, run: &WorkflowRun) {
+    if !attempt.runs.contains(run) {
+        attempt.runs.push(run.clone());
+        attempt.runs.drain(..attempt.runs.len().saturating_sub(MAX_RUNS));
     }
 }
 
@@ -188,11 +211,13 @@ fn open(
         new_attempt(ledger, id, binding.clone(), resize, earlier.map_or(Status::Pending, |open| open.status));
     if let Some(earlier) = earlier {
         current.binding.machines.extend(earlier.binding.machines.iter().cloned());
+        current.runs = earlier.runs.clone();
         // A resize finds its group by name, so one that is still on its way can hit the new group too.
         if earlier.binding.group.link == binding.group.link {
             current.earlier_resizes = earlier.resizes().filter(|resize| resize.stage.in_flight()).cloned().collect();
         }
     }
+    binding.requested_in.iter().for_each(|run| note_run(&mut current, run));
     Ok(Written { current, superseded: earlier.map(|attempt| ended(ledger, attempt, Status::Superseded)) })
 }
 
@@ -219,6 +244,7 @@ fn continue_in_successor(
     let mut current = new_attempt(ledger, id, permitted, attempt.resize.clone(), Status::Started);
     current.earlier_resizes = attempt.earlier_resizes.clone();
     current.failure = attempt.failure.clone();
+    current.runs = attempt.runs.clone();
     current.started_at = attempt.started_at.or(current.started_at);
     current.continues = attempt.continues.clone();
     current.continues.push(Predecessor { id: attempt.id.clone(), fence_commit: bound.fence_commit.clone() });

@@ -13,9 +13,8 @@ pub(crate) fn advise(cell: &CellId, scope: &Scope, facts: &Facts) -> Next {
     let facts = &Facts { saved_plan: Ok(SavedPlan::Intact), ..facts.clone() };
     let fresh = FreshIds { attempt: AttemptId::from_random([0; 16]), request: RequestId::from_random([0; 16]) };
     let first_step = |mode: Mode| {
-        let (cell, fence_commit, confirm) = (cell.clone(), scope.commit.clone(), String::new());
-        let request = Request { mode, cell, fence_commit, confirm, attempt_id: None };
-        next(RunContext { request: &request, actor: "", scope, memory: &Memory::default(), fresh: &fresh }, facts)
+        let (request, memory) = (&Request::new(mode, cell.clone(), scope.commit.clone()), &Memory::default());
+        next(RunContext { request, actor: "", workflow_run: None, scope, memory, fresh: &fresh }, facts)
     };
     let is_pending = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Pending));
     // Each with the answer that means "go on to the mode after this one".

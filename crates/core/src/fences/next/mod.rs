@@ -5,6 +5,7 @@
 mod advice;
 mod drain;
 mod forward;
+mod one_run;
 mod pending;
 mod prepare;
 mod scope;
@@ -15,7 +16,7 @@ pub use scope::Scope;
 pub use step::{Basis, Draft, Obstacle, Step, Verdict};
 
 use crate::{
-    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Status,
+    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Status, WorkflowRun,
     api::broker::{Mode, Outcome, Request},
     blocking,
     fences::{
@@ -43,7 +44,7 @@ impl Memory {
     /// Call this with each step, before it is taken.
     pub fn note(&mut self, mode: Mode, facts: &Facts, step: &Step) {
         let started = facts.ledger.as_ref().is_ok_and(|ledger| ledger.status() == Some(Status::Started));
-        let acts = matches!(mode, Mode::Apply | Mode::Resume) && !matches!(step, Step::Finish(_));
+        let acts = mode.applies() && !matches!(step, Step::Finish(_));
         self.went_forward |= (started && acts) || matches!(step, Step::StopAdmitting | Step::Migrate { .. });
     }
 }
@@ -61,12 +62,20 @@ pub struct RunContext<'a> {
     pub request: &'a Request,
     /// The GitHub login behind the request.
     pub actor: &'a str,
+    pub workflow_run: Option<&'a WorkflowRun>,
     pub scope: &'a Scope,
     pub memory: &'a Memory,
     pub fresh: &'a FreshIds,
 }
 
 pub fn next(run: RunContext, facts: &Facts) -> Step {
+    match decide(run, facts) {
+        Step::Finish(verdict) => Step::Finish(run.own_next(verdict)),
+        step => step,
+    }
+}
+
+fn decide(run: RunContext, facts: &Facts) -> Step {
     let ledger = match &facts.ledger {
         Ok(ledger) => ledger,
         Err(unknown) => return Step::Wait(Obstacle::of(vec![unknown.check("director", "readable")])),
@@ -74,13 +83,17 @@ pub fn next(run: RunContext, facts: &Facts) -> Step {
     if let Some(verdict) = refuse_early(run, ledger) {
         return Step::Finish(verdict);
     }
-    let mode = run.request.mode;
+    step_of(run.request.mode, run, facts, ledger)
+}
+
+/// The step of `mode`, which in a run of `fence` is one of the modes that it stands for.
+fn step_of(mode: Mode, run: RunContext, facts: &Facts, ledger: &Ledger) -> Step {
     let attempt = ledger.attempt.as_ref().map(|attempt| (attempt.status, attempt));
     let refuse = |reason: Reason, next| Step::Finish(Verdict::plain(run.refusal(ledger), reason, next));
     let with_known_facts = |decide: &dyn Fn(&KnownFacts) -> Step| match KnownFacts::of(facts, ledger) {
         Ok(known) => decide(&known),
         Err(check) => match (attempt, attempt.and_then(|(_, it)| attest::checks_without_group(it, ledger, facts))) {
-            (Some((Status::Pending, attempt)), _) if check.failed() => pending::without_group(run, attempt, check),
+            (Some((Status::Pending, attempt)), _) if check.failed() => pending::without_group(mode, attempt, check),
             (Some((Status::Started, _)), Some(_)) if mode == Mode::Prepare => {
                 refuse(Reason::AlreadyStarted, Some(Mode::Resume))
             }
@@ -92,13 +105,14 @@ pub fn next(run: RunContext, facts: &Facts) -> Step {
         },
     };
     match (mode, attempt) {
+        (Mode::Fence, _) => one_run::fence(run, facts, ledger),
         (Mode::Drain, _) => drain::drain(run, ledger),
         (Mode::Abort, Some((Status::Pending, attempt))) => {
             with_known_facts(&|known| pending::abort(run, attempt, known))
         }
         (Mode::Abort, Some((Status::Started, _))) => refuse(Reason::AlreadyStarted, Some(Mode::Resume)),
         (Mode::Abort, Some((Status::Completed, _))) => refuse(Reason::AlreadyFenced, None),
-        (Mode::Abort, Some((Status::Aborted, _))) => Step::Finish(pending::aborted(run)),
+        (Mode::Abort, Some((Status::Aborted, _))) => Step::Finish(pending::aborted(run, ledger)),
         (Mode::Abort, _) => refuse(Reason::NoAttempt, None),
         (Mode::Prepare, _) => with_known_facts(&|known| prepare::prepare(run, known)),
         (Mode::Apply, Some((Status::Pending, attempt))) => {
@@ -115,11 +129,11 @@ pub fn next(run: RunContext, facts: &Facts) -> Step {
 
 /// The answer of a run that has waited for `obstacle` as long as it may.
 pub fn give_up(run: RunContext, facts: &Facts, obstacle: Obstacle) -> Verdict {
-    match &facts.ledger {
+    run.own_next(match &facts.ledger {
         // A completed attempt that cannot be looked at may well be this caller's own work.
         Ok(ledger) if ledger.status() != Some(Status::Completed) => run.stopped(ledger, obstacle),
         _ => obstacle.verdict(Outcome::Unfinished, Some(run.request.mode)),
-    }
+    })
 }
 
 /// Refusals that need no look at the cloud.
@@ -127,7 +141,7 @@ fn refuse_early(run: RunContext, ledger: &Ledger) -> Option<Verdict> {
     let (request, scope) = (run.request, run.scope);
     let attempt = ledger.attempt.as_ref();
     let status = ledger.status();
-    let own_commit = attempt.is_some_and(|attempt| attempt.has_commit(&request.fence_commit));
+    let own_commit = attempt.is_some_and(|it| request.at_attempts_commit || it.has_commit(&request.fence_commit));
     let mut checks =
         vec![Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment)];
     if ledger.restored {
@@ -175,6 +189,12 @@ fn confirm_fenced(run: RunContext, attempt: &Attempt, ledger: &Ledger, checks: V
                 ),
                 false => format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning()),
             };
+            let message = match ledger.work.assignments {
+                0 => message,
+                left => format!(
+                    "{message}\n{left} of its keys found no room. Each moves when your router next asks for it."
+                ),
+            };
             Step::Finish(Verdict { result: Outcome::Fenced, reason: Reason::Attested, message, next: None, checks })
         }
         Some(check) if check.failed() => {
@@ -186,6 +206,12 @@ fn confirm_fenced(run: RunContext, attempt: &Attempt, ledger: &Ledger, checks: V
 }
 
 impl RunContext<'_> {
+    /// A run of `fence` is carried on by another.
+    fn own_next(&self, verdict: Verdict) -> Verdict {
+        let is_replaced = |next: &Mode| self.request.mode == Mode::Fence && *next != Mode::Abort;
+        Verdict { next: verdict.next.map(|next| if is_replaced(&next) { Mode::Fence } else { next }), ..verdict }
+    }
+
     /// `refused` promises that nothing changed, which no mode that works on a started attempt can.
     fn refusal(&self, ledger: &Ledger) -> Outcome {
         let started =

@@ -5,7 +5,12 @@ use crate::{
     Attempt, Check, Reason, Role, Sizes,
     api::broker::{Mode, Outcome},
     blocking,
-    fences::{attest, facts::SavedPlan, known::KnownFacts, ledger::Move},
+    fences::{
+        attest,
+        facts::SavedPlan,
+        known::KnownFacts,
+        ledger::{Ledger, Move},
+    },
 };
 
 pub(super) fn start(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
@@ -43,18 +48,22 @@ pub(super) fn abort(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> S
 }
 
 /// The group is gone, or is no cell any more. Only `prepare` may end the attempt, as it would replace it.
-pub(super) fn without_group(run: RunContext, attempt: &Attempt, check: Check) -> Step {
-    match run.request.mode {
+pub(super) fn without_group(mode: Mode, attempt: &Attempt, check: Check) -> Step {
+    match mode {
         Mode::Prepare => Step::Move(Move::Retire { attempt: attempt.reference() }),
         _ => Step::Finish(Obstacle::of(vec![check]).verdict(Outcome::Refused, Some(Mode::Prepare))),
     }
 }
 
-pub(super) fn aborted(run: RunContext) -> Verdict {
-    let message = format!(
-        "No apply began and {} is untouched. It is still listed under {}: remove it there in a separate reviewed commit.",
-        run.request.cell, run.scope.fence_set_place
-    );
+pub(super) fn aborted(run: RunContext, ledger: &Ledger) -> Verdict {
+    let (cell, place) = (&run.request.cell, &run.scope.fence_set_place);
+    let mut message = format!("No apply began, so the machine of {cell} was not touched.");
+    if ledger.cell.as_ref().is_some_and(|cell| !cell.admitting) {
+        message += " Its admission is still off, and work that was drained from it stays where it went.";
+    }
+    if run.scope.in_fence_set {
+        message += &format!(" It is still listed under {place}: remove it there in a separate reviewed commit.");
+    }
     Verdict { message, ..Verdict::plain(Outcome::Aborted, Reason::AbortedBeforeApply, None) }
 }
 

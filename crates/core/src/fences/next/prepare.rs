@@ -99,6 +99,10 @@ fn open(
         Err(check) => return run.blocked(known.ledger, vec![check]),
     };
     let (group, contact) = (known.group, &known.cell.contact);
+    let other_replacements = match role.replacement() {
+        Some(first) => Vec::from_iter(run.scope.other_replacements.iter().filter(|it| *it != first).cloned()),
+        None => Vec::new(),
+    };
     let binding = Binding {
         environment: run.scope.environment.clone(),
         cell: run.request.cell.clone(),
@@ -114,6 +118,10 @@ fn open(
         state: known.state.version.clone(),
         confirmed: known.sizes(),
         requested_by: run.actor.to_owned(),
+        requested_in: run.workflow_run.cloned(),
+        typed_commit: run.request.typed_commit.clone(),
+        proposal: run.scope.proposal.clone(),
+        other_replacements,
     };
     let after = known.ledger.attempt.as_ref().map(Attempt::reference);
     Step::Move(Move::Open { after, id: run.fresh.attempt.clone(), request: run.fresh.request.clone(), binding })

@@ -1,6 +1,8 @@
 //! What the broker's own commit says about the requested cell.
 
-use crate::{CellId, Check, Commit, Environment, Reason, Review, Role, api::broker::Mode, workspaces::policy::Policy};
+use crate::{
+    CellId, Check, Commit, Environment, Proposal, Reason, Review, Role, api::broker::Mode, workspaces::policy::Policy,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scope {
@@ -9,6 +11,9 @@ pub struct Scope {
     pub review: Review,
     pub role: Option<Role>,
     pub replacement: Option<CellId>,
+    /// Cells that share the work with `replacement`.
+    pub other_replacements: Vec<CellId>,
+    pub proposal: Option<Proposal>,
     pub in_fence_set: bool,
     /// Where a person finds the fence set, such as `relay_gce_fenced_cells in infra/production.tfvars`.
     pub fence_set_place: String,
@@ -16,6 +21,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn replacements(&self) -> Vec<CellId> {
+        self.replacement.iter().chain(&self.other_replacements).cloned().collect()
+    }
+
     pub(crate) fn has_role(&self) -> Check {
         let role = self.role.as_ref().map_or("neither", Role::key);
         Check::new(

@@ -34,6 +34,17 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// Whether this step, decided on the ledger alone, is the same whatever the cloud shows.
+    pub fn needs_only_the_ledger(&self) -> bool {
+        match self {
+            Self::Finish(_) | Self::StopAdmitting | Self::Migrate { .. } => true,
+            Self::Wait(obstacle) => obstacle.reason.ends_with_drain(),
+            _ => false,
+        }
+    }
+}
+
 /// What a plan was made from. It is of no use once any of this has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Basis {
@@ -117,6 +128,7 @@ impl Verdict {
     /// What to tell the engineer: `next`, unless another mode must first clear the way to it.
     pub fn first_step(&self) -> Option<Next> {
         match self.reason {
+            _ if self.next == Some(Mode::Fence) => Some(Next::Run(Mode::Fence)),
             _ if self.reason.ends_with_drain() => Some(Next::Run(Mode::Drain)),
             _ if self.reason.needs_other_roles() && self.next.is_none() => Some(Next::Propose),
             _ => self.next.map(Next::Run),

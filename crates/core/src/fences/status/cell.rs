@@ -61,6 +61,8 @@ pub fn from_aggregates(statuses: Vec<CellStatus>, runtimes: &[Runtime]) -> Vec<C
             heartbeat_age_ms: runtime.map(|runtime| runtime.last_contact_age_ms),
             assignments: Some(status.assignments),
             capacity: status.capacity,
+            room: status.room,
+            refused: status.standing == Standing::Open && !status.healthy && runtime.is_some_and(|it| it.calling),
             leases: runtime.and_then(|runtime| runtime.leases),
             connections: runtime.and_then(|runtime| runtime.connections),
             open_attempt: status
@@ -80,10 +82,12 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
     view.state_size = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.live_size = facts.group.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.role = scope.role.clone();
+    view.zone = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.zone()?.to_owned()));
     let ledger = match &facts.ledger {
         Ok(ledger) => ledger,
         Err(unknown) => return CellView { obstacle: Some(unknown.check("director", "readable")), ..view },
     };
+    view.work_to_move = Some(ledger.work_to_move());
     let open = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
     view.open_attempt = open.map(|attempt| OpenAttempt { id: attempt.id.clone(), status: attempt.status });
     let known = KnownFacts::of(facts, ledger);
@@ -147,12 +151,24 @@ fn unfenced(view: CellView, scope: &Scope, facts: &Facts, ledger: &Ledger, known
         checks.extend(known.guards(role).into_iter().chain([known.no_foreign_lock()]));
     }
     let obstacle = blocking(&checks).cloned();
-    let has_died = view.healthy == Some(false) && (view.live_size != Some(0) || ledger.work.assignments > 0);
+    let has_died =
+        view.healthy == Some(false) && !view.refused && (view.live_size != Some(0) || ledger.work.assignments > 0);
+    let called_off = scope.in_fence_set && ledger.attempt.as_ref().is_some_and(|it| is_called_off(it, scope));
     let is_wanted = scope.in_fence_set || scope.role.is_some() || view.open_attempt.is_some() || has_died;
     let next = match advise(&view.cell, scope, facts) {
+        _ if called_off => Next::Propose,
         Next::Propose | Next::Run(Mode::Drain) if is_unfit => Next::Status,
         next => next,
     };
     let fenceable = obstacle.as_ref().map_or(Some(true), |check| check.failed().then_some(false));
-    CellView { fenceable, obstacle, alarm: None, next: is_wanted.then_some(next), ..view }
+    CellView { fenceable, obstacle, alarm: None, next: is_wanted.then_some(next), called_off, ..view }
+}
+
+/// Whether the attempt was aborted, and nobody has proposed the fence anew.
+fn is_called_off(attempt: &Attempt, scope: &Scope) -> bool {
+    let is_same_wish = match (&attempt.binding.proposal, &scope.proposal) {
+        (Some(then), Some(now)) => then.pull_request == now.pull_request,
+        _ => attempt.binding.fence_commit == scope.commit,
+    };
+    attempt.status == Status::Aborted && is_same_wish
 }

@@ -6,9 +6,10 @@ use anyhow::Context;
 use cellfence_core::CellId;
 use cellfence_formats::config::{self, Config, Root};
 use cellfence_formats::{root, tfvars};
-use cellfence_github::checkout::{File, Tree};
 
-pub(super) struct Committed {
+use super::{File, Tree};
+
+pub struct Committed {
     pub tree: Tree,
     pub config: Config,
     pub config_file: File,
@@ -16,7 +17,7 @@ pub(super) struct Committed {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct FenceSet {
+pub struct FenceSet {
     pub cells: BTreeSet<String>,
     /// The file whose value wins, or else the last one that Terraform reads; with the name that it is read by.
     pub file: Option<(String, File)>,
@@ -25,7 +26,7 @@ pub(super) struct FenceSet {
 /// The commit lacks a file or directory that is needed.
 #[derive(Debug, thiserror::Error)]
 #[error("the commit has no {0}")]
-pub(super) struct Missing(String);
+pub struct Missing(String);
 
 impl Committed {
     pub async fn read(mut tree: Tree) -> anyhow::Result<Self> {

@@ -1,0 +1,86 @@
+//! `fence`: the steps of `drain`, `prepare` and `apply` in one run.
+//!
+//! A confirmation covers the group as it stands. So a run that has acted on an attempt may plan again, but never binds
+//! another group, template or route, nor a group that somebody has put back to 1.
+
+use super::{Obstacle, RunContext, Step, Verdict, forward, pending, step_of};
+use crate::{
+    Attempt, Check, Reason, Status,
+    api::broker::{Mode, Outcome},
+    blocking,
+    fences::{
+        facts::{Facts, SavedPlan},
+        known::KnownFacts,
+        ledger::{Ledger, Move},
+    },
+};
+
+pub(super) fn fence(run: RunContext, facts: &Facts, ledger: &Ledger) -> Step {
+    let step = |mode| step_of(mode, run, facts, ledger);
+    let Some(attempt) = &ledger.attempt else { return drained(run, step).unwrap_or_else(|| step(Mode::Prepare)) };
+    let newcomer = run.workflow_run.filter(|it| !attempt.runs.contains(it));
+    let join = |step: Step| match (newcomer, &step) {
+        // It joins even to wait, so that what it was confirmed for is what it first saw.
+        (Some(run), step) if !matches!(step, Step::Finish(_)) && facts.group.is_ok() => {
+            Step::Move(Move::Join { attempt: attempt.reference(), run: run.clone() })
+        }
+        _ => step,
+    };
+    let known = KnownFacts::of(facts, ledger).ok();
+    match attempt.status {
+        Status::Started => match known.and_then(|known| forward::must_rebind(attempt, &known)) {
+            Some(_) if newcomer.is_some() => step(Mode::Prepare),
+            _ => join(step(Mode::Resume)),
+        },
+        Status::Pending => {
+            if let Some(step) = drained(run, step) {
+                return step;
+            }
+            let Some(known) = known else { return step(Mode::Prepare) };
+            let changes = beyond_the_confirmation(attempt, &known);
+            match () {
+                () if newcomer.is_none() && pending::outdated(&changes) => {
+                    Step::Finish(Obstacle::of(changes).verdict(run.refusal(ledger), Some(Mode::Fence)))
+                }
+                () if pending::outdated(&pending::still_bound(run, attempt, &known)) => step(Mode::Prepare),
+                () => join(step(Mode::Apply)),
+            }
+        }
+        Status::Completed if newcomer.is_none() => step(Mode::Resume),
+        Status::Completed => step(Mode::Prepare),
+        Status::Aborted if newcomer.is_none() => {
+            let message = "Somebody aborted the attempt while this run was under way.".to_owned();
+            Step::Finish(Verdict { message, ..Verdict::plain(run.refusal(ledger), Reason::AbortedBeforeApply, None) })
+        }
+        Status::Superseded if newcomer.is_none() && known.is_some() => {
+            Step::Finish(Verdict::plain(run.refusal(ledger), Reason::NoAttempt, Some(Mode::Fence)))
+        }
+        Status::Aborted | Status::Superseded => drained(run, step).unwrap_or_else(|| step(Mode::Prepare)),
+    }
+}
+
+/// The next step of the drain, until it is done. A commit that does not permit the fence switches nothing off.
+fn drained(run: RunContext, step: impl Fn(Mode) -> Step) -> Option<Step> {
+    let checks = run.scope.checks(Mode::Fence);
+    if blocking(&checks).is_some() {
+        return Some(Step::Finish(Obstacle::of(checks.into()).verdict(Outcome::Refused, Some(Mode::Abort))));
+    }
+    Some(step(Mode::Drain)).filter(|step| !matches!(step, Step::Finish(it) if it.result == Outcome::Drained))
+}
+
+/// The changes to a pending attempt that only a person may accept.
+fn beyond_the_confirmation(attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
+    let (bound, live) = (&attempt.binding, known.group.size);
+    let mut checks = known.same_place(bound);
+    checks.push(Check::new(
+        "live target size",
+        Reason::GroupRestored,
+        bound.confirmed.live,
+        live,
+        live <= bound.confirmed.live,
+    ));
+    if known.facts.saved_plan == Ok(SavedPlan::Tampered) {
+        checks.extend(pending::plan_usable(attempt, known).into_iter().filter(|it| it.reason == Reason::PlanTampered));
+    }
+    checks
+}

@@ -1,0 +1,97 @@
+//! What to do next, with commands that are ready to paste.
+
+use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Report};
+use cellfence_core::{CellId, Reason};
+use cellfence_github::next_step::{Revision, Subject, Workflows};
+use cellfence_process::log::clip;
+
+use super::MAX_PARAGRAPH_BYTES;
+use crate::action::Ended;
+use crate::action::task::{Fence, Task};
+use crate::commands::status;
+
+pub(super) struct Step {
+    pub advice: String,
+    /// What each command is for, and the command.
+    pub commands: Vec<(String, String)>,
+}
+
+/// Cells that need the same step share it. Fenced ones need none while another is not.
+pub(super) fn after(ended: &[Ended], workflows: &Workflows) -> Vec<Step> {
+    let is_done = |it: &Ended| it.report.result == Outcome::Fenced && it.report.next.is_none();
+    let mut groups: Vec<Vec<&Ended>> = Vec::new();
+    for one in ended.iter().filter(|it| !is_done(it) || ended.iter().all(is_done)) {
+        let is_alike = |group: &&mut Vec<&Ended>| {
+            let takes_several = one.report.next != Some(Next::Run(Mode::Abort));
+            takes_several && (&group[0].report.advice, group[0].report.next) == (&one.report.advice, one.report.next)
+        };
+        match groups.iter_mut().find(is_alike) {
+            Some(group) => group.push(one),
+            None => groups.push(vec![one]),
+        }
+    }
+    groups.iter().map(|group| step(group, groups.len() > 1, workflows)).collect()
+}
+
+fn step(group: &[&Ended], names_its_cells: bool, workflows: &Workflows) -> Step {
+    let first @ Ended { task, report, .. } = group[0];
+    let cells: Vec<CellId> = match task {
+        Task::Propose(request) => request.cells.iter().cloned().collect(),
+        _ => group.iter().filter_map(|it| Some(it.task.fence()?.cell.clone())).collect(),
+    };
+    let mut subject = match task {
+        Task::Fence(fence) => subject_after(fence, first, group.len()),
+        _ => status::subject(report),
+    };
+    if let Some((cell, also)) = cells.split_first() {
+        (subject.cell, subject.also) = (Some(cell), also);
+    }
+    subject.commit = report.pull_request.as_ref().map(|pull| Revision::MergeOf(pull.number)).or(subject.commit);
+    subject.unfence |= report.result == Outcome::Aborted;
+
+    let when = if report.pull_request.is_some() { " after the merge" } else { "" };
+    let mut steps = Vec::from_iter(report.next.map(|next| (format!("To run {next}{when}"), next)));
+    // Only the engineer has all the inputs of a proposal that must be repeated.
+    steps.retain(|(_, next)| !matches!((task, next), (Task::Propose(_), Next::Propose)));
+    match report.result {
+        Outcome::Prepared => steps.push(("To call it off instead".to_owned(), Next::Run(Mode::Abort))),
+        Outcome::Aborted => steps.push(("To take it out of the fence set".to_owned(), Next::Propose)),
+        _ => {}
+    }
+    // The command names this workflow, which is no help if this workflow is what was refused.
+    steps.retain(|_| report.reason != Reason::WrongWorkflow);
+    let commands = steps.into_iter().filter_map(|(purpose, next)| Some((purpose, workflows.command(next, subject)?)));
+    let commands = commands.chain(verify_commands(group)).collect();
+
+    // Advice names its commands with a placeholder; filled in, they can be pasted.
+    let cell = subject.cell.filter(|_| subject.also.is_empty()).map_or("CELL", |cell| cell.as_str());
+    let mut advice = clip(&report.advice.replace(" CELL", &format!(" {cell}")), MAX_PARAGRAPH_BYTES);
+    if names_its_cells {
+        advice = format!("{}: {advice}", Vec::from_iter(cells.iter().map(CellId::as_str)).join(", "));
+    }
+    Step { advice, commands }
+}
+
+fn subject_after<'a>(fence: &'a Fence, Ended { commit, report, .. }: &'a Ended, cells: usize) -> Subject<'a> {
+    let commit = commit.as_ref().filter(|_| report.reason != Reason::WrongCommit).or(report.broker_commit.as_ref());
+    let repeats = report.next == Some(Next::Run(fence.mode)) && fence.mode != Mode::Prepare;
+    // The id makes sure that what is applied is the plan that was shown. Later, a successor may have another id.
+    let attempt_id = match report.result {
+        Outcome::Prepared | Outcome::Fenced | Outcome::Aborted => report.attempt.as_ref().map(|attempt| &attempt.id),
+        _ => fence.attempt_id.as_ref().filter(|_| repeats && report.reason != Reason::AttemptMismatch),
+    };
+    Subject { commit: commit.map(Revision::Known), attempt_id: attempt_id.filter(|_| cells == 1), ..Subject::default() }
+}
+
+fn verify_commands(group: &[&Ended]) -> Option<(String, String)> {
+    let commands = Vec::from_iter(group.iter().filter_map(|it| verify_command(&it.report)));
+    (!commands.is_empty()).then(|| ("To verify the signed evidence".to_owned(), commands.join("\n")))
+}
+
+fn verify_command(report: &Report) -> Option<String> {
+    let is_signed = report.evidence.as_ref().is_some_and(|evidence| evidence["signatures"][0].is_object());
+    let AttemptSummary { id, cell, .. } = report.attempt.as_ref().filter(|_| is_signed)?;
+    let verify =
+        format!("cellfence evidence verify --key evidence.pub --cell {cell} --result {}", report.result.as_str());
+    Some(format!("cellfence-ctl evidence {id} | {verify} -"))
+}

@@ -1,0 +1,183 @@
+//! Seeded incidents, walked by somebody who does only what each summary says.
+//!
+//! `CELLFENCE_TEST_SEED` picks other incidents, and `CELLFENCE_TEST_ROUNDS` says how many follow one another.
+
+use std::{collections::BTreeSet, fs};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::{
+    ctl::Ctl,
+    harness::{Run, Sandbox},
+};
+
+const MAX_STEPS: usize = 16;
+/// Faults that last until somebody mends them, each with the reasons whose advice says to.
+const LASTING: [(&str, &[&str]); 7] = [
+    ("route-removed", &["route-missing"]),
+    ("autoscaler", &["autoscaler-attached"]),
+    ("foreign-lock", &["state-locked"]),
+    ("instance-lingers", &["group-not-empty"]),
+    ("resize-forbidden", &["resize-failed"]),
+    ("zone-api-down", &["compute-unavailable", "fleet-partly-seen"]),
+    ("director-down", &["director-unavailable", "fleet-partly-seen"]),
+];
+const SUDDEN: [&str; 5] =
+    ["state-advanced", "cell-restarts", "template-changed", "resize-response-lost", "kill-broker-after-resize"];
+
+/// A `gh workflow run` line from a summary.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Command {
+    mode: String,
+    cells: String,
+    inputs: Vec<String>,
+}
+
+impl Command {
+    fn new(mode: &str, cells: &str, inputs: &[&str]) -> Self {
+        Self {
+            mode: mode.to_owned(),
+            cells: cells.to_owned(),
+            inputs: inputs.iter().map(|it| (*it).to_owned()).collect(),
+        }
+    }
+
+    /// The first one. `merged` is what `gh pr view` would put in it.
+    fn of(run: &Run, merged: &str) -> Option<Self> {
+        let line = run.summary.lines().find_map(|line| line.strip_prefix("gh workflow run "))?;
+        let mut command = Self::new(line.split('.').next()?, "", &[]);
+        for field in line.split(" -f ").skip(1) {
+            let (name, value) = field.split_once('=')?;
+            let value = if value.starts_with("\"$(") { merged } else { value.trim_matches('\'') };
+            match name {
+                "mode" => command.mode = value.to_owned(),
+                "cell" => command.cells = value.to_owned(),
+                _ => command.inputs.push(format!("{name}={value}")),
+            }
+        }
+        Some(command)
+    }
+}
+
+struct Walk {
+    sandbox: Sandbox,
+    rng: Rng,
+    fault: Option<&'static [&'static str]>,
+    /// What was run and answered since anything last changed.
+    seen: BTreeSet<(Command, String)>,
+}
+
+impl Walk {
+    fn run(&mut self, command: &Command) -> Run {
+        let inputs = Vec::from_iter(command.inputs.iter().map(String::as_str));
+        let run = self.sandbox.start(&command.mode, &command.cells, &inputs).finish();
+        let answer = ["result", "reason", "next"].map(|name| run.output(name)).join(" ");
+        println!("{command:?}: {answer}");
+        assert!(self.seen.insert((command.clone(), answer)), "the same advice twice:\n{}", run.summary);
+        run
+    }
+
+    fn change(&mut self, what: &str, arguments: &[&str]) -> String {
+        println!("  {what} {arguments:?}");
+        self.seen.clear();
+        self.sandbox.call(what, arguments)
+    }
+
+    /// Returns whether anything happened that the last summary could not know.
+    fn surprise(&mut self, cell: &str) -> bool {
+        match self.rng.u8(..5) {
+            0 if self.fault.is_none() => {
+                let (fault, reasons) = self.rng.choice(LASTING).unwrap();
+                self.fault = Some(reasons);
+                self.change("fault", &[fault, cell]);
+            }
+            1 if self.fault.is_none() => {
+                let fault = self.rng.choice(SUDDEN).unwrap();
+                self.change("fault", &[fault, cell]);
+            }
+            // Neither is an excuse for a refusal.
+            2 | 3 => {
+                fs::write(self.sandbox.dir.join("repo/NOTES.md"), self.rng.u64(..).to_string()).unwrap();
+                println!("  an unrelated merge: {}", self.sandbox.call("commit", &[]));
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Follows the advice from `command` until there is none. Returns the last run.
+    fn follow(&mut self, mut command: Command, cell: &str) -> Run {
+        let (mut surprises, mut merged) = (2, String::new());
+        for _ in 0..MAX_STEPS {
+            let may_surprise = surprises > 0 && command.mode == "fence";
+            let is_surprised = may_surprise && self.surprise(cell);
+            surprises -= usize::from(may_surprise);
+            let run = self.run(&command);
+            let needs_mending = self.fault.is_some_and(|reasons| reasons.contains(&run.output("reason")));
+            let is_refused = matches!(run.output("result"), "refused" | "invalid");
+            assert!(!is_refused || is_surprised, "it was known that this would be refused:\n{}", run.summary);
+            if needs_mending {
+                self.fault = None;
+                self.change("fault", &["--clear"]);
+            }
+            if !run.output("pull_request").is_empty() {
+                merged = self.change("merge", &[]);
+            }
+            match Command::of(&run, &merged) {
+                Some(next) => command = next,
+                None => return run,
+            }
+        }
+        panic!("no end after {MAX_STEPS} steps");
+    }
+
+    fn zone_is_lost(&mut self, cell: &str) {
+        self.change("fault", &["zone-lost", cell]);
+        Ctl::of(&self.sandbox, "operator").wait_for(cell, &json!({"healthy": false}));
+        self.follow(Command::new("status", "", &[]), cell).fenced();
+    }
+
+    fn maintenance(&mut self, cell: &str) {
+        self.follow(Command::new("status", cell, &[]), cell).fenced();
+    }
+
+    /// Somebody prepares a fence and aborts it. The next shift must not be told to go on with it.
+    fn change_of_mind(&mut self, cell: &str) {
+        self.run(&Command::new("propose", cell, &[]));
+        self.change("merge", &[]);
+        for mode in ["drain", "prepare", "abort"] {
+            assert_eq!(self.run(&Command::new(mode, cell, &[])).exit_code, 0, "{mode}");
+        }
+        assert_eq!(self.follow(Command::new("status", "", &[]), cell).output("result"), "proposed");
+        self.sandbox.assert_untouched(cell);
+        Ctl::of(&self.sandbox, "operator").run(&format!("admission {cell} on")).exits(0);
+    }
+}
+
+#[test]
+fn the_advice_never_goes_in_a_circle_or_into_a_known_refusal() {
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().expect("a whole number"));
+    let (seed, rounds) = (setting("CELLFENCE_TEST_SEED", 1), setting("CELLFENCE_TEST_ROUNDS", 1));
+    let mut rng = Rng::with_seed(seed);
+    for round in 0..rounds {
+        println!("seed {seed}, fleet {round}");
+        let sandbox = Sandbox::up(&["--busy", "--cells", "5"]);
+        let mut walk = Walk { sandbox, rng: rng.fork(), fault: None, seen: BTreeSet::new() };
+        // cell-5 shares the zone of cell-1, and cell-4 takes the work.
+        let mut cells = ["cell-1", "cell-2", "cell-3"];
+        rng.shuffle(&mut cells);
+        let mut incidents = [Walk::zone_is_lost, Walk::maintenance, Walk::change_of_mind];
+        rng.shuffle(&mut incidents);
+        for (incident, cell) in incidents.into_iter().zip(cells) {
+            incident(&mut walk, cell);
+            walk.fault = None;
+            walk.change("fault", &["--clear"]);
+        }
+        let truth = walk.sandbox.json("inspect")["cells"].take();
+        let cells = || truth.as_object().unwrap().values();
+        assert_eq!(cells().map(|cell| cell["assignments"].as_u64().unwrap()).sum::<u64>(), 20, "{truth:#}");
+        assert!(cells().all(|cell| cell["resizes"] == u64::from(cell["fenced"] == true)), "{truth:#}");
+    }
+}
