@@ -64,7 +64,7 @@ fn refused_with_failures_first() {
 
 #[test]
 fn invalid() {
-    assert_snapshot!(Job::new().input("mode", "fence").input("fence_commit", "").run().summary);
+    assert_snapshot!(Job::new().input("mode", "fense").input("fence_commit", "main").run().summary);
 }
 
 #[test]

@@ -82,7 +82,7 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
     view.state_size = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.live_size = facts.group.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.role = scope.role.clone();
-    view.zone = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.zone()?.to_owned()));
+    view.zone = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.zone()?.rsplit('/').next()?.to_owned()));
     let ledger = match &facts.ledger {
         Ok(ledger) => ledger,
         Err(unknown) => return CellView { obstacle: Some(unknown.check("director", "readable")), ..view },
