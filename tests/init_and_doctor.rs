@@ -202,12 +202,14 @@ fn doctor_finds_each_problem_in_the_sources() {
     let ignoring = |what| format!("{OLDEST_SIZE}\n  lifecycle {{\n    ignore_changes = {what}\n  }}");
     let scaler = "resource \"google_compute_autoscaler\" \"a\" {\n  target = \
                   google_compute_instance_group_manager.oldest.id\n}\nmodule \"edge\"";
-    let regional = "region_instance_group_manager\" \"oldest\"";
+    let losing = format!(
+        "{OLDEST_SIZE}\nstateful_disk {{\ndevice_name = \"d\"\ndelete_rule = \"ON_PERMANENT_INSTANCE_DELETION\"\n}}"
+    );
     for (old, new, code, line) in [
         (OLDEST_SIZE, ignoring("[name, target_size]").as_str(), "size-ignored", "ignore_changes"),
         (OLDEST_SIZE, ignoring("all").as_str(), "size-ignored", "ignore_changes"),
         ("module \"edge\"", scaler, "autoscaler-attached", "google_compute_autoscaler"),
-        ("instance_group_manager\" \"oldest\"", regional, "regional-group", regional),
+        (OLDEST_SIZE, losing.as_str(), "data-loss", "instance_group_manager\" \"oldest\""),
         (OLDEST_SIZE, "1", "size-not-derived", "target_size"),
         ("off, \"cell-1\")", "off, \"cell-9\")", "size-not-derived", "target_size"),
         ("name         = \"relay\"", "name broken = 1", "config-invalid", "broken"),
@@ -478,5 +480,34 @@ fn a_module_that_could_make_a_regional_group_is_judged_by_what_it_makes() {
     repository.edit(POOL, "target = ", policy);
     assert_says(&repository.run(&["doctor"], 0), "No findings");
     repository.edit("infra/variables.tf", "us-central1-b", "us-central1");
-    repository.finds_with("terraform", "regional-group", POOL, "region_instance_group_manager");
+    repository.finds_with("terraform", "group-missing", "cellfence.toml", "group_address");
+}
+
+#[test]
+fn init_proposes_the_route_and_the_proof_that_fit() {
+    for (root, expected) in [
+        ("regional", &["route = \"forwarding-rule\"", "proof = \"compute\""][..]),
+        ("singleton", &["route = \"url-map\"", "proof = \"compute\""]),
+        ("relay", &[]),
+    ] {
+        let repository = Repository::copy_of(&format!("tests/fixtures/roots/{root}"));
+        let mut init = Command::new(env!("CARGO_BIN_EXE_cellfence"));
+        let said = init.args(["init", "--force", "--action", ACTION]).current_dir(&repository.0).output().unwrap();
+        let config = repository.read("cellfence.toml");
+        assert!(config.contains("# In an incident"), "{said:?}");
+        let keys = config.lines().filter(|line| line.starts_with("route") || line.starts_with("proof"));
+        assert_eq!(Vec::from_iter(keys.filter_map(|line| line.split(" #").next())), expected, "{root}");
+    }
+}
+
+#[test]
+fn doctor_names_the_disk_that_a_fence_would_delete_unless_that_is_allowed() {
+    let repository = Repository::copy_of("tests/fixtures/roots/singleton");
+    repository.doctor(0);
+    repository.edit("tf/prod.auto.tfvars", "NEVER", "ON_PERMANENT_INSTANCE_DELETION");
+    for engine in ["none", "terraform"] {
+        assert_says(&repository.run(&["doctor", "--engine", engine], 1), "deletes disk journal for good");
+    }
+    repository.edit("cellfence.toml", "proof =", "allow_data_loss = true\nproof =");
+    repository.doctor(0);
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use cellfence_core::api::broker::Outcome;
-use cellfence_core::fences::evidence::Predicate;
+use cellfence_core::fences::{evidence::Predicate, preserved};
 use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, WorkflowRun, blocking};
 use cellfence_formats::evidence;
 use cellfence_process::log;
@@ -85,7 +85,10 @@ fn describe(signed: &Predicate) -> Vec<String> {
     let facts = [
         ("attempt", Some(attempt.id.to_string())),
         ("group", Some(format!("{} (id {})", bound.group.link, bound.group.id))),
+        ("route", Some(bound.target.route.to_string())),
+        ("proof", Some(signed.proof.to_string())),
         ("incarnation", Some(bound.incarnation.to_string())),
+        ("stateful", Some(preserved::describe(&bound.preserved)).filter(|it| !it.is_empty())),
         ("fence commit", Some(bound.fence_commit.to_string())),
         ("typed commit", bound.typed_commit.as_ref().map(Commit::to_string)),
         ("review", review),

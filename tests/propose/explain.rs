@@ -45,6 +45,24 @@ fn it_warns_of_a_cell_that_could_not_be_fenced_after_all() {
 }
 
 #[test]
+fn it_names_the_disk_that_a_fence_would_delete() {
+    let scene = Scene::new();
+    let group = "resource \"google_compute_instance_group_manager\" \"db\" {\nstateful_disk {\n\
+                 device_name = \"journal\"\ndelete_rule = local.rule\n}\n}\n\
+                 locals { rule = \"ON_PERMANENT_INSTANCE_DELETION\" }\n";
+    let own = "[cells.db]\ngroup_address = \"google_compute_instance_group_manager.db\"\nproof = \"compute\"\n";
+    scene.mark("\"db\"", "");
+    for (allowance, verdict) in [("", "So it will be refused"), ("allow_data_loss = true\n", "permits that")] {
+        let config = format!("{HEAD}{own}{allowance}[incident]\nfailed_target = \"db\"\n");
+        scene.commit(&[("infra/db.tf", group), (CONFIG, &config)]);
+        let text = explained(&scene);
+        for words in ["deletes disk journal for good", verdict, "nothing checks that another cell"] {
+            says(&text, words);
+        }
+    }
+}
+
+#[test]
 fn a_policy_alone_can_forbid_or_allow_a_fence() {
     let scene = Scene::new();
     scene.mark("\"cell-1\", \"cell-2\"", BOTH);

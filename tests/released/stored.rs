@@ -55,6 +55,20 @@ fn evidence_verifies_and_says_what_it_said() {
 }
 
 #[test]
+fn a_version_1_attempt_is_written_back_with_all_that_it_had_and_no_other_target_passes_for_one() {
+    let old = serde_json::from_slice::<Value>(&file("evidence.json")).unwrap()["attempt"].take();
+    let mut attempt: cellfence_core::Attempt = serde_json::from_value(old.clone()).unwrap();
+    let mut again = json!(attempt);
+    let target = again["binding"].as_object_mut().unwrap().remove("target").unwrap();
+    assert_eq!(again, old);
+    assert_eq!(["group", "route", "proof"].map(|part| &target[part]["kind"]), ["zonal", "host-rule", "heartbeat"]);
+
+    attempt.binding.target.proof = cellfence_core::fences::target::Proof::Compute { base_instance_name: "a".into() };
+    assert_eq!(json!(attempt)["binding"]["route"], Value::Null, "the release needs this field, and so refuses");
+    assert_eq!(serde_json::from_value::<cellfence_core::Attempt>(json!(attempt)).unwrap(), attempt);
+}
+
+#[test]
 fn a_baked_image_keeps_its_commit_and_review() {
     let bake = bake::read(&file("bake.json")).unwrap();
     assert_eq!((bake.commit.as_str(), bake.pull_request), (COMMIT, 2));

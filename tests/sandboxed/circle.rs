@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     ctl::Ctl,
     harness::{Sandbox, assert_has, binary},
-    probes::edit,
+    probes::{assert_compute_answers_as_documented, edit},
 };
 
 const CELL: &str = "cell-1";
@@ -56,6 +56,31 @@ fn a_fenced_cell_stays_off_comes_back_and_is_fenced_again() {
     assert_eq!(second_life, drain_and_fence(&sandbox, &ctl));
     sandbox.assert_fenced(CELL, 3);
     sandbox.assert_untouched("cell-2");
+}
+
+#[test]
+fn the_provider_creates_fences_and_restores_a_regional_cell() {
+    let sandbox = Sandbox::up(&["--regional"]);
+    let group = "regions/us-central1/instanceGroupManagers/relay-cell-1";
+    let reads = [
+        ("InstanceGroupManager", group),
+        ("RegionInstanceGroupManagersListInstancesResponse", &format!("{group}/listManagedInstances")),
+        ("OperationList", "regions/us-central1/operations"),
+        ("InstanceList", "zones/us-central1-b/instances?maxResults=1"),
+    ];
+    assert_compute_answers_as_documented(&sandbox, &reads);
+    sandbox.run("fence", CELL).fenced();
+    sandbox.assert_fenced(CELL, 1);
+
+    edit(&sandbox, "infra/production.tfvars", r#"["cell-1", "cell-2"]"#, "[]");
+    let ctl = Ctl::of(&sandbox, "operator");
+    ctl.run("reopen cell-1").exits(0);
+    plan(&sandbox);
+    assert_eq!(guard(&sandbox, &[]).0, 1);
+    assert_eq!(guard(&sandbox, &["--allow-restore", &GROUP.replace("compute_", "compute_region_")]).0, 0);
+    apply(&sandbox);
+    ctl.wait_for(CELL, &json!({"healthy": true, "standing": "open"}));
+    sandbox.call("terraform", &["--", "plan", "-var-file=production.tfvars", "-detailed-exitcode"]);
 }
 
 /// Returns the incarnation that was fenced.

@@ -49,12 +49,14 @@ const KINDS: [&str; 16] = [
 struct Way {
     first_mode: &'static str,
     cells: usize,
+    /// For `up`.
+    flags: &'static [&'static str],
 }
 
 impl Way {
     /// For the clean fence and a sample.
     fn scene(self) -> Scene {
-        Scene::up(self.cells * (1 + SAMPLED_PER_EFFECT * EFFECTS.len()), &[])
+        Scene::up(self.cells * (1 + SAMPLED_PER_EFFECT * EFFECTS.len()), self.flags)
     }
 
     /// Returns the number of runs.
@@ -81,12 +83,22 @@ impl fmt::Display for Case {
 
 #[test]
 fn every_crash_ends_fenced_with_one_resize() {
-    run_matrix(Way { first_mode: "prepare", cells: 1 });
+    run_matrix(Way { first_mode: "prepare", cells: 1, flags: &[] });
 }
 
 #[test]
 fn every_crash_of_a_fence_of_two_cells_ends_with_both_fenced() {
-    run_matrix(Way { first_mode: "fence", cells: 2 });
+    run_matrix(Way { first_mode: "fence", cells: 2, flags: &[] });
+}
+
+#[test]
+fn every_crash_ends_with_a_regional_cell_fenced() {
+    run_matrix(Way { first_mode: "fence", cells: 1, flags: &["--regional"] });
+}
+
+#[test]
+fn every_crash_ends_with_a_cell_that_has_no_agent_fenced() {
+    run_matrix(Way { first_mode: "fence", cells: 1, flags: &["--agentless"] });
 }
 
 fn run_matrix(way: Way) {
@@ -113,8 +125,10 @@ fn run_matrix(way: Way) {
     }
     let passed: usize = by_runs.values().sum();
     println!(
-        "crash matrix for `{}`: {} requests, {total} cases, {passed} fenced, {} failed",
+        "crash matrix for `{}` of {} {:?}: {} requests, {total} cases, {passed} fenced, {} failed",
         way.first_mode,
+        way.cells,
+        way.flags,
         writes.len(),
         total - passed
     );

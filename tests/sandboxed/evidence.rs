@@ -1,6 +1,6 @@
 //! Signed evidence: who can verify it, what breaks it, and what happens while the key is out of reach.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cellfence_formats::evidence::{self as format, Invalid};
@@ -25,9 +25,8 @@ pub fn verify(sandbox: &Sandbox, envelope: &Value, flags: &str) -> Said {
 fn verify_independently(sandbox: &Sandbox, envelope: &Value) -> Option<Value> {
     let file = sandbox.dir.join("evidence.json");
     fs::write(&file, envelope.to_string()).unwrap();
-    let mut python = Command::new(std::env::var_os("CELLFENCE_TEST_PYTHON").expect("scripts/test sets it"));
-    python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sandboxed/verify_dsse.py"));
-    let output = python.arg(sandbox.dir.join("evidence.pub")).arg(file).output().unwrap();
+    let output =
+        crate::probes::python("verify_dsse.py").arg(sandbox.dir.join("evidence.pub")).arg(file).output().unwrap();
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() || complaint.contains("VerificationError"), "{complaint}");
     serde_json::from_slice(&output.stdout).ok()

@@ -1,6 +1,6 @@
 //! Ways to look at a sandbox besides the action: direct calls, the brokers' requests and the checkout.
 
-use std::{fs, sync::LazyLock, time::Duration};
+use std::{fs, process::Command, sync::LazyLock, time::Duration};
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -132,10 +132,52 @@ pub fn edit(sandbox: &Sandbox, file: &str, old: &str, new: &str) {
     fs::write(path, text.replace(old, new)).unwrap();
 }
 
-/// The chosen identities have used every permission that the access table gives them, and were denied none.
+/// What only a regional group, another kind of route or a cell with no agent needs. `adopted::targets` uses each.
+pub const FOR_OTHER_TARGETS: [&str; 9] = [
+    "compute.forwardingRules.get",
+    "compute.globalForwardingRules.get",
+    "compute.instances.list",
+    "compute.regionBackendServices.get",
+    "compute.regionOperations.get",
+    "compute.regionOperations.list",
+    "compute.regionTargetTcpProxies.get",
+    "compute.regionUrlMaps.get",
+    "compute.targetTcpProxies.get",
+];
+
+/// The chosen identities have used every other permission that the access table gives them, and were denied none.
 #[track_caller]
 pub fn assert_access_is_exact(sandbox: &Sandbox, chosen: impl Fn(&str) -> bool) {
     for (identity, access) in sandbox.json("access").as_object().unwrap().iter().filter(|(name, _)| chosen(name)) {
-        assert_eq!((&access["unused"], &access["denied"]), (&json!({}), &json!({})), "{identity}");
+        let unused = access["unused"].as_object().unwrap().values().flat_map(|all| all.as_array().unwrap());
+        // A root's own data source may read a regional health check, as the test's reads a global one.
+        let unused = unused.filter(|it| **it != "compute.regionHealthChecks.get");
+        let unused = Vec::from_iter(unused.filter(|it| !FOR_OTHER_TARGETS.contains(&it.as_str().unwrap())));
+        assert_eq!((unused, &access["denied"]), (Vec::new(), &json!({})), "{identity}");
     }
+}
+
+/// Reads each path from the Compute stand-in, and holds the answer against that schema of Google's discovery document.
+#[track_caller]
+pub fn assert_compute_answers_as_documented(sandbox: &Sandbox, reads: &[(&str, &str)]) {
+    let (urls, token) = (sandbox.json("urls"), sandbox.call("token", &["admin"]));
+    let base =
+        format!("{}/compute/v1/projects/{}", urls["compute"].as_str().unwrap(), urls["project"].as_str().unwrap());
+    let read = |(schema, path): &(&str, &str)| {
+        let method = if path.contains("/list") { "POST" } else { "GET" };
+        let answer = send(request(method, &format!("{base}/{path}")).header("content-length", "0").bearer_auth(&token));
+        assert!(answer.status == 200 && answer.text.len() > 2, "{path}: {answer:?}");
+        json!([schema, answer.json()])
+    };
+    let file = sandbox.dir.join("answers.json");
+    fs::write(&file, Value::from_iter(reads.iter().map(read)).to_string()).unwrap();
+    let output = python("discovery.py").arg("compute.v1").stdin(fs::File::open(file).unwrap()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+/// One of the scripts beside these tests.
+pub fn python(script: &str) -> Command {
+    let mut python = Command::new(std::env::var_os("CELLFENCE_TEST_PYTHON").expect("scripts/test sets it"));
+    python.arg("-B").arg(format!("{}/tests/sandboxed/{script}", env!("CARGO_MANIFEST_DIR")));
+    python
 }

@@ -223,6 +223,7 @@ impl Broker {
             timeout(SHORT_DEADLINE, self.director.open_attempts()),
             timeout(SHORT_DEADLINE, self.lease.is_taken())
         );
+        self.register_agentless_cells().await;
         let _ = self.warm.set(roots);
     }
 }

@@ -8,7 +8,7 @@ use cellfence_core::{
         director::{Comparison, FenceRecord, LostFence, MAX_KEYS, Recovered, SeenFence},
         fleet::Recovery,
     },
-    fences::{facts::Fact, next::Obstacle},
+    fences::{facts::Fact, namesakes, next::Obstacle},
 };
 use cellfence_google::{
     Error,
@@ -24,7 +24,7 @@ use crate::{
 };
 
 const PREFIX: &str = "fences/";
-const VERSION: u32 = 1;
+const NEWEST_VERSION: u32 = 2;
 const MAX_BYTES: usize = 4 << 20;
 
 pub(crate) struct FenceRecords(pub Bucket);
@@ -32,7 +32,8 @@ pub(crate) struct FenceRecords(pub Bucket);
 impl FenceRecords {
     pub(crate) async fn keep(&self, History { attempt, evidence, .. }: &History) -> Fact<()> {
         let Some(at) = attempt.ended_at else { return Ok(()) };
-        let record = FenceRecord { version: VERSION, attempt: attempt.clone(), evidence: evidence.clone() };
+        let version = attempt.binding.target.format_version();
+        let record = FenceRecord { version, attempt: attempt.clone(), evidence: evidence.clone() };
         let (name, bytes) =
             (name(&SeenFence { cell: attempt.binding.cell.clone(), at }), serde_json::json!(record).to_string());
         let write = self.0.write(&name, Upload { bytes: bytes.as_bytes(), ..Upload::default() });
@@ -55,7 +56,8 @@ impl FenceRecords {
     async fn read(&self, fence: &SeenFence) -> Fact<FenceRecord> {
         let name = name(fence);
         let bytes = self.0.download(&name, MAX_BYTES).await.map_err(storage_unknown)?.unwrap_or_default();
-        let record = serde_json::from_slice(&bytes).ok().filter(|record: &FenceRecord| record.version == VERSION);
+        let record =
+            serde_json::from_slice(&bytes).ok().filter(|record: &FenceRecord| record.version <= NEWEST_VERSION);
         let damaged = || format!("a damaged {name}. Delete that object, and fence {} again afterwards", fence.cell);
         record.ok_or_else(|| storage_unknown(damaged()))
     }
@@ -106,5 +108,8 @@ async fn is_off(compute: &Compute, attempt: &Attempt) -> Result<bool, Error> {
     let (compute, bound) = (Compute(compute.0.within(SHORT_DEADLINE)), &attempt.binding);
     let machines = try_join_all(bound.machines.iter().map(|machine| compute.is_gone(machine)));
     let (group, gone) = tokio::try_join!(compute.group(&bound.group.link), machines)?;
-    Ok(group.is_none_or(|group| group.size == 0 && group.instances.is_empty()) && !gone.contains(&false))
+    let searches = namesakes::searches(bound.target.proof.kind(), group.as_ref(), Some(attempt));
+    let named = try_join_all(searches.iter().map(|search| compute.namesakes(search))).await?;
+    let is_empty = group.is_none_or(|group| group.size == 0 && group.instances.is_empty());
+    Ok(is_empty && !gone.contains(&false) && named.iter().all(|found| found.is_empty()))
 }

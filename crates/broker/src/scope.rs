@@ -18,7 +18,7 @@ impl Broker {
             environment: image.config.environment.clone(),
             commit: image.bake.commit.clone(),
             review: Review { pull_request: image.bake.pull_request, approvers: image.bake.approvers.clone() },
-            role: image.config.incident.role(cell),
+            role: image.config.role(cell),
             replacement: image.config.incident.replacement_target.clone(),
             other_replacements: image.config.incident.other_replacements.iter().cloned().collect(),
             proposal: image.bake.proposals.get(cell).cloned(),
@@ -28,6 +28,8 @@ impl Broker {
                 None => variable.to_owned(),
             },
             policy: target.as_ref().map(|target| target.policy).unwrap_or_default(),
+            proof: target.as_ref().map(|target| target.proof).unwrap_or_default(),
+            allow_data_loss: target.as_ref().is_some_and(|target| target.allow_data_loss),
         }
     }
 }

@@ -19,15 +19,12 @@ use cellfence_core::{
         ledger::Ledger,
         route::{Routing, UrlMap},
         status,
+        target::ProofKind,
     },
 };
 use cellfence_formats::{config::Root, state::State};
 use cellfence_google::compute::Compute;
-use futures_util::{
-    StreamExt,
-    future::{join_all, try_join_all},
-    stream,
-};
+use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
@@ -36,6 +33,7 @@ use crate::{
     outage::{compute_unknown, director_unknown, storage_unknown},
     recovery,
     root::TerraformRoot,
+    routing::RouteLinks,
 };
 
 /// For the director, and for each zone.
@@ -52,11 +50,11 @@ struct Shared {
 struct Placed {
     view: CellView,
     facts: Facts,
-    backends: Vec<Link>,
-    url_maps: BTreeSet<Link>,
+    route: RouteLinks,
 }
 
 pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
+    broker.register_agentless_cells().await;
     let director = broker.director.within(SHORT_DEADLINE);
     let aggregates = tokio::try_join!(director.get("/v1/status/cells"), director.get::<Vec<_>>("/v1/status/runtime"));
     let known = aggregates.map(|(statuses, runtimes)| status::from_aggregates(statuses, &runtimes));
@@ -79,6 +77,11 @@ pub(crate) async fn look(broker: &Broker, request: &StatusRequest) -> Report {
             }
             if matches!(facts.state, Ok(None)) {
                 facts.group = or_unknown(end, fence::bound_group(&compute, ledger)).await;
+            }
+            if matches!(ledger.status(), Some(Status::Started | Status::Completed)) {
+                let namesakes = fence::namesakes(&compute, ProofKind::Heartbeat, &facts.group, ledger);
+                facts.namesakes = or_unknown(end, namesakes).await;
+                gaps.extend(facts.namesakes.as_ref().err().filter(|_| facts.state.is_ok()).map(Unknown::to_string));
             }
         }
         facts.ledger = ledger;
@@ -124,18 +127,17 @@ async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
         let target = config.target(&cell).ok();
         let view = views.remove(&cell).unwrap_or_else(|| CellView::unknown(cell));
         let mut facts = Facts { state: Ok(None), ..Facts::of_ledger(Err(director_unknown("not read"))) };
-        let (mut backends, mut url_maps) = (Vec::new(), BTreeSet::new());
+        let mut route = RouteLinks::default();
         if let Some((target, shared)) = target.and_then(|it| roots.get(&it.root).map(|shared| (it, shared))) {
             facts.lock = shared.lock.clone();
             facts.state = shared.state.clone().map(|found| {
                 let (generation, state) = found?;
                 let (found, group) = state.group_at(&target.address, generation)?;
-                backends = group.backends.clone();
-                url_maps = group.url_maps.iter().chain(&target.url_map).cloned().collect();
+                route = RouteLinks::of(group, &target);
                 Some(found)
             });
         }
-        Placed { view, facts, backends, url_maps }
+        Placed { view, facts, route }
     };
     ids.into_iter().map(placed).collect()
 }
@@ -153,10 +155,10 @@ async fn ledgers(broker: &Broker, cells: Vec<CellId>, outage: Option<Unknown>, e
     stream::iter(cells).map(read).buffered(READS_AT_ONCE).collect().await
 }
 
-/// Each zone has its own queue, so that one that is down keeps no other from being seen.
+/// Each zone or region has its own queue, so that one that is down keeps no other from being seen.
 async fn add_cloud(broker: &Broker, cells: &mut [Placed], end: Instant) {
     let compute = &compute_within_short_deadline(broker);
-    let links: BTreeSet<Link> = cells.iter().flat_map(|cell| cell.url_maps.iter().cloned()).collect();
+    let links: BTreeSet<Link> = cells.iter().flat_map(|cell| cell.route.url_maps.iter().cloned()).collect();
     let read = |link: Link| async move {
         let map = compute.url_map(&link).await.map_err(compute_unknown);
         (link, map)
@@ -166,8 +168,8 @@ async fn add_cloud(broker: &Broker, cells: &mut [Placed], end: Instant) {
     let mut zones: BTreeMap<String, Vec<(Link, &mut Placed)>> = BTreeMap::new();
     for cell in cells {
         let link = cell.facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.clone()));
-        match link.and_then(|link| Some((link.zone()?.to_owned(), link))) {
-            Some((zone, link)) => zones.entry(zone).or_default().push((link, cell)),
+        match link {
+            Some(link) => zones.entry(link.location().to_owned()).or_default().push((link, cell)),
             None => (cell.facts.group, cell.facts.routing) = (Ok(None), Ok(Routing::default())),
         }
     }
@@ -187,13 +189,8 @@ async fn add_group(
     end: Instant,
 ) {
     let routing = async {
-        let backends =
-            try_join_all(cell.backends.iter().map(|link| compute.backend(link))).await.map_err(compute_unknown)?;
-        let url_maps: Fact<Vec<_>> = cell.url_maps.iter().filter_map(|link| maps.get(link)).cloned().collect();
-        Ok(Routing {
-            backends: backends.into_iter().flatten().collect(),
-            url_maps: url_maps?.into_iter().flatten().collect(),
-        })
+        let url_maps: Fact<Vec<_>> = cell.route.url_maps.iter().filter_map(|link| maps.get(link)).cloned().collect();
+        cell.route.read_beside(compute, url_maps?.into_iter().flatten().collect()).await
     };
     let group = async { compute.group(&link).await.map_err(compute_unknown) };
     (cell.facts.group, cell.facts.routing) = tokio::join!(or_unknown(end, group), or_unknown(end, routing));

@@ -111,6 +111,12 @@ id!(
     |text| text.len() <= 512 && text.starts_with("projects/") && text.split('/').all(|part| is_name(part, 128, ":"))
 );
 
+id!(
+    /// A zone of one project.
+    Zone, "a zone", "a path from projects/", "projects/p/zones/us-east1-b",
+    |text| text.parse::<Link>().is_ok() && matches!(Vec::from_iter(text.split('/'))[..], [_, _, "zones", _])
+);
+
 fn is_name(text: &str, limit: usize, extra: &str) -> bool {
     text.len() <= limit
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -164,6 +170,12 @@ impl Origin {
     }
 }
 
+impl Zone {
+    pub fn machine(&self, id: &NumericId) -> Link {
+        Link(format!("{self}/instances/{id}").into())
+    }
+}
+
 impl Link {
     /// Takes a full self link or a relative id.
     pub fn from_url(url: &str) -> Result<Self, InvalidId> {
@@ -174,10 +186,14 @@ impl Link {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    /// `projects/P/zones/Z`, `projects/P/regions/R` or `projects/P/global`.
+    pub fn location(&self) -> &str {
+        self.0.rsplitn(3, '/').nth(2).unwrap_or_default()
+    }
+
     /// `projects/P/zones/Z`, or `None` for a regional or global resource.
     pub fn zone(&self) -> Option<&str> {
-        let zone = self.0.rsplitn(3, '/').nth(2)?;
-        (zone.split('/').nth(2) == Some("zones")).then_some(zone)
+        Some(self.location()).filter(|location| location.split('/').nth(2) == Some("zones"))
     }
 
     /// The machine with this id in the same zone.

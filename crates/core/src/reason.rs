@@ -51,7 +51,7 @@ reasons! {
     // Done.
     PlanReady = "plan-ready", "The plan is checked and saved. This run changed nothing in the cloud.",
         "Read the checks, then run `apply`.";
-    Attested = "attested", "Terraform state, Compute, the route and the heartbeat all show the cell off.",
+    Attested = "attested", "Terraform state and Compute show the cell off, and so do its route and its heartbeat if it has them.",
         "Keep the cell in the fence set until you bring it back. `cellfence evidence verify` checks the record.";
     GuardsPass = "guards-pass", "The cell admits nothing, and the guards on its work pass.", "Run the next mode.";
     AbortedBeforeApply = "aborted-before-apply", "The attempt ended before any apply began.",
@@ -125,7 +125,7 @@ reasons! {
 
     // Guards.
     CellUnknown = "cell-unknown", "The director has never heard from this cell.",
-        "Check the cell's id, and that its agent reaches the director. Then run `prepare`.";
+        "Check the cell's id, and that its agent reaches the director. If it has no agent, commit `proof = \"compute\"` in cellfence.toml. Then run `prepare`.";
     AdmissionOn = "admission-on", "The cell still admits new work.",
         "Run `drain`, which switches admission off.";
     AssignmentsRemain = "assignments-remain", "The source holds work that no migration to a healthy cell owns.",
@@ -140,12 +140,14 @@ reasons! {
         "Run `propose` for the cell again, which picks other replacements. Or bring these back to health.";
     LastHealthyCell = "last-healthy-cell", "No other cell is healthy and admitting.",
         "Switch admission on for a healthy cell, then run this mode again.";
-    RouteMissing = "route-missing", "The cell's host does not lead through its own backend to its group alone.",
-        "Restore the backend and the host rule, then run this mode again.";
+    RouteMissing = "route-missing", "No route of the declared kind leads through the cell's own backend to its group alone.",
+        "Restore the backend and what led to it, or merge a commit that corrects `route` in cellfence.toml. Then run this mode again.";
     GroupMissing = "group-missing", "The group is not in Terraform state at `group_address`, or not in Compute.",
         "Correct `group_address`, or create the group again with an ordinary apply. Then run `prepare`.";
-    RegionalGroup = "regional-group", "The group is regional, and only zonal groups can be fenced.",
-        "Switch the cell off through your ordinary pipeline, then have two operators run `cellfence-ctl release-unproven`.";
+    RegionalGroup = "regional-group", "The group is regional, and the broker is of a release that fences only zonal groups.",
+        "Deploy the current director and broker, then run this mode again.";
+    DataLoss = "data-loss", "The group is stateful, and a fence would delete one of its disks or addresses for good.",
+        "To keep it, set its stateful rule to `NEVER` on the group in the console, and later in Terraform (`delete_rule`). To lose it, merge a commit that sets `allow_data_loss = true` in cellfence.toml. Then run this mode again.";
     AutoscalerAttached = "autoscaler-attached", "An autoscaler owns the group's size and could start it again.",
         "Remove the autoscaler, then run this mode again.";
     SizeUnsupported = "size-unsupported", "The group's size is neither 0 nor 1.",
@@ -156,7 +158,7 @@ reasons! {
         "Run `prepare` to bind the group as it is now.";
     TemplateChanged = "template-changed", "The group has another instance template than the attempt is bound to.",
         "Run `prepare` to bind the group as it is now.";
-    RouteChanged = "route-changed", "The cell's origin, backend or URL map is not the one that the attempt is bound to.",
+    RouteChanged = "route-changed", "The cell's route is not the one that the attempt is bound to.",
         "Run `prepare` to bind the route as it is now.";
     SizeChanged = "size-changed", "Somebody changed the group's size after the plan was made.",
         "Run `prepare` to plan from the size that it has now.";

@@ -15,6 +15,8 @@ pub struct Time(Timestamp);
 
 impl Time {
     /// Saturates at the ends of the calendar.
+    pub(crate) const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
+
     pub fn from_millis(millis: i64) -> Self {
         Self(Timestamp::from_millisecond(millis).unwrap_or(if millis < 0 { Timestamp::MIN } else { Timestamp::MAX }))
     }

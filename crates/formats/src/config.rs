@@ -5,7 +5,12 @@ use std::{
     path::{Component, Path},
 };
 
-use cellfence_core::{CellId, Environment, Link, Role, api::director::MAX_REPLACEMENTS, workspaces::policy::Policy};
+use cellfence_core::{
+    CellId, Environment, Link, Role,
+    api::director::MAX_REPLACEMENTS,
+    fences::target::{ProofKind, RouteKind},
+    workspaces::policy::Policy,
+};
 use serde::Deserialize;
 
 use crate::{bulk, text, tfvars, workspaces::Workspaces};
@@ -53,6 +58,9 @@ struct RootKeys {
     backend: Option<BTreeMap<String, String>>,
     secret_variables: Option<BTreeMap<String, String>>,
     url_map: Option<String>,
+    route: Option<RouteKind>,
+    proof: Option<ProofKind>,
+    allow_data_loss: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -143,6 +151,9 @@ pub struct Target {
     pub policy: Policy,
     /// For a URL map that another root owns.
     pub url_map: Option<Link>,
+    pub route: RouteKind,
+    pub proof: ProofKind,
+    pub allow_data_loss: bool,
 }
 
 pub fn read(bytes: &[u8]) -> Result<Config, Error> {
@@ -156,6 +167,7 @@ pub fn read(bytes: &[u8]) -> Result<Config, Error> {
         Error(format!("line {line}: {}", error.message()))
     })?;
     config.incident.validate()?;
+    config.validate_roles()?;
     config.gate.validate()?;
     if let Some(bare) = config.doctor.accept.iter().find(|accepted| accepted.reason.trim().is_empty()) {
         return Err(Error(format!("[[doctor.accept]] gives no reason for {:?}; say why it is safe", bare.finding)));
@@ -216,6 +228,35 @@ impl Config {
         address.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
     }
 
+    /// Whether it has `proof = "compute"`.
+    pub fn is_agentless(&self, cell: &CellId) -> bool {
+        self.cells.get(cell).and_then(|own| own.proof).or(self.terraform.proof) == Some(ProofKind::Compute)
+    }
+
+    pub fn has_agentless_cells(&self) -> bool {
+        self.cells.values().chain([&self.terraform]).any(|keys| keys.proof == Some(ProofKind::Compute))
+    }
+
+    /// Its role in `[incident]`, as its proof shapes it.
+    pub fn role(&self, cell: &CellId) -> Option<Role> {
+        let is_agentless = self.incident.failed_target.contains(cell) && self.is_agentless(cell);
+        if is_agentless { Some(Role::Agentless) } else { self.incident.role(cell) }
+    }
+
+    fn validate_roles(&self) -> Result<(), Error> {
+        let incident = &self.incident;
+        let fault = if let Some(cell) = incident.source.iter().find(|cell| self.is_agentless(cell)) {
+            format!("has the source {cell}, which cannot be drained with proof = \"compute\"; make it a failed_target")
+        } else if let Some(cell) = incident.replacements().iter().find(|cell| self.is_agentless(cell)) {
+            format!("has the replacement {cell}, which takes no work with proof = \"compute\"; name another, or none")
+        } else if incident.failed_target.iter().any(|cell| self.role(cell).is_none()) {
+            "has a failed_target, so name a replacement_target to take its work".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error(format!("[incident] {fault}")))
+    }
+
     pub fn target(&self, cell: &CellId) -> Result<Target, Error> {
         self.resolve(self.cells.get(cell).unwrap_or(&self.terraform), cell.as_str())
     }
@@ -245,6 +286,9 @@ impl Config {
             address: text(|keys| &keys.group_address).ok_or_else(|| missing("group_address", example))?,
             policy: policy.map_err(|error| Error(format!("policy is {error}")))?.unwrap_or_default(),
             url_map: url_map.map_err(|error| Error(format!("url_map is {error}")))?,
+            route: own.route.or(shared.route).unwrap_or_default(),
+            proof: own.proof.or(shared.proof).unwrap_or_default(),
+            allow_data_loss: own.allow_data_loss.or(shared.allow_data_loss).unwrap_or(false),
         })
     }
 }
@@ -312,9 +356,6 @@ impl Incident {
         let replaced = self.to_fence().find(|cell| replacements.contains(cell));
         if let Some(cell) = replaced.or(self.source.intersection(&self.failed_target).next()) {
             return Err(Error(format!("[incident] gives {cell} two roles; keep one")));
-        }
-        if !self.failed_target.is_empty() && self.replacement_target.is_none() {
-            return Err(Error("[incident] has a failed_target, so name a replacement_target to take its work".into()));
         }
         Ok(())
     }
@@ -409,6 +450,10 @@ mod tests {
             ("[incident]\nsource = ['a', 'b']\nfailed_target = 'b'", "gives b two roles"),
             ("[incident]\nsource = 'a'\nreplacement_target = 'a'", "gives a two roles"),
             ("[incident]\nfailed_target = 'a'", "name a replacement_target"),
+            ("route = 'path'", "expected one of `host-rule`, `url-map`, `forwarding-rule`, `none`"),
+            ("proof = 'compute'\n[incident]\nsource = 'a'", "make it a failed_target"),
+            ("[cells.b]\nproof = 'compute'\n[incident]\nsource = 'a'\nreplacement_target = 'b'", "takes no work"),
+            ("[cells.b]\nproof = 'compute'\n[incident]\nfailed_target = ['a', 'b']", "name a replacement_target"),
             ("[incident]\nsource = 3", "a cell id or a list"),
             ("[[doctor.accept]]\nfinding = 'apply-unguarded'\nreason = ' '", "gives no reason"),
         ] {

@@ -37,6 +37,8 @@ pub struct Group {
     pub backends: Vec<Link>,
     /// URL maps that name one of those backends.
     pub url_maps: Vec<Link>,
+    /// Forwarding rules that name one of those backends, or a TCP proxy that does.
+    pub forwarding_rules: Vec<Link>,
     /// The addresses of its own template and health check, where it depends on them.
     pub uses: Vec<String>,
     /// Whether the provider waits for the group to be stable after a change.
@@ -149,15 +151,16 @@ pub fn read(bytes: &[u8]) -> Result<State, Error> {
             backends.entry(group).or_default().insert(service.link.clone());
         }
     }
-    let url_maps: Vec<_> = find(&file, "url_map").into_iter().map(|map| (map.link, links_in(map.text))).collect();
+    let with_links = |kind| Vec::from_iter(find(&file, kind).into_iter().map(|it| (it.link, links_in(it.text))));
+    let [url_maps, proxies, rules] = ["url_map", "target_tcp_proxy", "forwarding_rule"].map(with_links);
     let parts = ["instance_template", "health_check"].into_iter().flat_map(|kind| find(&file, kind));
     let parts: BTreeMap<Link, Found> =
         parts.filter(|it| !is_data(&it.address)).map(|it| (it.link.clone(), it)).collect();
     let group = |found: Found| {
         let instance_group = Link::from_url(found.attributes.instance_group.as_ref()?).ok()?;
         let backends = Vec::from_iter(backends.get(&instance_group).into_iter().flatten().cloned());
-        let url_maps = url_maps.iter().filter(|(_, named)| backends.iter().any(|backend| named.contains(backend)));
-        let url_maps = url_maps.map(|(link, _)| link.clone()).collect();
+        let forwarding_rules = naming(&rules, &[naming(&proxies, &backends), backends.clone()].concat());
+        let url_maps = naming(&url_maps, &backends);
         // An imported group has no dependencies on record.
         let is_dependency =
             |part: &&Found| found.dependencies.is_empty() || found.dependencies.contains(&without_keys(&part.address));
@@ -172,6 +175,7 @@ pub fn read(bytes: &[u8]) -> Result<State, Error> {
             is_beta: found.is_beta,
             backends,
             url_maps,
+            forwarding_rules,
         };
         Some((found.address, group))
     };
@@ -193,6 +197,12 @@ pub fn with_size(bytes: &[u8], address: &str, size: u32) -> Option<Vec<u8>> {
     Some([bytes.get(..start)?, size.to_string().as_bytes(), bytes.get(start + old.len()..)?].concat())
 }
 
+/// Those of `resources`, each with the links in it, that name one of `wanted`.
+fn naming(resources: &[(Link, BTreeSet<Link>)], wanted: &[Link]) -> Vec<Link> {
+    let found = resources.iter().filter(|(_, named)| wanted.iter().any(|link| named.contains(link)));
+    found.map(|(link, _)| link.clone()).collect()
+}
+
 /// Every string in this JSON that is a Compute link.
 fn links_in(json: &str) -> BTreeSet<Link> {
     json.split('"').filter_map(|text| Link::from_url(text.split('?').next()?).ok()).collect()
@@ -204,7 +214,7 @@ fn is_data(address: &str) -> bool {
 
 /// Every current instance of this kind of Compute resource, global, regional or zonal.
 fn find<'a>(file: &File<'a>, kind: &str) -> Vec<Found<'a>> {
-    let types = [format!("google_compute_{kind}"), format!("google_compute_region_{kind}")];
+    let types = ["", "region_", "global_"].map(|scope| format!("google_compute_{scope}{kind}"));
     let resources = file.resources.iter().filter(|resource| types.contains(&resource.r#type));
     let found = |resource: &Resource, instance: &Instance<'a>| {
         let text = instance.attributes.filter(|_| instance.deposed.is_none())?.get();

@@ -144,9 +144,13 @@ fn what_lies_outside_resource_changes_is_judged_too() {
 }
 
 #[test]
-fn the_address_must_be_one_live_zonal_group() {
+fn the_address_must_be_one_live_group() {
     let regional = with(|plan| entry(plan)["type"] = json!("google_compute_region_instance_group_manager"));
-    assert_eq!(rules(&regional), [Rule::NotAZonalGroup]);
+    assert_eq!(rules(&regional), []);
+    assert_eq!(
+        rules(&with(|plan| entry(plan)["type"] = json!("google_compute_instance_group"))),
+        [Rule::NotAZonalGroup]
+    );
     assert_eq!(guard_rules(&regional), [Rule::ToZero]);
     assert!(rules(&with(|plan| entry(plan)["deposed"] = json!("0badc0de"))).contains(&Rule::Deposed));
     assert_eq!(rules(&with_other(|it| *it = entry(&mut accepted()).clone())), [Rule::UnrelatedUpdate]);

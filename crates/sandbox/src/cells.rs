@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cellfence_core::fences::target::ProofKind;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -115,7 +116,7 @@ async fn process(world: &World, cell: Cell) -> Result<tokio::sync::MutexGuard<'_
 pub async fn start(world: &Arc<World>) -> Result<()> {
     let incident = &world.topology.incident;
     let mut running = Vec::new();
-    for (&cell, place) in &world.topology.places {
+    for (&cell, place) in world.topology.places.iter().filter(|(_, place)| place.proof == ProofKind::Heartbeat) {
         beat(world, cell).await?;
         tokio::spawn(keep_beating(world.clone(), cell));
         // An adopted state may have a cell at zero.
@@ -168,6 +169,9 @@ pub async fn restart(world: &World, cell: Cell) -> Result<()> {
 
 async fn step(world: &World, cell: Cell, restarts: bool) -> Result<()> {
     let (place, mut process) = (world.topology.place(cell)?, process(world, cell).await?);
+    if place.proof == ProofKind::Compute {
+        return Ok(());
+    }
     let running = {
         let mut compute = world.compute.lock();
         compute.advance();

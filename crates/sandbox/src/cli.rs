@@ -170,6 +170,14 @@ pub struct Settings {
     /// No incident: every cell is healthy and working, and the fence set is empty
     #[arg(long)]
     pub busy: bool,
+    /// Give the example regional groups
+    #[arg(long, conflicts_with = "adopt")]
+    #[serde(default)]
+    pub regional: bool,
+    /// Give the example `proof = "compute"`, and run no agent
+    #[arg(long, conflicts_with = "adopt")]
+    #[serde(default)]
+    pub agentless: bool,
     /// Start from a copy of these files instead of the example. They need a cellfence.toml. Without --state they also
     /// need a root in infra/ that makes the groups, hosts and URL map that the example does
     #[arg(long, value_name = "CHECKOUT", value_parser = directory)]

@@ -55,7 +55,7 @@ pub enum Fault {
     AdmissionOn,
     /// Until --clear: the cell reports open connections
     ConnectionsOpen,
-    /// Until --clear: the URL map has no rule for the cell's host
+    /// Until --clear: the cell's route is gone, whichever kind it has
     RouteRemoved,
     /// Until --clear: no pull request has an approval
     UnreviewedCommit,
@@ -145,8 +145,10 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
         Fault::KillBrokerAfterResize => trap_resize(Effect::KillAfter),
         Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness::RejectsNext,
         Fault::ZoneLost => {
-            let lost = world.topology.places.iter().filter(|(_, other)| other.zone() == place.zone());
-            world.faults.lock().0.extend(lost.map(|(cell, _)| (fault, *cell)));
+            let zone_of = |place| world.compute.lock().zone_of(place);
+            let lost = world.topology.places.iter().filter(|(_, other)| zone_of(other) == zone_of(place));
+            let lost = Vec::from_iter(lost.map(|(cell, _)| (fault, *cell)));
+            world.faults.lock().0.extend(lost);
         }
         lasting => {
             switch(world, lasting, cell, true).await?;

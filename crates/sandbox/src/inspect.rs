@@ -47,7 +47,7 @@ pub async fn truth(world: &World) -> Result<Value> {
 fn state_size<'a>(state: &'a Value, place: &Place) -> Option<&'a Value> {
     let resources = items(&state["resources"]).iter();
     let groups = resources
-        .filter(|found| found["type"] == "google_compute_instance_group_manager" && found["mode"] == "managed");
+        .filter(|found| text(&found["type"]).ends_with("_instance_group_manager") && found["mode"] == "managed");
     let mut attributes = groups.flat_map(|found| items(&found["instances"])).map(|instance| &instance["attributes"]);
     attributes
         .find(|attributes| path_of(text(&attributes["self_link"])) == place.group)

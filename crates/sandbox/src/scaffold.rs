@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::names::{CANARY, Cell, ENVIRONMENT, PROJECT, STATE_BUCKET};
-use crate::topology::Place;
+use crate::topology::{Place, ZONES};
 use crate::world::World;
 
 macro_rules! embed {
@@ -96,7 +96,11 @@ pub async fn write_history(world: &World) -> Result<()> {
 fn write_settings(world: &World, incident: bool) -> Result<()> {
     let [source, failed, replacement] = [1, 2, 3].map(Cell::numbered);
     let line = |(cell, place): (&Cell, &Place)| {
-        format!("  {cell} = {{ zone = \"{}\", host = \"{}\" }}\n", place.zone(), place.host)
+        let zones = match world.settings.regional {
+            true => format!("zones = {}", json!(ZONES)),
+            false => format!("zone = \"{}\"", place.zone()),
+        };
+        format!("  {cell} = {{ {zones}, host = \"{}\" }}\n", place.host)
     };
     let cells: String = world.topology.places.iter().map(line).collect();
     let fenced = if incident { format!("\"{source}\", \"{failed}\"") } else { String::new() };
@@ -116,8 +120,14 @@ relay_gce_fenced_cells = [{fenced}]
     fs::write(world.terraform_root().join("production.tfvars"), variables)?;
 
     let policy = json!(world.settings.policy);
-    let roles =
-        format!("source = \"{source}\"\nfailed_target = \"{failed}\"\nreplacement_target = \"{replacement}\"\n");
+    let region = if world.settings.regional { "region_" } else { "" };
+    let (proof, roles) = match world.settings.agentless {
+        true => ("proof = \"compute\"\n", format!("failed_target = [\"{source}\", \"{failed}\"]\n")),
+        false => (
+            "",
+            format!("source = \"{source}\"\nfailed_target = \"{failed}\"\nreplacement_target = \"{replacement}\"\n"),
+        ),
+    };
     let roles = if incident { roles.as_str() } else { "" };
     let configuration = format!(
         r#"environment = "{ENVIRONMENT}"
@@ -125,9 +135,9 @@ relay_gce_fenced_cells = [{fenced}]
 [terraform]
 root = "infra"
 var_files = ["production.tfvars"]
-group_address = 'module.cells.google_compute_instance_group_manager.cell["{{cell}}"]'
+group_address = 'module.cells.google_compute_{region}instance_group_manager.cell["{{cell}}"]'
 policy = {policy}
-
+{proof}
 [incident]
 {roles}"#
     );

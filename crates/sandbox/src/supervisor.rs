@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use cellfence_core::fences::target::ProofKind;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
@@ -31,7 +32,9 @@ pub async fn run(layout: Layout) -> Result<()> {
     std::io::stdin().read_to_end(&mut state)?;
     let checkout = settings.adopt.as_ref().filter(|_| settings.state.is_some());
     let adopted = checkout.map(|checkout| Adopted::read(checkout, &state)).transpose()?;
-    let topology = adopted.as_ref().map_or_else(|| Ok(Topology::example(settings.cells)), Adopted::topology)?;
+    let proof = if settings.agentless { ProofKind::Compute } else { ProofKind::Heartbeat };
+    let example = || Ok(Topology::example(settings.cells, settings.regional, proof));
+    let topology = adopted.as_ref().map_or_else(example, Adopted::topology)?;
     let world = World::start(layout, settings, topology).await?;
     let down = Arc::new(Notify::new());
     let address = control::serve(&world, down.clone()).await?;

@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use cellfence_core::fences::target::{ProofKind, RouteKind};
 use cellfence_formats::config::Root;
 
 use crate::names::{Cell, PROJECT};
 
-const ZONES: [&str; 4] = ["us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f"];
+const REGION: &str = "us-central1";
+pub const ZONES: [&str; 4] = ["us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f"];
 
 #[derive(Clone)]
 pub struct Place {
-    /// `projects/P/zones/Z/instanceGroupManagers/NAME`.
+    /// `projects/P/zones/Z/instanceGroupManagers/NAME`, or the same in `regions/R`.
     pub group: String,
     pub host: String,
+    pub route: RouteKind,
+    pub proof: ProofKind,
 }
 
 impl Place {
@@ -25,6 +29,7 @@ impl Place {
         self.part(1)
     }
 
+    /// For a regional group, its region.
     pub fn zone(&self) -> &str {
         self.part(3)
     }
@@ -54,21 +59,26 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// `cell-1` is the source, `cell-2` the failed target and `cell-3` the replacement.
-    pub fn example(count: u16) -> Self {
+    /// `cell-1` is the source, `cell-2` the failed target and `cell-3` the replacement. With no agent, the first two
+    /// are failed targets.
+    pub fn example(count: u16, regional: bool, proof: ProofKind) -> Self {
         let place = |number: u16| {
             let (cell, zone) = (Cell::numbered(number), ZONES[usize::from(number - 1) % ZONES.len()]);
-            let group = format!("projects/{PROJECT}/zones/{zone}/instanceGroupManagers/relay-{cell}");
-            (cell, Place { group, host: format!("{cell}.relay.example.com") })
+            let scope = if regional { format!("regions/{REGION}") } else { format!("zones/{zone}") };
+            let group = format!("projects/{PROJECT}/{scope}/instanceGroupManagers/relay-{cell}");
+            (cell, Place { group, host: format!("{cell}.relay.example.com"), route: RouteKind::HostRule, proof })
         };
         let [source, failed, replacement] = [1, 2, 3].map(Cell::numbered);
         Self {
             root: Root::plain("infra", "default"),
             places: (1..=count).map(place).collect(),
-            incident: Incident {
-                sources: [source].into(),
-                failed_targets: [failed].into(),
-                replacements: [replacement].into(),
+            incident: match proof {
+                ProofKind::Heartbeat => Incident {
+                    sources: [source].into(),
+                    failed_targets: [failed].into(),
+                    replacements: [replacement].into(),
+                },
+                ProofKind::Compute => Incident { failed_targets: [source, failed].into(), ..Incident::default() },
             },
         }
     }

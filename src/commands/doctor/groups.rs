@@ -1,18 +1,20 @@
 //! What stands between one group and its fence.
 
-use cellfence_core::{CellId, Reason};
-use cellfence_formats::sources::{Group, Link, Place, REGIONAL_GROUP, UNKNOWN_KEY, ZONAL_GROUP, without_keys};
+use cellfence_core::{CellId, Reason, fences::preserved};
+use cellfence_formats::sources::{Group, Link, Place, UNKNOWN_KEY, without_keys};
 
 use super::Finding;
 
 /// Stands for every cell that has no table of its own.
 pub(super) const ANY_CELL: &str = "any.other.cell";
 
-pub(super) fn examine(group: &Group, cell: &str, variable: &str) -> Vec<Finding> {
+pub(super) fn examine(group: &Group, cell: &str, variable: &str, allow_data_loss: bool) -> Vec<Finding> {
     let resource = without_keys(&group.address);
     let found = |reason, place: &Place, problem: &str| Finding::new(reason, place, format!("{resource} {problem}"));
     let mut findings = Vec::new();
-    findings.extend(group.is_regional.then(|| found(Reason::RegionalGroup, &group.place, "is regional")));
+    let loses = !allow_data_loss && group.preserved.iter().any(|it| it.deleted);
+    let loss = format!("is stateful, and its fence {}", preserved::describe(&group.preserved));
+    findings.extend(loses.then(|| found(Reason::DataLoss, &group.place, &loss)));
     findings.extend(group.size_ignored.iter().map(|at| found(Reason::SizeIgnored, at, "ignores changes of its size")));
     findings.extend(group.autoscaler.iter().map(|at| found(Reason::AutoscalerAttached, at, "has an autoscaler")));
     let fix = size_fix(group, cell, variable);
@@ -56,15 +58,14 @@ pub(super) fn declaration(variable: &str) -> String {
     format!("`variable \"{variable}\"` with `type = set(string)` and `default = []`")
 }
 
-/// The cell whose group this is, if `address` names it. A regional group counts, so that it is reported as one.
+/// The cell whose group this is, if `address` names it.
 pub(super) fn cell_at(group: &Group, cell: &CellId, address: &str) -> Option<String> {
     if group.address.contains(UNKNOWN_KEY) {
         // It may have no instance, so only the very resource that is named counts.
         let (actual, address) = (without_keys(&group.address), without_keys(address));
         return id_in(&actual, &address, cell);
     }
-    let [actual, address] = [group.address.as_str(), address].map(|it| it.replace(REGIONAL_GROUP, ZONAL_GROUP));
-    id_in(&actual, &address, cell)
+    id_in(&group.address, address, cell)
 }
 
 fn id_in(actual: &str, address: &str, cell: &CellId) -> Option<String> {

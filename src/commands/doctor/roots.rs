@@ -130,7 +130,9 @@ impl Examiner<'_> {
         }
         for group in all {
             for cell in self.cells_at(group, addresses) {
-                report.findings.extend(groups::examine(group, &cell, &root.fence_set_variable));
+                let target = cell.parse().ok().and_then(|cell| self.config.target(&cell).ok());
+                let allow_data_loss = target.is_some_and(|target| target.allow_data_loss);
+                report.findings.extend(groups::examine(group, &cell, &root.fence_set_variable, allow_data_loss));
             }
         }
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use cellfence_core::Environment;
+use cellfence_core::{Environment, fences::target::ProofKind};
 use cellfence_process::log;
 
 use crate::commands::doctor::terraform::{Engine, EngineChoice};
@@ -74,10 +74,15 @@ fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
 }
 
 fn describe(proposal: &Proposal) {
-    let Proposal { root, fence_set_variable, cells, left_out, .. } = proposal;
+    let Proposal { root, fence_set_variable, cells, left_out, route, proof, .. } = proposal;
+    let each = match proof {
+        ProofKind::Heartbeat => "Each cell must heartbeat under its id",
+        ProofKind::Compute => "No agent was found, so Compute alone will prove a fence of these cells",
+    };
     log::line("");
-    log::line(&format!("The fence set is `{fence_set_variable}` in {root}. Each cell must heartbeat under its id:"));
+    log::line(&format!("The fence set is `{fence_set_variable}` in {root}. {each}:"));
     cells.iter().for_each(|(cell, address)| log::line(&format!("  {cell}  {address}")));
+    log::line(&format!("It suggests route = \"{route}\" and proof = \"{proof}\". Check both in cellfence.toml."));
     left_out.iter().for_each(|line| log::line(&format!("left out: {line}")));
     log::line("");
     log::line("Your ordinary pipeline needs this between `terraform plan -out=tfplan` and `terraform apply tfplan`:");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cellfence_core::fences::target::{ProofKind, RouteKind};
 use cellfence_core::{CellId, Environment};
 use cellfence_formats::config::PLACEHOLDER;
 use serde_json::json;
@@ -9,7 +10,7 @@ use serde_json::json;
 use super::Proposal;
 
 pub(super) fn render(proposal: &Proposal, environment: &Environment) -> String {
-    let Proposal { root, var_files, fence_set_variable, cells, .. } = proposal;
+    let Proposal { root, var_files, fence_set_variable, cells, route, proof, .. } = proposal;
     let var_files = var_files.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(", ");
     let (root, variable) = (quoted(root), quoted(fence_set_variable));
     let mut text = format!(
@@ -19,11 +20,21 @@ pub(super) fn render(proposal: &Proposal, environment: &Environment) -> String {
     let shared = commonest_pattern(cells);
     text.extend(shared.iter().map(|pattern| format!("group_address = {}\n", quoted(pattern))));
     text.push_str("policy = \"apply\"\n");
+    if *route != RouteKind::default() {
+        text.push_str(&format!("route = \"{route}\" # host-rule, url-map, forwarding-rule or none\n"));
+    }
+    if *proof != ProofKind::default() {
+        text.push_str(&format!("proof = \"{proof}\" # heartbeat, once every machine runs cellfence-agent\n"));
+    }
     for (cell, address) in cells.iter().filter(|(cell, address)| shared != Some(pattern(cell, address))) {
         let key = if cell.as_str().contains('.') { quoted(cell.as_str()) } else { cell.to_string() };
         text.push_str(&format!("\n[cells.{key}]\ngroup_address = {}\n", quoted(address)));
     }
-    text + "\n# In an incident, name the source, or the failed_target and its replacement_target.\n[incident]\n"
+    let roles = match proof {
+        ProofKind::Heartbeat => "the source, or the failed_target and its replacement_target",
+        ProofKind::Compute => "the failed_target",
+    };
+    format!("{text}\n# In an incident, name {roles}.\n[incident]\n")
 }
 
 fn commonest_pattern(cells: &BTreeMap<CellId, String>) -> Option<String> {

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use cellfence_core::fences::target::{ProofKind, RouteKind};
 use cellfence_core::{CellId, Environment};
 use cellfence_formats::config::{self, Root};
 use cellfence_formats::sources::{self, Group, Link, Sources, UNKNOWN_KEY};
@@ -39,6 +40,8 @@ pub struct Proposal {
     pub cells: BTreeMap<CellId, String>,
     /// One line for each group that is not among the cells, with what would change that.
     pub left_out: Vec<String>,
+    pub route: RouteKind,
+    pub proof: ProofKind,
 }
 
 /// A proposal, and what Terraform said on the way to it.
@@ -72,7 +75,13 @@ pub fn discover(choices: &Choices, engine: &Engine) -> anyhow::Result<Discovery>
     let sources = Sources::read(checkout, &dir, &var_files)?;
     let name = Some(dir.to_str().context("the root's path is not UTF-8")?).filter(|it| !it.is_empty()).unwrap_or(".");
     let mut root = Root { var_files, ..Root::plain(name, "default") };
-    let asked = engine.for_root(checkout, &root).map(|program| ask(&Session::open(program, checkout, &root)?, choices));
+    let (mut route, mut proof) = (sources.likely_route(), sources.likely_proof());
+    let asked = engine.for_root(checkout, &root).map(|program| {
+        // It has the downloaded modules too.
+        let session = Session::open(program, checkout, &root)?;
+        (route, proof) = (session.sources.likely_route(), session.sources.likely_proof());
+        ask(&session, choices)
+    });
     let (variable, groups, lists, survey) = match asked {
         Some(Ok((variable, survey, lists))) => (variable, survey.groups.clone(), lists, Some(survey)),
         failed => {
@@ -107,8 +116,15 @@ pub fn discover(choices: &Choices, engine: &Engine) -> anyhow::Result<Discovery>
     root.fence_set_variable.clone_from(&variable);
     let is_settled = left_out.is_empty() && groups.iter().all(|group| matches!(group.link, Link::Cell(_)));
     let survey = survey.filter(|_| is_settled).map(|survey| (root.clone(), survey));
-    let proposal =
-        Proposal { root: root.dir, var_files: root.var_files, fence_set_variable: variable, cells, left_out };
+    let proposal = Proposal {
+        root: root.dir,
+        var_files: root.var_files,
+        fence_set_variable: variable,
+        cells,
+        left_out,
+        route,
+        proof,
+    };
     Ok(Discovery { proposal, survey })
 }
 

@@ -5,6 +5,9 @@ use std::fmt::{self, Display, Formatter};
 
 use cellfence_core::CellId;
 use cellfence_core::api::broker::{Mode, Next};
+use cellfence_core::api::fleet::Fleet;
+use cellfence_core::fences::preserved::{self, Preserved};
+use cellfence_core::fences::target::ProofKind;
 use cellfence_formats::config::Target;
 use cellfence_github::next_step::{Revision, Subject, Workflows};
 use cellfence_github::{markdown, proposal};
@@ -25,10 +28,25 @@ pub(super) fn title(request: &Request) -> String {
     }
 }
 
+/// What the fence of a stateful cell deletes and keeps, in Markdown.
+pub(super) fn stateful_note(cell: &CellId, all: &[Preserved], allow_data_loss: bool) -> String {
+    let effect =
+        format!("`{cell}` is stateful: its fence {}.", markdown::text(&log::clip(&preserved::describe(all), 300)));
+    match (all.iter().any(|it| it.deleted), allow_data_loss) {
+        (false, _) => effect,
+        (true, true) => format!("**{effect}** `allow_data_loss` permits that."),
+        (true, false) => format!(
+            "**{effect} So it will be refused.** First apply `delete_rule = \"NEVER\"`, or set `allow_data_loss = true` \
+             in cellfence.toml."
+        ),
+    }
+}
+
 pub(super) struct Description<'a> {
     pub request: &'a Request,
     pub roles: &'a [Choice],
     pub targets: &'a BTreeMap<CellId, Target>,
+    pub fleet: Option<&'a Fleet>,
     pub branch: &'a str,
     pub first_mode: Mode,
 }
@@ -72,6 +90,10 @@ impl Description<'_> {
                  in cellfence.toml before you merge."
             )?;
         }
+        for view in self.fleet.iter().flat_map(|fleet| &fleet.cells).filter(|view| !view.preserved.is_empty()) {
+            let Some(target) = self.targets.get(&view.cell) else { continue };
+            writeln!(f, "\n{}", stateful_note(&view.cell, &view.preserved, target.allow_data_loss))?;
+        }
         Ok(())
     }
 
@@ -101,13 +123,16 @@ impl Description<'_> {
 
     fn unfence_runbook(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "\n## After the merge")?;
-        self.step(f, "1. Let new incarnations call. Do this before the machine starts.", |cell| {
+        self.step(f, "1. End the fence in the director. Do this before the machine starts.", |cell| {
             format!("cellfence-ctl reopen {cell}")
         })?;
         let quoted = |target: &Target| log::one_line(&target.address).replace('\'', r"'\''");
         let flags: String = self.targets.values().map(|it| format!(" --allow-restore '{}'", quoted(it))).collect();
         writeln!(f, "\n2. Run your ordinary apply, with this as its guard.\n")?;
         writeln!(f, "   ```sh\n   terraform show -json tfplan | cellfence plan guard{flags} -\n   ```")?;
+        if self.targets.values().all(|target| target.proof == ProofKind::Compute) {
+            return Ok(());
+        }
         self.step(f, "3. When `status` shows the cell healthy, let it take work.", |cell| {
             format!("cellfence-ctl admission {cell} on")
         })

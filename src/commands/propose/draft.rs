@@ -66,7 +66,7 @@ impl Draft {
             workflow.ok().flatten().is_none_or(|it| workflow::offers_mode(&it.bytes, Mode::Fence.as_str()));
         let first_mode = if has_mode_fence { Mode::Fence } else { Mode::Drain };
         let description =
-            Description { request, roles: &roles, targets: &targets, branch: &branch, first_mode }.to_string();
+            Description { request, roles: &roles, targets: &targets, fleet, branch: &branch, first_mode }.to_string();
         Ok(Self {
             title: description::title(request),
             description,
@@ -106,7 +106,7 @@ async fn decide(committed: &mut Committed, request: &Request, fleet: &Fleet) -> 
     if request.change == Change::Unfence {
         let mut concerned = BTreeSet::new();
         for cell in &request.cells {
-            if committed.lists(cell).await.map_err(invalid_config)? || before.role(cell).is_some() {
+            if committed.lists(cell).await.map_err(invalid_config)? || committed.config.role(cell).is_some() {
                 concerned.insert(cell.clone());
             }
         }
@@ -124,7 +124,7 @@ async fn decide(committed: &mut Committed, request: &Request, fleet: &Fleet) -> 
             listed.insert(cell.clone());
         }
     }
-    roles::fence(request, &before, &listed, fleet)
+    roles::fence(request, &committed.config, &listed, fleet)
 }
 
 async fn edits(

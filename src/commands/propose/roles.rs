@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 
 use cellfence_core::api::director::{MAX_REPLACEMENTS, Standing};
 use cellfence_core::api::fleet::{CellView, Fleet};
+use cellfence_core::fences::target::ProofKind;
 use cellfence_core::ownership::assignment;
 use cellfence_core::{CellId, Reason};
-use cellfence_formats::config::Incident;
+use cellfence_formats::config::{Config, Incident};
 
 use super::{FenceRole, Request, Stop, joined};
 
@@ -27,13 +28,14 @@ pub struct Choice {
 /// `listed` holds the cells that are in a fence set already.
 pub(super) fn fence(
     request: &Request,
-    before: &Incident,
+    config: &Config,
     listed: &BTreeSet<CellId>,
     fleet: &Fleet,
 ) -> Result<(Incident, Vec<Choice>), Stop> {
+    let before = &config.incident;
     let (mut incident, mut choices) = (before.clone(), Vec::new());
     for cell in &request.cells {
-        let (role, why) = role(cell, request.role, before, fleet)?;
+        let (role, why) = role(cell, request.role, config, fleet)?;
         let (own, other) = match role {
             FenceRole::Source => (&mut incident.source, &mut incident.failed_target),
             FenceRole::FailedTarget => (&mut incident.failed_target, &mut incident.source),
@@ -42,10 +44,12 @@ pub(super) fn fence(
         other.remove(cell);
         choices.push(Choice { cell: cell.clone(), role: role.as_str(), why: why.to_owned() });
     }
+    let needs_none = incident.to_fence().all(|cell| config.is_agentless(cell));
     let leaving = incident.to_fence().chain(listed).collect();
     let work = incident.to_fence().filter_map(|cell| work_to_move(view(fleet, cell)?)).fold(0, u64::saturating_add);
     let need = Need { fleet, leaving, work, has_failed_target: !incident.failed_target.is_empty() };
     let replacements = match request.replacements() {
+        named if named.is_empty() && needs_none => Vec::new(),
         named if named.is_empty() => need.suggest(&before.replacements())?,
         named => named.into_iter().map(|cell| Ok((cell.clone(), need.check(&cell)?))).collect::<Result<_, Stop>>()?,
     };
@@ -75,7 +79,7 @@ pub(super) fn unfence(cells: &BTreeSet<CellId>, before: &Incident, fleet: &Fleet
 fn role(
     cell: &CellId,
     named: Option<FenceRole>,
-    before: &Incident,
+    config: &Config,
     fleet: &Fleet,
 ) -> Result<(FenceRole, &'static str), Stop> {
     const KEPT: &str = "its role already";
@@ -83,7 +87,14 @@ fn role(
         return Err(Stop::refused(Reason::CellUnknown, format!("The director has never heard from {cell}."))
             .advise("Check the cell's id against `status`, then propose again."));
     }
-    let view = view(fleet, cell);
+    if config.is_agentless(cell) && named == Some(FenceRole::Source) {
+        return Err(Stop::refused(
+            Reason::RolesUnclear,
+            format!("{cell} has no agent, so it cannot be drained as a source."),
+        )
+        .advise("Leave the role empty, then propose again."));
+    }
+    let (before, view) = (&config.incident, view(fleet, cell));
     // A source that fell silent with work on it can never be drained.
     let is_stuck = view.is_some_and(|view| {
         (view.healthy, view.standing) == (Some(false), Some(Standing::Open))
@@ -91,6 +102,7 @@ fn role(
             && view.fenceable != Some(true)
     });
     match (named, view.and_then(|view| view.healthy)) {
+        _ if config.is_agentless(cell) => Ok((FenceRole::FailedTarget, "it has no agent, so nothing is drained first")),
         (Some(role), _) => Ok((role, NAMED)),
         _ if before.failed_target.contains(cell) => Ok((FenceRole::FailedTarget, KEPT)),
         _ if before.source.contains(cell) && !is_stuck => Ok((FenceRole::Source, KEPT)),
@@ -113,6 +125,7 @@ impl Need<'_> {
     fn check(&self, named: &CellId) -> Result<String, Stop> {
         let fault = match view(self.fleet, named) {
             _ if self.leaving.contains(named) => "is to be fenced itself",
+            Some(view) if view.proof == ProofKind::Compute => "has no agent, so it takes no work",
             _ if is_stranger(self.fleet, named) => "is unknown to the director",
             Some(view) if view.healthy == Some(false) => "is silent or closed",
             Some(view) if view.admitting == Some(false) => "is not admitting",
@@ -167,7 +180,10 @@ impl Need<'_> {
     }
 
     fn is_ruled_out(&self, view: &CellView) -> bool {
-        view.healthy.is_some() || self.leaving.contains(&view.cell) || is_stranger(self.fleet, &view.cell)
+        view.healthy.is_some()
+            || view.proof == ProofKind::Compute
+            || self.leaving.contains(&view.cell)
+            || is_stranger(self.fleet, &view.cell)
     }
 
     fn fits(&self, views: &[&CellView]) -> bool {
@@ -185,7 +201,7 @@ impl Need<'_> {
 }
 
 fn takes_work(view: &CellView) -> bool {
-    view.healthy == Some(true) && view.admitting == Some(true)
+    view.healthy == Some(true) && view.admitting == Some(true) && view.proof == ProofKind::Heartbeat
 }
 
 fn room(view: &CellView) -> Option<u64> {

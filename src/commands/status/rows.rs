@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cellfence_core::api::fleet::CellView;
+use cellfence_core::fences::target::ProofKind;
 use cellfence_core::{Check, Reason, format_duration};
 use cellfence_process::log::clip;
 
@@ -28,7 +29,11 @@ pub fn row(view: &CellView) -> [String; HEADINGS.len()] {
         view.zone.as_ref().map_or_else(|| view.cell.to_string(), |zone| format!("{} ({zone})", view.cell)),
         view.condition().to_owned(),
         known(view.admitting.map(|admitting| if admitting { "on" } else { "off" })),
-        known(view.heartbeat_age_ms.map(|age| format!("{} ago", format_duration(Duration::from_millis(age))))),
+        match (view.heartbeat_age_ms, view.proof) {
+            (Some(age), _) => format!("{} ago", format_duration(Duration::from_millis(age))),
+            (None, ProofKind::Compute) => "none".to_owned(),
+            (None, ProofKind::Heartbeat) => "?".to_owned(),
+        },
         [known(view.assignments), known(view.leases), known(view.connections)].join(" / "),
         [view.desired_size, view.state_size, view.live_size].map(known).join(" / "),
         attempt.to_owned(),

@@ -5,7 +5,7 @@ variable "project" {
 
 variable "cells" {
   description = "The cells by id."
-  type        = map(object({ zone = string, host = string, size = optional(number) }))
+  type        = map(object({ zone = optional(string), zones = optional(list(string)), host = string, size = optional(number) }))
 }
 
 variable "relay_gce_fenced_cells" {

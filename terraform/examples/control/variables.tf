@@ -30,8 +30,9 @@ variable "state_bucket" {
 }
 
 variable "cells" {
-  description = "The cells by id. The `cells` output of the cells' root fits."
+  description = "The cells by id. The `cells` output of the cells' root fits. Leave out cells with no agent."
   type        = map(object({ zone = string, service_account = string }))
+  default     = {}
 }
 
 variable "github" {

@@ -1,6 +1,14 @@
 locals {
   sizes = { for id in keys(var.cells) : id => contains(var.relay_gce_fenced_cells, id) ? 0 : 1 }
 
+  zones   = { for id, cell in var.cells : id => coalesce(cell.zones, [cell.zone]) }
+  regions = { for id, zones in local.zones : id => replace(zones[0], "/-[a-z]$/", "") }
+  groups  = { for id, cell in var.cells : id => cell.zones == null ? google_compute_instance_group_manager.cell[id].self_link : google_compute_region_instance_group_manager.cell[id].self_link }
+  instance_groups = {
+    for id, cell in var.cells :
+    id => cell.zones == null ? google_compute_instance_group_manager.cell[id].instance_group : google_compute_region_instance_group_manager.cell[id].instance_group
+  }
+
   # Spelled out instead of read from the resource, so that planning one group needs no access to IAM.
   service_accounts = { for id in keys(var.cells) : id => "${var.name}-${id}@${var.project}.iam.gserviceaccount.com" }
 }
@@ -29,7 +37,7 @@ resource "google_compute_instance_template" "cell" {
 
   project                 = var.project
   name_prefix             = "${var.name}-${each.key}-"
-  region                  = replace(each.value.zone, "/-[a-z]$/", "")
+  region                  = local.regions[each.key]
   machine_type            = coalesce(each.value.machine_type, var.machine_type)
   tags                    = var.network_tags
   labels                  = merge(var.labels, { cell = each.key })
@@ -63,7 +71,7 @@ resource "google_compute_instance_template" "cell" {
 
 # Terraform owns target_size. An autoscaler or an ignore_changes here would make a fence impossible.
 resource "google_compute_instance_group_manager" "cell" {
-  for_each = var.cells
+  for_each = { for id, cell in var.cells : id => cell if cell.zones == null }
 
   project            = var.project
   name               = "${var.name}-${each.key}"
@@ -93,5 +101,42 @@ resource "google_compute_instance_group_manager" "cell" {
     replacement_method    = "RECREATE"
     max_surge_fixed       = 0
     max_unavailable_fixed = 1
+  }
+}
+
+resource "google_compute_region_instance_group_manager" "cell" {
+  for_each = { for id, cell in var.cells : id => cell if cell.zones != null }
+
+  project                          = var.project
+  name                             = "${var.name}-${each.key}"
+  region                           = local.regions[each.key]
+  distribution_policy_zones        = each.value.zones
+  distribution_policy_target_shape = "BALANCED"
+  base_instance_name               = "${var.name}-${each.key}"
+  target_size                      = local.sizes[each.key]
+
+  version {
+    name              = "primary"
+    instance_template = google_compute_instance_template.cell[each.key].self_link
+  }
+
+  named_port {
+    name = "http"
+    port = var.port
+  }
+
+  auto_healing_policies {
+    health_check      = google_compute_health_check.cells.id
+    initial_delay_sec = 300
+  }
+
+  # No surge and no moves between zones. Google wants a fixed number to be 0 or at least the number of zones.
+  update_policy {
+    type                         = "OPPORTUNISTIC"
+    minimal_action               = "REPLACE"
+    replacement_method           = "RECREATE"
+    instance_redistribution_type = "NONE"
+    max_surge_fixed              = 0
+    max_unavailable_fixed        = length(each.value.zones)
   }
 }

@@ -1,13 +1,14 @@
 output "cells" {
-  description = "Each cell's desired size, origin and resources."
+  description = "Each cell's desired size, origin and resources. For a regional cell, `zone` is the first of `zones`."
   value = {
     for id, cell in var.cells : id => {
       fenced          = local.sizes[id] == 0
       size            = local.sizes[id]
-      zone            = cell.zone
+      zone            = local.zones[id][0]
+      zones           = local.zones[id]
       origin          = "https://${cell.host}"
-      group           = google_compute_instance_group_manager.cell[id].self_link
-      instance_group  = google_compute_instance_group_manager.cell[id].instance_group
+      group           = local.groups[id]
+      instance_group  = local.instance_groups[id]
       backend_service = google_compute_backend_service.cell[id].self_link
       service_account = local.service_accounts[id]
     }

@@ -13,7 +13,7 @@ resource "google_compute_backend_service" "cell" {
   connection_draining_timeout_sec = var.draining_timeout_seconds
 
   backend {
-    group = google_compute_instance_group_manager.cell[each.key].instance_group
+    group = local.instance_groups[each.key]
   }
 }
 

@@ -17,10 +17,12 @@ variable "name" {
 variable "cells" {
   description = <<-EOT
     The cells by id. `host` is the name that the URL map routes to the cell. `size` is optional and decides nothing:
-    it is accepted only so that a wrong size is an error instead of being dropped in silence.
+    it is accepted only so that a wrong size is an error instead of being dropped in silence. Give `zone` for a zonal
+    group, or `zones` for a regional one whose machine may run in any of them.
   EOT
   type = map(object({
-    zone         = string
+    zone         = optional(string)
+    zones        = optional(list(string))
     host         = string
     machine_type = optional(string)
     subnetwork   = optional(string)
@@ -30,6 +32,14 @@ variable "cells" {
   validation {
     condition     = length(var.cells) > 0
     error_message = "Give at least one cell."
+  }
+
+  validation {
+    condition = alltrue([
+      for cell in var.cells :
+      cell.zones == null ? cell.zone != null : cell.zone == null && length(toset([for zone in cell.zones : replace(zone, "/-[a-z]$/", "")])) == 1
+    ])
+    error_message = "Give each cell either a zone, or zones of one region."
   }
 
   validation {

@@ -58,8 +58,9 @@ variable "observer_accounts" {
 }
 
 variable "cell_accounts" {
-  description = "The email of each cell's service account, by cell id. The accounts must exist."
+  description = "The email of each cell's service account, by cell id. The accounts must exist. A cell with no agent needs none."
   type        = map(string)
+  default     = {}
 
   validation {
     condition     = length(distinct(values(var.cell_accounts))) == length(var.cell_accounts)

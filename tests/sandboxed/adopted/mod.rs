@@ -1,8 +1,9 @@
-//! A root as a team wrote it, rehearsed from its state: `tests/fixtures/roots/relay`.
+//! Roots as teams wrote them, rehearsed from their states: `tests/fixtures/roots`.
 
 mod pending;
 mod providers;
 mod reads;
+mod targets;
 
 use std::{ffi::OsStr, fs, path::PathBuf, process::Command};
 
@@ -17,23 +18,29 @@ const EDGES: &str = "ops/live/edges.tf";
 /// A copy of the root and its state, to be changed before the sandbox starts.
 struct Team {
     home: TempDir,
+    name: &'static str,
     state: Value,
 }
 
 impl Team {
     fn relay() -> Self {
+        Self::of("relay")
+    }
+
+    fn of(name: &'static str) -> Self {
         let home = tempfile::tempdir().unwrap();
         assert!(
-            Command::new("cp").args(["-R", &format!("{FIXTURES}/relay")]).arg(home.path()).status().unwrap().success()
+            Command::new("cp").args(["-R", &format!("{FIXTURES}/{name}")]).arg(home.path()).status().unwrap().success()
         );
         Self {
             home,
-            state: serde_json::from_slice(&fs::read(format!("{FIXTURES}/relay.state.json")).unwrap()).unwrap(),
+            name,
+            state: serde_json::from_slice(&fs::read(format!("{FIXTURES}/{name}.state.json")).unwrap()).unwrap(),
         }
     }
 
     fn path(&self, file: &str) -> PathBuf {
-        self.home.path().join("relay").join(file)
+        self.home.path().join(self.name).join(file)
     }
 
     #[track_caller]

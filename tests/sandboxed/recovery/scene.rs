@@ -45,13 +45,18 @@ impl Scene {
     }
 
     fn make_sources(&self, cells: &[String]) {
+        let listed: String = cells.iter().map(|cell| format!(", \"{cell}\"")).collect();
+        self.edit("infra/production.tfvars", "\"cell-2\"]", &format!("\"cell-2\"{listed}]"));
+        // With no agent there is nothing to drain, and every cell is a failed target.
+        if fs::read_to_string(self.dir.join("repo/cellfence.toml")).unwrap().contains("proof = ") {
+            self.edit("cellfence.toml", "\"cell-2\"]", &format!("\"cell-2\"{listed}]"));
+            return drop(self.call("commit", &[]));
+        }
         for cell in cells {
             self.direct("operator", Method::PUT, &format!("cells/{cell}/admission"), Some(json!({"admitting": false})));
             self.direct("operator", Method::POST, &format!("cells/{cell}/migrations"), Some(json!({"to": "cell-3"})));
         }
-        let listed: String = cells.iter().map(|cell| format!(", \"{cell}\"")).collect();
         self.edit("cellfence.toml", "source = \"cell-1\"", &format!("source = [\"cell-1\"{listed}]"));
-        self.edit("infra/production.tfvars", "\"cell-2\"]", &format!("\"cell-2\"{listed}]"));
         self.call("commit", &[]);
         for cell in cells {
             wait_until("the source has drained", || {

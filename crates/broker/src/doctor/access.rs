@@ -9,6 +9,7 @@ use cellfence_core::{
     fences::{
         doctor,
         facts::{LiveGroup, Unknown},
+        target::Placement,
     },
 };
 use cellfence_google::Error;
@@ -23,7 +24,8 @@ pub(crate) const RESOURCE_MANAGER_URL: &str = "https://cloudresourcemanager.goog
 
 #[derive(Default)]
 pub(super) struct Access {
-    projects_seen: BTreeSet<String>,
+    /// Each project, with the kind of operation that its groups have.
+    seen: BTreeSet<(String, &'static str)>,
 }
 
 pub(super) async fn own_bucket(broker: &Broker) -> Check {
@@ -33,24 +35,32 @@ pub(super) async fn own_bucket(broker: &Broker) -> Check {
 
 impl Access {
     /// Compute checks the permission before it looks for the resource, so a name that does not exist will do.
-    pub(super) async fn once_per_project(&mut self, broker: &Broker, group: &LiveGroup) -> Vec<Check> {
-        let zone = group.identity.link.zone().unwrap_or_default();
-        let project = zone.split_once("/zones/").map_or(zone, |(project, _)| project);
-        if !self.projects_seen.insert(project.to_owned()) {
+    pub(super) async fn once_per_kind(&mut self, broker: &Broker, group: &LiveGroup) -> Vec<Check> {
+        let location = group.identity.link.location();
+        let project = Vec::from_iter(location.split('/').take(2)).join("/");
+        let operations = match group.placement {
+            Placement::Zonal(_) => "zoneOperations",
+            Placement::Regional(_) => "regionOperations",
+        };
+        if !self.seen.insert((project.clone(), operations)) {
             return Vec::new();
         }
+        let machines = group.placement.zones().into_iter().take(1);
+        let machines = machines.map(|zone| ("instances.get".to_owned(), format!("{zone}/instances/cellfence-doctor")));
         let mut checks = Vec::new();
-        for (permission, path) in [
-            ("compute.instances.get", "instances/cellfence-doctor".to_owned()),
-            ("compute.zoneOperations.get", "operations/operation-cellfence-doctor".to_owned()),
-            ("compute.zoneOperations.list", "operations?maxResults=1".to_owned()),
-        ] {
-            let tried = try_read(broker, &format!("/compute/v1/{zone}/{path}")).await;
-            checks.push(doctor::read(permission, &tried.map_err(compute_unknown)));
+        for (permission, path) in machines
+            .chain([
+                (format!("{operations}.get"), format!("{location}/operations/operation-cellfence-doctor")),
+                (format!("{operations}.list"), format!("{location}/operations?maxResults=1")),
+            ])
+            .collect::<Vec<_>>()
+        {
+            let tried = try_read(broker, &format!("/compute/v1/{path}")).await;
+            checks.push(doctor::read(&format!("compute.{permission}"), &tried.map_err(compute_unknown)));
         }
         let unproven = |error| Unknown::new(Reason::ResizeUnproven, format!("testIamPermissions gave {error}"));
-        checks.push(doctor::resize_permission(&granted(broker, project).await.map_err(unproven)));
-        checks.into_iter().map(|check| doctor::about(project, check)).collect()
+        checks.push(doctor::resize_permission(&granted(broker, &project).await.map_err(unproven)));
+        checks.into_iter().map(|check| doctor::about(&project, check)).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
     CellId, Check, Sizes,
-    api::{broker::DoctorRequest, director::CellStatus},
+    api::broker::DoctorRequest,
     fences::{
         doctor,
         facts::{Facts, Unknown},
@@ -60,7 +60,7 @@ async fn examine(
         };
         let (mut own, running) = doctor::cell(&broker.scope(cell).await, &facts);
         if let Some(group) = running {
-            checks.extend(access.once_per_project(broker, group).await);
+            checks.extend(access.once_per_kind(broker, group).await);
             let state = facts.state.iter().flatten().map(|state| state.size).sum();
             own.extend(trial_plans.checks(cell, Sizes { state, live: group.size }).await);
         }
@@ -71,14 +71,7 @@ async fn examine(
 
 /// Also those that only the state knows, since a cell that never sent a heartbeat cannot be fenced.
 async fn cells(broker: &Broker) -> Result<BTreeSet<CellId>, Unknown> {
-    let known = broker.director.get::<Vec<CellStatus>>("/v1/status/cells").await;
-    let known = known.map_err(director_unknown)?;
-    let config = &broker.image.config;
-    let mut cells: BTreeSet<CellId> = known.into_iter().map(|it| it.cell).chain(config.mentioned_cells()).collect();
-    for root in broker.roots_of(cells.clone()).await.into_values() {
-        if let Some((_, state)) = root.state().await.ok().flatten() {
-            cells.extend(state.groups.keys().filter_map(|address| config.cell_at(address)));
-        }
-    }
-    Ok(cells)
+    broker.register_agentless_cells().await;
+    let known = broker.director.statuses().await.map_err(director_unknown)?;
+    Ok(broker.declared_cells(known.into_iter().map(|it| it.cell)).await)
 }

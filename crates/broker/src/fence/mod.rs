@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use cellfence_client::director::Director;
 use cellfence_core::{
-    Attempt, AttemptId, Reason, RequestId, WorkflowRun,
+    Attempt, AttemptId, Reason, RequestId, Role, WorkflowRun,
     api::broker::{Mode, Request},
     fences::{
         facts::{Fact, Facts, Unknown},
@@ -25,9 +25,9 @@ use futures_util::future::OptionFuture;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, Span, field};
 
-pub(crate) use self::observe::{bound_group, cloud, machines_gone};
+pub(crate) use self::observe::{bound_group, cloud, machines_gone, namesakes};
 use self::retry_budget::RetryBudget;
-use crate::{broker::Broker, outage::director_unknown};
+use crate::{broker::Broker, outage::director_unknown, registration};
 
 /// How often to start over when another run moves the attempt while this one is looking.
 const MAX_OBSERVATIONS: usize = 5;
@@ -143,7 +143,13 @@ impl FenceRun {
     }
 
     async fn read_ledger(&self) -> Fact<Ledger> {
-        self.director.ledger_for(&self.request.cell, &self.scope.replacements()).await.map_err(director_unknown)
+        let (cell, replacements) = (&self.request.cell, self.scope.replacements());
+        let ledger = self.director.ledger_for(cell, &replacements).await.map_err(director_unknown)?;
+        if ledger.cell.is_some() || self.scope.role != Some(Role::Agentless) {
+            return Ok(ledger);
+        }
+        registration::register(&self.director, cell).await.map_err(director_unknown)?;
+        self.director.ledger_for(cell, &replacements).await.map_err(director_unknown)
     }
 
     async fn decide(&mut self, fresh: &FreshIds, facts: &Facts) -> Step {

@@ -8,10 +8,12 @@ use cellfence_core::{
         attest,
         facts::{Fact, Facts, LiveGroup, SavedPlan, StateGroup},
         ledger::Ledger,
+        namesakes,
         route::Routing,
+        target::ProofKind,
     },
 };
-use cellfence_formats::{config::Target, state};
+use cellfence_formats::config::Target;
 use cellfence_google::compute::Compute;
 use futures_util::future::try_join_all;
 
@@ -19,6 +21,7 @@ use crate::{
     broker::Broker,
     outage::{compute_unknown, storage_unknown},
     root::TerraformRoot,
+    routing::RouteLinks,
 };
 
 pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Facts {
@@ -35,7 +38,8 @@ pub(crate) async fn cloud(broker: &Broker, cell: &CellId, ledger: Ledger) -> Fac
         saved_plan(broker, attempt),
     );
     let group = if matches!(state, Ok(None)) { bound_group(&broker.compute, &ledger).await } else { group };
-    Facts { state, group, routing, machines_gone, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
+    let namesakes = namesakes(&broker.compute, target.proof, &group, &ledger).await;
+    Facts { state, group, routing, machines_gone, namesakes, finished_resize, lock, saved_plan, ledger: Ok(ledger) }
 }
 
 /// For a group that state lacks. Only Compute can say that it is deleted.
@@ -55,23 +59,26 @@ async fn topology(
         state.group_at(&target.address, generation).map(|(group, declared)| (group, declared.clone()))
     });
     let (group, routing) = match &found {
-        Ok(Some((_, declared))) if declared.link.zone().is_some() => {
-            tokio::join!(broker.compute.group(&declared.link), routing(broker, declared, target))
+        Ok(Some((_, declared))) => {
+            let route = RouteLinks::of(declared, target);
+            tokio::join!(broker.compute.group(&declared.link), route.read(&broker.compute))
         }
         _ => (Ok(None), Ok(Routing::default())),
     };
     (found.map(|found| found.map(|(group, _)| group)), group.map_err(compute_unknown), routing)
 }
 
-async fn routing(broker: &Broker, group: &state::Group, target: &Target) -> Fact<Routing> {
-    let url_maps: BTreeSet<&Link> = group.url_maps.iter().chain(&target.url_map).collect();
-    let backends = try_join_all(group.backends.iter().map(|link| broker.compute.backend(link)));
-    let url_maps = try_join_all(url_maps.into_iter().map(|link| broker.compute.url_map(link)));
-    let (backends, url_maps) = tokio::try_join!(backends, url_maps).map_err(compute_unknown)?;
-    Ok(Routing {
-        backends: backends.into_iter().flatten().collect(),
-        url_maps: url_maps.into_iter().flatten().collect(),
-    })
+/// Read after the group, so that a machine which leaves it meanwhile is seen in one of the two.
+pub(crate) async fn namesakes(
+    compute: &Compute,
+    declared: ProofKind,
+    group: &Fact<Option<LiveGroup>>,
+    ledger: &Ledger,
+) -> Fact<BTreeSet<Link>> {
+    let searches =
+        namesakes::searches(declared, group.as_ref().map_err(Clone::clone)?.as_ref(), ledger.attempt.as_ref());
+    let found = try_join_all(searches.iter().map(|search| compute.namesakes(search))).await;
+    Ok(found.map_err(compute_unknown)?.into_iter().flatten().collect())
 }
 
 pub(crate) async fn machines_gone(compute: &Compute, ledger: &Ledger) -> Fact<BTreeSet<Link>> {

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{broker::Next, director::Standing};
-use crate::{AttemptId, CellId, Check, Role, Status, Time};
+use crate::{
+    AttemptId, CellId, Check, Role, Status, Time,
+    fences::{preserved::Preserved, target::ProofKind},
+};
 
 pub const STATUS_PATH: &str = "/v1/status";
 pub const RECOVERY_PATH: &str = "/v1/recovery";
@@ -57,7 +60,7 @@ pub struct CellView {
     /// `None` if the director is down or does not know the cell. `open_attempt` then says nothing.
     pub standing: Option<Standing>,
     pub admitting: Option<bool>,
-    /// Open, with a fresh heartbeat.
+    /// Open, with a fresh heartbeat. `None` also for a cell with no agent.
     pub healthy: Option<bool>,
     /// Since the last heartbeat, accepted or not.
     pub heartbeat_age_ms: Option<u64>,
@@ -79,6 +82,7 @@ pub struct CellView {
     /// Why its fence is broken.
     pub alarm: Option<Check>,
     pub next: Option<Next>,
+    /// For a regional group, its region.
     #[serde(default)]
     pub zone: Option<String>,
     /// How many more keys fit on it, as the director counts.
@@ -93,6 +97,11 @@ pub struct CellView {
     /// Its fence was aborted, and it is still in the fence set.
     #[serde(default)]
     pub called_off: bool,
+    #[serde(default)]
+    pub proof: ProofKind,
+    /// The stateful disks and addresses that a fence would delete or keep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preserved: Vec<Preserved>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -112,6 +121,7 @@ impl CellView {
             Some(Standing::Unproven) => "released without proof",
             Some(Standing::Open) if self.healthy == Some(true) => "healthy",
             Some(Standing::Open) if self.refused => "calling, but refused",
+            Some(Standing::Open) if self.healthy.is_none() && self.proof == ProofKind::Compute => "without an agent",
             Some(Standing::Open) => "silent",
         }
     }
@@ -147,6 +157,8 @@ impl CellView {
             work_to_move: None,
             refused: false,
             called_off: false,
+            proof: ProofKind::Heartbeat,
+            preserved: Vec::new(),
         }
     }
 }

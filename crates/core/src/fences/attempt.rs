@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 
 use crate::{
     AttemptId, CellId, Commit, Digest, Environment, Incarnation, Link, NumericId, Operation, Origin, Reason, RequestId,
-    Time, api::broker::AttemptSummary,
+    Time,
+    api::broker::AttemptSummary,
+    fences::{preserved::Preserved, record::BindingRecord, target::Target},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display)]
@@ -40,7 +42,11 @@ impl Status {
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Source,
-    FailedTarget { replacement: CellId },
+    FailedTarget {
+        replacement: CellId,
+    },
+    /// A `failed_target` with `proof = "compute"`. It reports no work, so it needs no replacement.
+    Agentless,
 }
 
 impl Role {
@@ -48,13 +54,13 @@ impl Role {
     pub fn key(&self) -> &'static str {
         match self {
             Self::Source => "source",
-            Self::FailedTarget { .. } => "failed_target",
+            Self::FailedTarget { .. } | Self::Agentless => "failed_target",
         }
     }
 
     pub fn replacement(&self) -> Option<&CellId> {
         match self {
-            Self::Source => None,
+            Self::Source | Self::Agentless => None,
             Self::FailedTarget { replacement } => Some(replacement),
         }
     }
@@ -124,37 +130,35 @@ pub struct WorkflowRun {
 }
 
 /// Everything that an attempt is about. It never changes; a successor gets a new one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "BindingRecord", try_from = "BindingRecord")]
 pub struct Binding {
     pub environment: Environment,
     pub cell: CellId,
     pub role: Role,
+    /// `none` for a cell that has never called.
     pub incarnation: Incarnation,
     /// The machines that Compute or Google's tokens show to have run the cell. All must be gone before it is fenced.
     pub machines: BTreeSet<Link>,
     pub group: GroupIdentity,
-    pub route: Route,
+    pub target: Target,
+    /// The stateful disks and addresses that the engineer was shown.
+    pub preserved: Vec<Preserved>,
     pub fence_commit: Commit,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
     pub plan_digest: Digest,
     /// Merged but unapplied changes that the plan leaves for the ordinary pipeline.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_back: Vec<String>,
     pub state: StateVersion,
     /// The sizes that the engineer was shown. Only a live size of 1 permits a resize.
     pub confirmed: Sizes,
     /// The GitHub login that ran `prepare`.
     pub requested_by: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_in: Option<WorkflowRun>,
     /// The commit that the engineer gave, if that was a later one with the same inputs as `fence_commit`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub typed_commit: Option<Commit>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proposal: Option<Proposal>,
     /// Cells that share a failed target's work with the role's replacement.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_replacements: Vec<CellId>,
 }
 

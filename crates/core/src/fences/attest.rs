@@ -9,6 +9,7 @@ use crate::{
         guards,
         known::KnownFacts,
         ledger::{Attestation, Ledger},
+        target::Proof,
     },
     format_duration,
 };
@@ -33,6 +34,7 @@ pub fn checks(attempt: &Attempt, known: &KnownFacts) -> Vec<Check> {
         machines_gone(bound, known.ledger, &known.facts.machines_gone),
         known.same_route(bound),
     ]);
+    checks.extend(no_namesakes(bound, known.facts));
     checks.extend(silent(known.ledger, attempt));
     checks
 }
@@ -49,6 +51,7 @@ pub fn checks_without_group(attempt: &Attempt, ledger: &Ledger, facts: &Facts) -
         resizes_settled(attempt),
         machines_gone(bound, ledger, &facts.machines_gone),
     ];
+    checks.extend(no_namesakes(bound, facts));
     checks.extend(silent(ledger, attempt));
     Some(checks)
 }
@@ -102,12 +105,25 @@ pub fn same_incarnation(ledger: &Ledger, bound: &Incarnation) -> Check {
 }
 
 /// The machines that must be gone: those that the attempt binds, and all that have called. A caller whose zone is not
-/// known is looked for in the group's.
+/// known is looked for in each of the group's.
 pub fn named_machines(bound: &Binding, ledger: &Ledger) -> BTreeSet<Link> {
-    let last = ledger.cell.iter().filter(|_| ledger.machines.is_empty()).map(|cell| &cell.contact.instance_id);
+    let last = ledger.cell.iter().filter(|_| ledger.machines.is_empty()).filter_map(|cell| cell.last_contact());
     let unplaced = ledger.machines.iter().filter(|machine| machine.link.is_none()).map(|machine| &machine.id);
-    let guessed = unplaced.chain(last).filter_map(|id| bound.group.link.machine(id));
+    let ids = unplaced.chain(last.map(|contact| &contact.instance_id));
+    let guessed = ids.flat_map(|id| bound.target.placement.zones().into_iter().map(|zone| zone.machine(id)));
     bound.machines.iter().cloned().chain(located_callers(ledger)).chain(guessed).collect()
+}
+
+/// With no heartbeat to give it away, a machine that has left the group is known only by its name.
+pub(crate) fn no_namesakes(bound: &Binding, facts: &Facts) -> Option<Check> {
+    const NAME: &str = "machines named like the group's";
+    match (&bound.target.proof, &facts.namesakes) {
+        (Proof::Heartbeat, _) => None,
+        (Proof::Compute { .. }, Err(unknown)) => Some(unknown.check(NAME, "none")),
+        (Proof::Compute { .. }, Ok(found)) => {
+            Some(none_of(NAME, Reason::MachineAlive, found.iter().map(Link::to_string).collect()))
+        }
+    }
 }
 
 /// The callers whose place Google's token gave.
@@ -120,6 +136,12 @@ fn silent(ledger: &Ledger, attempt: &Attempt) -> Vec<Check> {
     // An outage after the fence takes nothing from it.
     let unheard = Duration::from_millis(if attempt.status == Status::Completed { 0 } else { ledger.unheard_ms });
     let mut checks = vec![guards::admission_off(cell)];
+    match attempt.binding.target.proof {
+        Proof::Compute { .. } if ledger.never_called => return checks,
+        // A cell that has called is held to the heartbeat's conditions, whatever its proof.
+        Proof::Compute { .. } => {}
+        Proof::Heartbeat => checks.extend(Some(guards::cell_known(ledger)).filter(|known| !known.passed())),
+    }
     checks.extend(silent_for(ledger, ledger.stale_after(), unheard));
     checks.extend(unplaced_permit(ledger, &attempt.binding));
     checks.push(same_incarnation(ledger, &attempt.binding.incarnation));
@@ -128,16 +150,16 @@ fn silent(ledger: &Ledger, attempt: &Attempt) -> Vec<Check> {
 
 /// Not finding a machine proves little if its zone is a guess. It could serve until its permit has run out.
 fn unplaced_permit(ledger: &Ledger, bound: &Binding) -> Option<Check> {
-    let (holder, ends) = (&ledger.cell.as_ref()?.heartbeat.instance_id, ledger.permit_ends?);
+    let (holder, ends) = (&ledger.cell.as_ref()?.last_heartbeat()?.instance_id, ledger.permit_ends?);
     let is_placed =
         bound.machines.iter().cloned().chain(located_callers(ledger)).any(|it| it.name() == holder.as_str());
     let name = format!("permit of machine {holder}, whose zone is unknown");
     (!is_placed).then(|| Check::new(&name, Reason::PermitHeld, "run out", format!("ends {ends}"), ledger.now >= ends))
 }
 
-/// `None` for a cell that the director does not know. `unheard` does not count as silence.
+/// `None` for a cell that has never called. `unheard` does not count as silence.
 pub(crate) fn silent_for(ledger: &Ledger, span: Duration, unheard: Duration) -> Option<Check> {
-    let contact = &ledger.cell.as_ref()?.contact;
+    let contact = ledger.cell.as_ref()?.last_contact()?;
     let (age, expected) = (ledger.now.since(contact.at), format!("silent for {}", format_duration(span)));
     let mut observed = format!("{} ago, from machine {}", format_duration(age), contact.instance_id);
     if !unheard.is_zero() {

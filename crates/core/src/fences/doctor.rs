@@ -11,6 +11,8 @@ use crate::{
         known::KnownFacts,
         next::{Obstacle, Scope},
         plan::{ONLY_THE_SIZE, hold_back},
+        preserved,
+        target::ProofKind,
     },
 };
 
@@ -40,6 +42,11 @@ pub fn cell<'a>(scope: &Scope, facts: &'a Facts) -> (Vec<Check>, Option<&'a Live
         Err(check) => return (vec![check], None),
     };
     let mut checks = vec![guards::no_autoscaler(known.group), known.route_present()];
+    checks.extend(preserved::guard(known.group, scope.allow_data_loss));
+    checks.extend(match scope.proof {
+        ProofKind::Heartbeat => Some(guards::cell_known(ledger)).filter(|known| !known.passed()),
+        ProofKind::Compute => Some(no_strays(known.group, facts)),
+    });
     if ledger.environment != scope.environment {
         checks.push(Check::equal("environment", Reason::WrongEnvironment, &scope.environment, &ledger.environment));
     }
@@ -48,6 +55,17 @@ pub fn cell<'a>(scope: &Scope, facts: &'a Facts) -> (Vec<Check>, Option<&'a Live
         checks.push(Check::equal("role in [incident]", Reason::CellNotInIncident, "source or failed_target", observed));
     }
     (checks, Some(known.group))
+}
+
+/// A fence would wait until somebody has deleted such a machine.
+fn no_strays(group: &LiveGroup, facts: &Facts) -> Check {
+    const NAME: &str = "machines outside the group that are named like its own";
+    let found = match &facts.namesakes {
+        Ok(found) => found,
+        Err(unknown) => return unknown.check(NAME, "none"),
+    };
+    let strays = Vec::from_iter(found.difference(&group.machines().collect()).map(ToString::to_string)).join(", ");
+    Check::equal(NAME, Reason::MachineAlive, "none", if strays.is_empty() { "none" } else { &strays })
 }
 
 /// `violations` is what [`crate::fences::plan::fence_checks`] said of the last plan, which held `held_back` back.
@@ -100,12 +118,18 @@ pub fn any_cell(cells: &BTreeSet<CellId>) -> Check {
 /// The reason's advice, unless that is meant for the middle of an incident.
 pub fn fix(reason: &Reason) -> &'static str {
     match reason {
-        Reason::RegionalGroup => "Regional groups are not supported yet. Give the cell a zonal group of size one.",
+        Reason::DataLoss => {
+            "Set `delete_rule = \"NEVER\"` and apply it. To accept the loss, set `allow_data_loss = true` in cellfence.toml."
+        }
+        Reason::RouteMissing => "Restore the route, or set `route` in cellfence.toml to the kind that the cell has.",
         Reason::AutoscalerAttached => "Remove the autoscaler: it owns the size, and could start a fenced cell again.",
         Reason::GroupMissing => {
             "Correct `group_address` in cellfence.toml, or create the group with an ordinary apply."
         }
-        Reason::CellUnknown => "Check the cell's id, and that its agent reaches the director.",
+        Reason::CellUnknown => {
+            "Check the cell's id, and that its agent reaches the director. If it has no agent, set `proof = \"compute\"`."
+        }
+        Reason::MachineAlive => "Delete or rename the machine, or a fence of this cell will wait for it.",
         Reason::SizeUnsupported => "Bring the group to size 1 with an ordinary apply.",
         Reason::NotInFenceSet => "Add the cell to the fence set, or take it out of `[incident]`.",
         Reason::CellNotInIncident => {

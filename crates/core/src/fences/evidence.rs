@@ -12,11 +12,13 @@ use crate::{
         audit::{Action, Event, History, Moment},
         broker::Outcome,
     },
+    fences::target::ProofKind,
 };
 
 pub const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 pub const PREDICATE_TYPE: &str = "urn:cellfence:attempt:v1";
-const VERSION: u32 = 1;
+/// For a target that version 1 cannot hold.
+pub const PREDICATE_TYPE_V2: &str = "urn:cellfence:attempt:v2";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Statement {
@@ -39,6 +41,8 @@ pub struct Predicate {
     pub version: u32,
     /// `fenced` or `aborted`.
     pub result: Outcome,
+    #[serde(default)]
+    pub proof: ProofKind,
     /// Somebody else took the group to zero.
     pub adopted: bool,
     pub operation: Option<Operation>,
@@ -83,16 +87,18 @@ impl Statement {
             name: name.to_owned(),
             digest: [(algorithm.to_owned(), digest.to_owned())].into(),
         };
+        let version = bound.target.format_version();
         Some(Self {
             kind: STATEMENT_TYPE.to_owned(),
             subject: vec![
                 subject("plan", "sha256", bound.plan_digest.as_str()),
                 subject("fence-commit", "gitCommit", bound.fence_commit.as_str()),
             ],
-            predicate_type: PREDICATE_TYPE.to_owned(),
+            predicate_type: if version == 1 { PREDICATE_TYPE } else { PREDICATE_TYPE_V2 }.to_owned(),
             predicate: Predicate {
-                version: VERSION,
+                version,
                 result,
+                proof: bound.target.proof.kind(),
                 adopted: result == Outcome::Fenced && attempt.operation().is_none(),
                 operation: attempt.operation().cloned(),
                 attempt: attempt.clone(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     Check, GroupIdentity, Link, NumericId, Reason, Resize, StateVersion,
-    fences::{ledger::Ledger, route::Routing},
+    fences::{ledger::Ledger, preserved::Preserved, route::Routing, target::Placement},
 };
 
 /// Why a fact could not be read.
@@ -38,6 +38,8 @@ pub struct Facts {
     pub routing: Fact<Routing>,
     /// Of the machines that the attempt or the last contact names, those that are gone.
     pub machines_gone: Fact<BTreeSet<Link>>,
+    /// For the `compute` proof: the machines that are named like the group's and belong to no other group.
+    pub namesakes: Fact<BTreeSet<Link>>,
     /// A running resize whose operation has now ended.
     pub finished_resize: Fact<Option<Resize>>,
     pub lock: Fact<Lock>,
@@ -56,6 +58,7 @@ impl Facts {
             group: unread(),
             routing: unread(),
             machines_gone: unread(),
+            namesakes: unread(),
             finished_resize: unread(),
             lock: unread(),
             saved_plan: unread(),
@@ -75,6 +78,8 @@ pub struct StateGroup {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LiveGroup {
     pub identity: GroupIdentity,
+    pub placement: Placement,
+    pub base_instance_name: String,
     pub instance_group: Link,
     pub size: u32,
     pub stopped: u32,
@@ -82,6 +87,7 @@ pub struct LiveGroup {
     pub stable: bool,
     pub autoscaled: bool,
     pub instances: Vec<ManagedInstance>,
+    pub preserved: Vec<Preserved>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

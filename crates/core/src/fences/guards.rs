@@ -7,9 +7,15 @@ use crate::{
     ownership::CellRecord,
 };
 
+const IN_DIRECTOR: &str = "cell in the director";
+
 pub fn cell_known(ledger: &Ledger) -> Check {
-    let observed = if ledger.cell.is_some() { "known" } else { "no heartbeat ever" };
-    Check::equal("cell in the director", Reason::CellUnknown, "known", observed)
+    let has_beaten = ledger.cell.as_ref().and_then(CellRecord::last_heartbeat).is_some();
+    Check::equal(IN_DIRECTOR, Reason::CellUnknown, "known", if has_beaten { "known" } else { "no heartbeat ever" })
+}
+
+pub(crate) fn cell_registered(ledger: &Ledger) -> Check {
+    Check::equal(IN_DIRECTOR, Reason::CellUnknown, "known", if ledger.cell.is_some() { "known" } else { "unknown" })
 }
 
 pub fn admission_off(cell: &CellRecord) -> Check {
@@ -22,7 +28,8 @@ pub fn no_autoscaler(group: &LiveGroup) -> Check {
 
 /// The guards that need only the ledger. The director repeats them in the transaction that starts an attempt.
 pub fn work(role: &Role, ledger: &Ledger) -> Vec<Check> {
-    let Some(cell) = &ledger.cell else { return vec![cell_known(ledger)] };
+    let is_known = |cell: &&CellRecord| *role == Role::Agentless || cell.last_heartbeat().is_some();
+    let Some(cell) = ledger.cell.as_ref().filter(is_known) else { return vec![cell_known(ledger)] };
     let mut checks = vec![admission_off(cell)];
     // A closed cell is refused and owns nothing, so switching it off again can cost nothing.
     if ledger.closed {
@@ -31,6 +38,7 @@ pub fn work(role: &Role, ledger: &Ledger) -> Vec<Check> {
     match role {
         Role::Source => checks.extend(drained(ledger, cell)),
         Role::FailedTarget { replacement } => checks.push(replacement_fit(ledger, replacement)),
+        Role::Agentless => return checks,
     }
     let healthy = ledger.other_healthy_cells;
     checks.push(Check::new(

@@ -7,6 +7,7 @@ use crate::{
         guards,
         ledger::Ledger,
         route,
+        target::{BoundRoute, RouteKind},
     },
     ownership::CellRecord,
 };
@@ -22,6 +23,7 @@ pub struct KnownFacts<'a> {
 }
 
 const ROUTE: &str = "route";
+const LEADS_HERE: &str = "leads to this group alone";
 
 impl<'a> KnownFacts<'a> {
     /// Or the check that says what is missing.
@@ -32,9 +34,6 @@ impl<'a> KnownFacts<'a> {
         let cell = ledger.cell.as_ref().ok_or_else(|| guards::cell_known(ledger))?;
         let state = facts.state.as_ref().map_err(|unknown| unknown.check(IN_STATE, "present"))?;
         let state = state.as_ref().ok_or_else(|| absent(IN_STATE))?;
-        if state.link.zone().is_none() {
-            return Err(Check::equal("kind of group", Reason::RegionalGroup, "zonal", "regional"));
-        }
         let group = facts.group.as_ref().map_err(|unknown| unknown.check(LIVE, "present"))?;
         let group = group.as_ref().ok_or_else(|| absent(LIVE))?;
         let known = Self { facts, ledger, cell, state, group };
@@ -50,10 +49,28 @@ impl<'a> KnownFacts<'a> {
 
     /// The route from `origin` to the group, or the check that it fails.
     pub fn route(&self, origin: &Origin) -> Result<Route, Check> {
-        let expected = format!("{} leads to this group alone", origin.host());
+        let expected = format!("{} {LEADS_HERE}", origin.host());
         let routing = self.facts.routing.as_ref().map_err(|unknown| unknown.check(ROUTE, &expected))?;
         route::resolve(routing, origin, &self.group.instance_group)
             .map_err(|found| Check::new(ROUTE, Reason::RouteMissing, expected, found, false))
+    }
+
+    /// Every route of the declared kind that leads to the group alone: at least one, or else the check that fails.
+    pub(crate) fn routes(&self) -> Result<Vec<BoundRoute>, Check> {
+        let origin = self.cell.last_heartbeat().map(|beat| &beat.origin);
+        let routing = self.facts.routing.as_ref().map_err(|unknown| unknown.check(ROUTE, LEADS_HERE))?;
+        let start = match (routing.kind, origin) {
+            (RouteKind::HostRule, Some(origin)) => origin.host(),
+            (kind, _) => format!("a {kind}"),
+        };
+        route::all(routing, origin, &self.group.instance_group)
+            .map_err(|found| Check::new(ROUTE, Reason::RouteMissing, format!("{start} {LEADS_HERE}"), found, false))
+    }
+
+    /// The one that the attempt binds if it still stands, or else the first.
+    pub(crate) fn current_route(&self) -> Result<BoundRoute, Check> {
+        let (mut routes, bound) = (self.routes()?, self.ledger.attempt.as_ref().map(|it| &it.binding.target.route));
+        Ok(routes.swap_remove(routes.iter().position(|route| Some(route) == bound).unwrap_or(0)))
     }
 
     /// Every guard but the route, which callers compare with or without a binding.
@@ -65,23 +82,29 @@ impl<'a> KnownFacts<'a> {
     }
 
     pub fn route_present(&self) -> Check {
-        match self.route(&self.cell.heartbeat.origin) {
-            Ok(route) => Check::new(ROUTE, Reason::RouteMissing, "leads to this group alone", route, true),
+        match self.current_route() {
+            Ok(route @ BoundRoute::None) => Check::equal(ROUTE, Reason::RouteMissing, &route, &route),
+            Ok(route) => Check::new(ROUTE, Reason::RouteMissing, LEADS_HERE, route, true),
             Err(check) => check,
         }
     }
 
     pub fn same_route(&self, bound: &Binding) -> Check {
-        match self.route(&self.cell.heartbeat.origin) {
-            Ok(route) => Check::equal(ROUTE, Reason::RouteChanged, &bound.route, &route),
+        let bound = &bound.target.route;
+        match self.routes() {
+            Ok(routes) => {
+                let seen = routes.iter().find(|route| *route == bound).unwrap_or(&routes[0]);
+                Check::new(ROUTE, Reason::RouteChanged, bound, seen, seen == bound)
+            }
             Err(check) => check,
         }
     }
 
     pub fn same_group(&self, bound: &Binding) -> [Check; 2] {
+        let same_zones = bound.target.placement == self.group.placement;
         let (bound, live) = (&bound.group, &self.group.identity);
         let named = |group: &crate::GroupIdentity| format!("{} (id {})", group.link.name(), group.id);
-        let same_life = bound.link == live.link && bound.id == live.id;
+        let same_life = bound.link == live.link && bound.id == live.id && same_zones;
         let same_template = bound.template == live.template;
         [
             Check::new("group", Reason::GroupRecreated, named(bound), named(live), same_life),

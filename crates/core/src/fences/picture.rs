@@ -1,19 +1,29 @@
-//! The way from a cell's host to its machines, as a summary draws it.
+//! The way from a cell's clients to its machines, as a summary draws it.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
     Link, Status,
-    fences::{facts::Facts, known::KnownFacts},
+    fences::{
+        facts::Facts,
+        known::KnownFacts,
+        target::{BoundRoute, RouteKind},
+    },
 };
 
 const MAX_MACHINES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Picture {
+    #[serde(default)]
+    pub route: RouteKind,
+    /// Where the route begins: the host, or the name of the URL map or the forwarding rule. Empty if there is none.
     pub host: String,
-    /// `None` if the host does not lead to the group alone.
+    /// The path in the URL map, or the proxy behind the forwarding rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+    /// `None` if no route leads to the group alone.
     pub backend: Option<String>,
     pub group: String,
     /// The live size when the attempt was prepared, if there is an attempt that counts.
@@ -33,7 +43,7 @@ impl Picture {
     /// `None` unless all that it shows has been seen.
     pub fn of(facts: &Facts) -> Option<Self> {
         let ledger = facts.ledger.as_ref().ok()?;
-        let known = KnownFacts::of(facts, ledger).ok().filter(|_| facts.routing.is_ok())?;
+        let (known, route) = (KnownFacts::of(facts, ledger).ok()?, facts.routing.as_ref().ok()?.kind);
         let counts = |status| matches!(status, Status::Pending | Status::Started | Status::Completed);
         let attempt = ledger.attempt.as_ref().filter(|attempt| counts(attempt.status));
         let mut machines: Vec<Link> = known.group.machines().collect();
@@ -47,10 +57,21 @@ impl Picture {
         let mut machines: Vec<Machine> = machines.iter().map(machine).collect();
         machines.sort_by_key(|machine| machine.gone);
         machines.truncate(MAX_MACHINES);
-        let origin = &known.cell.heartbeat.origin;
+        let name = |link: Link| link.name().to_owned();
+        let (host, via, backend) = match known.current_route() {
+            Ok(BoundRoute::HostRule(route)) => (route.origin.host(), None, Some(route.backend)),
+            Ok(BoundRoute::UrlMap { url_map, path, backend, .. }) => (name(url_map), Some(path), Some(backend)),
+            Ok(BoundRoute::ForwardingRule { rule, proxy, backend, .. }) => (name(rule), proxy.map(name), Some(backend)),
+            Ok(BoundRoute::None) | Err(_) => {
+                let beat = known.cell.last_heartbeat().filter(|_| route == RouteKind::HostRule);
+                (beat.map(|beat| beat.origin.host()).unwrap_or_default(), None, None)
+            }
+        };
         Some(Self {
-            host: origin.host(),
-            backend: known.route(origin).ok().map(|route| route.backend.name().to_owned()),
+            route,
+            host,
+            via,
+            backend: backend.map(name),
             group: known.group.identity.link.name().to_owned(),
             size_before: attempt.map(|attempt| attempt.binding.confirmed.live),
             size: known.group.size,

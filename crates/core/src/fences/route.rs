@@ -1,12 +1,33 @@
-//! Following a cell's host through the live URL maps and backends to its group.
+//! Following a cell's route through the live URL maps, forwarding rules and backends to its group.
 
-use crate::{Link, Origin, Route};
+use crate::{
+    Link, Origin, Route,
+    fences::target::{BoundRoute, RouteKind},
+};
 
-/// The live form of the backends that state puts in front of the group, and of the URL maps that name them.
+/// The live form of the backends that state puts in front of the group, and of what leads to them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Routing {
+    /// What the broker's commit declares. Only what that kind needs has been read.
+    pub kind: RouteKind,
     pub backends: Vec<Backend>,
     pub url_maps: Vec<UrlMap>,
+    pub forwarding_rules: Vec<ForwardingRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ForwardingRule {
+    pub link: Link,
+    pub proxy: Option<Link>,
+    pub backend: Link,
+}
+
+/// A default service or a path rule that some request can reach.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PathRule {
+    pub name: String,
+    /// Everywhere that it can send or copy a request.
+    pub targets: Vec<Target>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +40,7 @@ pub struct Backend {
 pub struct UrlMap {
     pub link: Link,
     pub rules: Vec<HostRule>,
+    pub paths: Vec<PathRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +54,54 @@ pub struct HostRule {
 pub enum Target {
     Service(Link),
     Redirect,
+}
+
+/// Every route of the declared kind to `instance_group`: at least one, or else what stands in their place.
+///
+/// With no `origin`, as for a cell with no agent, any host of a rule will do.
+pub(crate) fn all(
+    routing: &Routing,
+    origin: Option<&Origin>,
+    instance_group: &Link,
+) -> Result<Vec<BoundRoute>, String> {
+    let is_own =
+        |link: &Link| routing.backends.iter().any(|it| it.link == *link && it.groups.iter().eq([instance_group]));
+    let (routes, lacking): (Vec<BoundRoute>, _) = match (routing.kind, origin) {
+        (RouteKind::None, _) => return Ok(vec![BoundRoute::None]),
+        (RouteKind::HostRule, Some(origin)) => {
+            return resolve(routing, origin, instance_group).map(|route| vec![BoundRoute::HostRule(route)]);
+        }
+        (RouteKind::HostRule, None) => {
+            let leads_here = |rule: &&HostRule| matches!(rule.targets.first(), Some(Target::Service(it)) if is_own(it));
+            let rules = routing.url_maps.iter().flat_map(|map| &map.rules).filter(leads_here);
+            let origins =
+                rules.flat_map(|rule| &rule.hosts).map(|host| format!("https://{}", host.replace('*', "any")));
+            let routes = origins.filter_map(|origin| resolve(routing, &origin.parse().ok()?, instance_group).ok());
+            (routes.map(BoundRoute::HostRule).collect(), "host rule")
+        }
+        (RouteKind::UrlMap, _) => {
+            let paths = routing.url_maps.iter().flat_map(|map| map.paths.iter().map(move |path| (map, path)));
+            let route = |(map, path): (&UrlMap, &PathRule)| match path.targets.first()? {
+                only @ Target::Service(backend) if is_own(backend) && path.targets.iter().all(|it| it == only) => {
+                    let (url_map, path, backend) = (map.link.clone(), path.name.clone(), backend.clone());
+                    Some(BoundRoute::UrlMap { url_map, path, backend, instance_group: instance_group.clone() })
+                }
+                _ => None,
+            };
+            (paths.filter_map(route).collect(), "default service or path of a URL map")
+        }
+        (RouteKind::ForwardingRule, _) => {
+            let route = |ForwardingRule { link, proxy, backend }| BoundRoute::ForwardingRule {
+                rule: link,
+                proxy,
+                backend,
+                instance_group: instance_group.clone(),
+            };
+            let rules = routing.forwarding_rules.iter().filter(|rule| is_own(&rule.backend));
+            (rules.cloned().map(route).collect(), "forwarding rule")
+        }
+    };
+    if routes.is_empty() { Err(format!("no {lacking} leads to a backend of this group alone")) } else { Ok(routes) }
 }
 
 /// The route from `origin` to `instance_group`, or what stands in its place.
@@ -90,9 +160,43 @@ mod tests {
         };
         let routing = Routing {
             backends: vec![Backend { link: link("ours"), groups: groups.iter().map(|name| link(name)).collect() }],
-            url_maps: vec![UrlMap { link: link("map"), rules: rules.iter().map(rule).collect() }],
+            url_maps: vec![UrlMap { link: link("map"), rules: rules.iter().map(rule).collect(), paths: Vec::new() }],
+            ..Routing::default()
         };
         resolve(&routing, &"https://A.example.com".parse().unwrap(), &link("group")).is_ok()
+    }
+
+    #[test]
+    fn each_kind_counts_only_what_leads_to_this_group_alone() {
+        let service = |name: &str| Target::Service(link(name));
+        let path = |name: &str, targets| PathRule { name: name.into(), targets };
+        let rule = |name: &str| ForwardingRule { link: link(name), proxy: Some(link("proxy")), backend: link(name) };
+        let host = |host: &str, name: &str| HostRule { hosts: vec![host.into()], targets: vec![service(name)] };
+        let paths = vec![
+            path("default", vec![service("shared")]),
+            path("a/split", vec![service("ours"), service("other")]),
+            path("a/own", vec![service("ours")]),
+        ];
+        let rules = vec![host("b.example.com", "shared"), host("*.a.example.com", "ours")];
+        let routing = Routing {
+            backends: vec![
+                Backend { link: link("ours"), groups: vec![link("group")] },
+                Backend { link: link("shared"), groups: vec![link("group"), link("second")] },
+            ],
+            url_maps: vec![UrlMap { link: link("map"), rules, paths }],
+            forwarding_rules: vec![rule("shared"), rule("ours")],
+            ..Routing::default()
+        };
+        for (kind, only) in [
+            (RouteKind::HostRule, "any.a.example.com → map → ours → group"),
+            (RouteKind::UrlMap, "map (a/own) → ours → group"),
+            (RouteKind::ForwardingRule, "ours → proxy → ours → group"),
+        ] {
+            let routing = Routing { kind, ..routing.clone() };
+            let found = all(&routing, None, &link("group")).unwrap();
+            assert_eq!(Vec::from_iter(found.iter().map(ToString::to_string)), [only]);
+            assert!(all(&routing, None, &link("second")).is_err(), "{kind}");
+        }
     }
 
     #[test]

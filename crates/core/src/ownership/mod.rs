@@ -21,6 +21,21 @@ pub struct CellRecord {
     pub contact: Contact,
 }
 
+impl CellRecord {
+    /// The time of a heartbeat that never came, in the record of a cell that the broker registered.
+    pub const NEVER: Time = Time::EPOCH;
+
+    /// `None` if none was ever accepted.
+    pub fn last_heartbeat(&self) -> Option<&Heartbeat> {
+        (self.heartbeat_at != Self::NEVER).then_some(&self.heartbeat)
+    }
+
+    /// `None` if the cell has never called.
+    pub fn last_contact(&self) -> Option<&Contact> {
+        (self.contact.at != Self::NEVER).then_some(&self.contact)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Contact {
     pub at: Time,

@@ -51,6 +51,18 @@ fn promises_1_to_4_hold_for_a_failed_target() {
 }
 
 #[test]
+fn promises_1_to_4_hold_for_a_cell_with_no_agent() {
+    assert_promises_hold(World::new(Role::Agentless, None, fault_budget()));
+}
+
+#[test]
+fn without_the_search_by_name_an_abandoned_machine_is_called_fenced() {
+    let world = World::new(Role::Agentless, Some(Flaw::NoNamesakes), 1);
+    let broken = explore(world, &["the group abandons its machine"]).expect_err("the search missed the flaw");
+    assert!(broken.promise.starts_with("no false fence"), "{broken}");
+}
+
+#[test]
 fn promises_1_to_4_hold_in_mode_fence() {
     assert_promises_hold(World::new(Role::Source, None, fault_budget()).in_one_run());
 }

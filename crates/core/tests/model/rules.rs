@@ -9,10 +9,13 @@ use cellfence_core::{
     },
     blocking,
     fences::{
+        attest,
         facts::{Facts, LiveGroup, Lock, ManagedInstance, SavedPlan, StateGroup, Unknown},
         ledger::{Ledger, Move},
         next::{self, Memory, RunContext, Scope, Step},
+        preserved::{Preserved, PreservedKind},
         status,
+        target::{Placement, RouteKind},
     },
     ownership::{CellRecord, Machine, Work},
     workspaces::policy::Policy,
@@ -87,6 +90,10 @@ fn unknown<T>() -> Result<T, Unknown> {
     Err(Unknown::new(Reason::ComputeUnavailable, "no answer"))
 }
 
+fn loses_a_disk(facts: &mut Facts) {
+    group(facts).preserved = vec![Preserved { kind: PreservedKind::Disk, name: "journal".into(), deleted: true }];
+}
+
 const UNATTESTABLE: &[(&str, Breakage)] = &[
     ("state size", |facts| state(facts).size = 1),
     ("state lineage", |facts| state(facts).version.lineage = "other".into()),
@@ -109,6 +116,10 @@ const UNATTESTABLE: &[(&str, Breakage)] = &[
     ("host rule", |facts| facts.routing.as_mut().unwrap().url_maps[0].rules.clear()),
     ("URL map", |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("global/urlMaps/other")),
     ("backend", |facts| facts.routing.as_mut().unwrap().backends.clear()),
+    ("kind of route", |facts| facts.routing.as_mut().unwrap().kind = RouteKind::None),
+    ("no heartbeat ever", |facts| {
+        (cell(facts).heartbeat_at, cell(facts).contact.at) = (CellRecord::NEVER, CellRecord::NEVER)
+    }),
     ("admission", |facts| cell(facts).admitting = true),
     ("heartbeat", |facts| cell(facts).contact.at = ledger(facts).now),
     ("incarnation", |facts| cell(facts).contact.incarnation = "other".parse().unwrap()),
@@ -179,7 +190,9 @@ fn each_guard_of_a_source_stops_the_start_by_itself() {
             (Reason::SizeUnsupported, prepare, |facts| group(facts).size = 2),
             (Reason::GroupMissing, prepare, |facts| facts.group = Ok(None)),
             (Reason::CellUnknown, prepare, |facts| ledger(facts).cell = None),
-            (Reason::RegionalGroup, prepare, |facts| state(facts).link = link("regions/r/instanceGroupManagers/g")),
+            (Reason::DataLoss, again, loses_a_disk),
+            (Reason::RouteChanged, prepare, |facts| facts.routing.as_mut().unwrap().kind = RouteKind::None),
+            (Reason::CellUnknown, again, |facts| cell(facts).heartbeat_at = CellRecord::NEVER),
             (Reason::WrongEnvironment, None, |facts| ledger(facts).environment = "staging".parse().unwrap()),
             (Reason::RouteChanged, prepare, |facts| facts.routing.as_mut().unwrap().url_maps[0].link = link("x")),
             (Reason::SizeChanged, prepare, |facts| group(facts).size = 0),
@@ -216,6 +229,38 @@ fn a_failed_target_needs_a_fit_replacement_and_nothing_of_itself() {
         cell(facts).contact.incarnation = "other".parse().unwrap();
     };
     assert!(matches!(decide(&world, &world.scope(), Mode::Apply, busy_and_restarted), Step::Move(Move::Start { .. })));
+}
+
+#[test]
+fn a_rule_that_is_edited_after_the_start_still_stops_the_resize_unless_the_loss_is_allowed() {
+    let mut world = prepared(Role::Source);
+    run_until(&mut world, Mode::Apply, |world| world.status() == Some(Status::Started));
+    let step = decide(&world, &world.scope(), Mode::Resume, loses_a_disk);
+    assert!(matches!(&step, Step::Finish(it) if it.reason == Reason::DataLoss), "{step:?}");
+    let allowed = Scope { allow_data_loss: true, ..world.scope() };
+    assert_eq!(decide(&world, &allowed, Mode::Resume, loses_a_disk), Step::Apply { resize: true });
+}
+
+#[test]
+fn a_caller_of_unknown_zone_is_looked_for_in_every_zone_of_a_regional_group() {
+    let (mut attempt, mut ledger) = started_attempt();
+    let zones = ["a", "b"].map(|zone| format!("projects/p/zones/{zone}").parse().unwrap());
+    attempt.binding.target.placement = Placement::Regional(zones.into());
+    ledger.machines = vec![Machine { id: "9".parse().unwrap(), link: None }];
+    let named = attest::named_machines(&attempt.binding, &ledger);
+    assert!(named.contains(&link("zones/a/instances/9")) && named.contains(&link("zones/b/instances/9")));
+}
+
+#[test]
+fn a_cell_with_no_agent_that_has_called_must_fall_silent_too() {
+    let mut world = prepared(Role::Agentless);
+    run_until(&mut world, Mode::Apply, |world| world.state_size == 0 && !world.locked);
+    world.machine = None;
+    let attests =
+        |breakage| matches!(decide(&world, &world.scope(), Mode::Resume, breakage), Step::Move(Move::Attest { .. }));
+    assert!(attests(|_| {}));
+    assert!(!attests(|facts| facts.namesakes = unknown()));
+    assert!(!attests(|facts| (ledger(facts).never_called, cell(facts).contact.at) = (false, ledger(facts).now)));
 }
 
 #[test]

@@ -94,6 +94,7 @@ fn recovers(mut world: World, mut mode: Mode) -> bool {
 }
 
 fn take_course(world: &mut World) {
+    world.abandoned = None;
     if world.has_lost_fenced_group() {
         world.remake_group();
     }

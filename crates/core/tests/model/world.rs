@@ -14,6 +14,7 @@ use cellfence_core::{
         ledger::{self, Ledger, Move},
         next::Scope,
         route::{Backend, HostRule, Routing, Target, UrlMap},
+        target::{Placement, ProofKind},
     },
     ownership::{self, CellRecord, Contact, Replacement, Work},
     workspaces::policy::Policy,
@@ -38,6 +39,8 @@ pub enum Flaw {
     NoWriteAhead,
     /// A completed attempt does not say which runs acted on it.
     RunsForgotten,
+    /// Machines are not looked for by their names.
+    NoNamesakes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,6 +77,10 @@ pub struct World {
     pub size: u32,
     /// Being deleted, if `size` is zero.
     pub machine: Option<Machine>,
+    /// It has left the group and runs on.
+    pub abandoned: Option<Machine>,
+    /// Whether the machines call the director.
+    pub has_agent: bool,
     pub operations: BTreeMap<RequestId, Operation>,
     /// A resize that is still somewhere on the network.
     pub delayed: Option<RequestId>,
@@ -115,7 +122,10 @@ fn caller(id: u8) -> ownership::Machine {
 impl World {
     pub fn new(role: Role, flaw: Option<Flaw>, faults_left: u8) -> Self {
         let machine = Machine { id: 1, incarnation: 1 };
+        let has_agent = role != Role::Agentless;
         Self {
+            has_agent,
+            abandoned: None,
             role,
             flaw,
             faults_left,
@@ -125,8 +135,8 @@ impl World {
             fenced: false,
             last_caller: machine,
             last_accepted: machine,
-            callers: [machine.id].into(),
-            heard_lately: true,
+            callers: has_agent.then_some(machine.id).into_iter().collect(),
+            heard_lately: has_agent,
             group_deleted: false,
             group_life: 1,
             size: 1,
@@ -151,7 +161,7 @@ impl World {
     }
 
     pub fn is_off(&self) -> bool {
-        self.size == 0 && (self.state_size == 0 || self.group_deleted) && self.machine.is_none()
+        self.size == 0 && (self.state_size == 0 || self.group_deleted) && self.machine.or(self.abandoned).is_none()
     }
 
     pub fn require(&mut self, holds: bool, promise: &'static str) {
@@ -170,11 +180,14 @@ impl World {
             in_fence_set: true,
             fence_set_place: "fence set".to_owned(),
             policy: Policy::Apply,
+            proof: if self.role == Role::Agentless { ProofKind::Compute } else { ProofKind::Heartbeat },
+            allow_data_loss: false,
         }
     }
 
     pub fn ledger(&self, aborting: bool) -> Ledger {
         let heard_at = Time::from_millis(NOW_MS - if self.heard_lately { 0 } else { 100_000 });
+        let heard_at = if self.callers.is_empty() { CellRecord::NEVER } else { heard_at };
         let heartbeat = Heartbeat {
             incarnation: self.last_accepted.incarnation.to_string().parse().unwrap(),
             instance_id: self.last_accepted.id.to_string().parse().unwrap(),
@@ -213,6 +226,7 @@ impl World {
             fenced: self.fenced,
             broken: None,
             machines: Vec::from_iter(self.callers.iter().map(|id| caller(*id))),
+            never_called: self.callers.is_empty(),
             permit_ends: Some(heard_at.plus(Duration::from_secs(150))),
             unheard_ms: 0,
             restored: false,
@@ -230,7 +244,8 @@ impl World {
             action: String::new(),
         };
         let mut gone = attempt.map(|it| attest::named_machines(&it.binding, &ledger)).unwrap_or_default();
-        gone.retain(|named| self.machine.map(machine_link).as_ref() != Some(named));
+        let existing: BTreeSet<Link> = self.machine.into_iter().chain(self.abandoned).map(machine_link).collect();
+        gone.retain(|named| !existing.contains(named));
         let running =
             attempt.into_iter().flat_map(Attempt::resizes).filter(|it| matches!(it.stage, Stage::Running { .. }));
         let mut polled = running.map(|resize| Resize { id: resize.id.clone(), stage: self.stage(&resize.id) });
@@ -248,6 +263,9 @@ impl World {
                     id: self.group_life.to_string().parse().unwrap(),
                     template: link("global/instanceTemplates/t"),
                 },
+                placement: Placement::Zonal("projects/p/zones/z".parse().unwrap()),
+                base_instance_name: String::new(),
+                preserved: Vec::new(),
                 instance_group: instance_group.clone(),
                 size: self.size,
                 stopped: 0,
@@ -258,9 +276,11 @@ impl World {
             })),
             routing: Ok(Routing {
                 backends: vec![Backend { link: backend, groups: vec![instance_group] }],
-                url_maps: vec![UrlMap { link: link("global/urlMaps/m"), rules: vec![rule] }],
+                url_maps: vec![UrlMap { link: link("global/urlMaps/m"), rules: vec![rule], paths: Vec::new() }],
+                ..Routing::default()
             }),
             machines_gone: Ok(gone),
+            namesakes: Ok(if self.flaw == Some(Flaw::NoNamesakes) { BTreeSet::new() } else { existing }),
             finished_resize: Ok(polled.find(|resize| !resize.stage.in_flight())),
             lock: Ok(if self.locked { Lock::Ours { generation: 1 } } else { Lock::Free }),
             saved_plan: Ok(if saved { SavedPlan::Intact } else { SavedPlan::Missing }),
@@ -312,6 +332,7 @@ impl World {
                     !was_ours || current.operation().is_some(),
                     "no false fence: our resize is called adopted",
                 );
+                self.require(self.abandoned.is_none(), "no false fence: a machine runs on");
                 let right_process = current.binding.incarnation.as_str() == self.last_caller.incarnation.to_string();
                 self.require(right_process && !self.heard_lately, "no false fence: recorded for the wrong process");
             }
@@ -326,8 +347,11 @@ impl World {
 
     /// What happens by itself in a world with no faults.
     pub fn natural_events(&self, mut happen: impl FnMut(&'static str, &dyn Fn(&mut World))) {
-        if self.machine.is_some() {
+        if self.machine.is_some() && self.has_agent {
             happen("the cell beats", &World::beat);
+        }
+        if self.abandoned.is_some() {
+            happen("somebody deletes the abandoned machine", &|world| world.abandoned = None);
         }
         if self.heard_lately {
             happen("the heartbeat goes stale", &|world| world.heard_lately = false);
@@ -350,7 +374,17 @@ impl World {
     }
 
     pub fn faults(&self, mut happen: impl FnMut(&'static str, &dyn Fn(&mut World))) {
-        if self.machine.is_some() {
+        if self.role == Role::Agentless && self.machine.is_some() && self.abandoned.is_none() {
+            happen("the group abandons its machine", &|world| {
+                world.abandoned = world.machine.take();
+                if world.size == 1 {
+                    world.boot();
+                }
+            });
+            // As when a team tries the agent out on a cell whose proof is still `compute`.
+            happen("an agent starts", &|world| world.has_agent = true);
+        }
+        if self.machine.is_some() && self.has_agent {
             happen("the cell restarts", &|world| world.machine.as_mut().unwrap().incarnation = 10 + world.faults_left);
         }
         match self.size {
@@ -398,7 +432,7 @@ impl World {
     }
 
     pub fn beat(&mut self) {
-        let Some(machine) = self.machine else { return };
+        let Some(machine) = self.machine.filter(|_| self.has_agent) else { return };
         (self.last_caller, self.heard_lately) = (machine, true);
         self.callers.insert(machine.id);
         if !self.fenced && self.status() != Some(Status::Started) {

@@ -78,7 +78,12 @@ impl Row {
         [
             status.cell.to_string(),
             status.standing.as_str().to_owned(),
-            if status.healthy { "yes" } else { "no" }.to_owned(),
+            match (status.healthy, self.last_contact_at) {
+                (true, _) => "yes",
+                (false, Some(_)) => "no",
+                (false, None) => "no agent",
+            }
+            .to_owned(),
             if status.admitting { "on" } else { "off" }.to_owned(),
             status.assignments.to_string(),
             known(self.migrating),

@@ -74,6 +74,12 @@ pub(super) async fn release(
     store.release_epochs(&cell, &release).await.map(Json)
 }
 
+/// Makes a cell known that has no agent. For the broker.
+#[utoipa::path(put, path = "/v1/cells/{cell}/registration", params(("cell" = String, Path)), responses((status = OK)))]
+pub(super) async fn register(Extension(store): Acting, Checked(Path(cell)): Cell) -> Result<Json<()>, Error> {
+    store.register(&cell).await.map(Json)
+}
+
 /// Switches admission. For operators; the broker may switch it off.
 #[utoipa::path(put, path = "/v1/cells/{cell}/admission", params(("cell" = String, Path)), request_body = Admission,
     responses((status = OK, body = Admission)))]

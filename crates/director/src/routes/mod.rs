@@ -68,7 +68,7 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 27] = [
+    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 28] = [
         ("/v1/status/selector", get(status::selector), aggregates, Bulkhead::FleetReads),
         ("/v1/status/cells", get(status::cells), aggregates, Bulkhead::FleetReads),
         ("/v1/status/evacuation", get(status::evacuation), aggregates, Bulkhead::FleetReads),
@@ -90,6 +90,7 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
             Access::Roles(&[Operator]),
             Bulkhead::Rest,
         ),
+        ("/v1/cells/{cell}/registration", put(cells::register), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/cells/{cell}/ledger", get(attempts::ledger), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/cells/{cell}/moves", post(attempts::make_move), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/cells/{cell}/histories", get(records::histories), Access::Roles(&[Broker]), Bulkhead::Ledger),
@@ -234,6 +235,7 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> 
         cells::release,
         cells::confirm,
         cells::hand_back,
+        cells::register,
         cells::admission,
         cells::migrate,
         cells::assignment,

@@ -49,8 +49,9 @@ pub(super) async fn evacuation(State(store): State<Store>, filter: Filtered) -> 
     view(&store, &filter.0, Overview::evacuation).await
 }
 
-/// What each cell last reported. For every role but cell.
+/// What each cell that has ever called last reported. For every role but cell.
 #[utoipa::path(get, path = "/v1/status/runtime", params(Filter), responses((status = OK, body = Vec<Runtime>)))]
 pub(super) async fn runtime(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<Runtime>>, Error> {
-    view(&store, &filter.0, Overview::runtime).await
+    let cells = store.overview(filter.0.cell.as_ref()).await?;
+    Ok(Json(cells.iter().filter(|cell| cell.has_called()).map(Overview::runtime).collect()))
 }

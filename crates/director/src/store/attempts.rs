@@ -12,7 +12,7 @@ use serde_json::json;
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
 use super::{
-    Locked, RECORD_FORMAT, Store,
+    Locked, Store,
     cell::{self, CellRow},
     closing, millis, record,
 };
@@ -112,6 +112,7 @@ impl Store {
             unheard = self.unheard(locked, row.record.contact.at).await?;
         }
         Ok(Ledger {
+            never_called: machines.is_empty(),
             machines,
             unheard_ms: millis(unheard),
             permit_ends: locked.row.as_ref().map(|row| row.permit_ends),
@@ -165,7 +166,7 @@ pub(super) async fn save(db: &mut AnyConnection, attempt: &Attempt) -> Result<()
     .bind(attempt.status.as_str())
     .bind(attempt.expires_at.millis())
     .bind(attempt.ended_at.map(Time::millis))
-    .bind(RECORD_FORMAT)
+    .bind(i64::from(attempt.binding.target.format_version()))
     .bind(json!(attempt).to_string())
     .execute(db)
     .await?;

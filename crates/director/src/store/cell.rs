@@ -98,7 +98,7 @@ impl CellRow {
 
     /// The last caller, unless that was before the last reopen.
     pub(super) fn last_machine(&self) -> Option<Machine> {
-        let Contact { at, instance_id, .. } = &self.record.contact;
+        let Contact { at, instance_id, .. } = self.record.last_contact()?;
         (Some(*at) >= self.reopened_at).then(|| Machine { id: instance_id.clone(), link: self.contact_machine.clone() })
     }
 

@@ -8,7 +8,7 @@ use cellfence_core::{
 };
 use serde_json::json;
 
-use super::{Locked, RECORD_FORMAT, Store};
+use super::{Locked, NEWEST_FORMAT, RECORD_FORMAT, Store};
 use crate::Error;
 
 const OPERATORS_NEEDED: usize = 2;
@@ -80,6 +80,12 @@ impl Store {
         if row.closed == Some(Standing::Fenced) {
             return Err(Error::refused(Reason::Conflict, format!("{cell} is fenced, so its work can move already")));
         }
+        if row.record.last_heartbeat().is_none() {
+            return Err(Error::refused(
+                Reason::Conflict,
+                format!("{cell} has no agent, so it holds no work to release"),
+            ));
+        }
         let silence = locked.now.since(last_accepted).saturating_sub(self.unheard(&mut locked, last_accepted).await?);
         row.permit().require_ended(locked.now, silence, self.terms.stale_after)?;
         sqlx::query(
@@ -147,7 +153,7 @@ pub(super) async fn add_fence(
     .bind(standing.as_str())
     .bind(row.record.contact.incarnation.as_str())
     .bind(at.millis())
-    .bind(RECORD_FORMAT)
+    .bind(if record["attempt"]["binding"].get("target").is_some() { NEWEST_FORMAT } else { RECORD_FORMAT })
     .bind(record.to_string())
     .execute(&mut *locked.db)
     .await?;

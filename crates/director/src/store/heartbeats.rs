@@ -7,7 +7,7 @@ use cellfence_core::{
     api::audit::{Action, Event},
     api::director::{Heartbeat, HeartbeatAnswer, MAX_KEYS, Refusal},
     ownership::{
-        Contact,
+        CellRecord, Contact,
         permit::{self, Caller, Past},
         restore::{Generation, Position, Seen},
     },
@@ -227,6 +227,13 @@ impl Store {
         Ok(())
     }
 
+    /// For a cell with no agent. One that is known already stays as it is.
+    pub async fn register(&self, cell: &CellId) -> Result<(), Error> {
+        let mut locked = self.lock(cell).await?;
+        register_agentless(&mut locked, cell).await?;
+        locked.commit().await
+    }
+
     pub async fn set_admission(&self, cell: &CellId, admitting: bool) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
         let row = locked.known()?;
@@ -257,6 +264,17 @@ pub(super) async fn register(locked: &mut Locked, cell: &CellId, beat: &Heartbea
     .bind(locked.now.millis())
     .execute(&mut *locked.db)
     .await?;
+    Ok(())
+}
+
+/// The columns of a heartbeat cannot be null, so their time says that they mean nothing.
+pub(super) async fn register_agentless(locked: &mut Locked, cell: &CellId) -> Result<(), Error> {
+    let insert = sqlx::query(
+        "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at, permit_ms,
+                            contact_incarnation, contact_instance_id, contact_at)
+         VALUES ($1, 'none', '1', 'https://none.invalid', $2, 0, 'none', '1', $2) ON CONFLICT (id) DO NOTHING",
+    );
+    insert.bind(cell.as_str()).bind(CellRecord::NEVER.millis()).execute(&mut *locked.db).await?;
     Ok(())
 }
 

@@ -38,6 +38,8 @@ use crate::Error;
 
 /// The version of the JSON in every `record` column.
 const RECORD_FORMAT: i64 = 1;
+/// That of an attempt with a target that format 1 cannot hold.
+const NEWEST_FORMAT: i64 = 2;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A connection that has rested this long is tried before it is used.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
@@ -267,7 +269,7 @@ fn read_generation(row: &AnyRow) -> Result<(Time, Generation), Error> {
 /// The JSON in a row's `record` column.
 fn record<T: DeserializeOwned>(row: &AnyRow) -> Result<T, Error> {
     let format: i64 = row.try_get("format")?;
-    if format != RECORD_FORMAT {
+    if !(RECORD_FORMAT..=NEWEST_FORMAT).contains(&format) {
         return Err(Error::Unavailable(format!("a record has format {format}; upgrade this director")));
     }
     serde_json::from_str(&row.try_get::<String, _>("record")?)

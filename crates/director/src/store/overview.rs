@@ -103,6 +103,11 @@ impl Overview {
         Evacuation { cell: self.row.id.clone(), assignments: assigned, migrating, incoming }
     }
 
+    /// False for a cell that the broker registered, until something calls.
+    pub(crate) fn has_called(&self) -> bool {
+        self.row.record.last_contact().is_some()
+    }
+
     pub fn runtime(&self) -> Runtime {
         let record = &self.row.record;
         Runtime {
@@ -155,7 +160,7 @@ impl Store {
     pub async fn census(&self) -> Result<Vec<Census>, Error> {
         self.probe(async |store| {
             let select = sqlx::query(
-                "SELECT fencing, closed, COUNT(*) AS cells, COUNT(CASE WHEN heartbeat_at <= $1 THEN 1 END) AS silent,
+                "SELECT fencing, closed, COUNT(*) AS cells, COUNT(CASE WHEN heartbeat_at BETWEEN 1 AND $1 THEN 1 END) AS silent,
                     COUNT(t.id) AS open_attempts
                 FROM cells c LEFT JOIN attempts t ON t.id = c.attempt_id AND t.ended_at IS NULL GROUP BY fencing, closed",
             );

@@ -1,11 +1,12 @@
 //! A restored database: noticing it, bringing its lost fences back, and handing out work again.
 
 use cellfence_core::{
-    Attempt, CellId, Reason, Status, Time,
+    Attempt, CellId, InvalidId, Reason, Status, Time,
     api::{
         audit::{Action, Event},
         director::{Comparison, Heartbeat, LostFence, MAX_KEYS, Recovered, SeenFence, Standing},
     },
+    fences::target::{BoundRoute, Proof},
 };
 use serde_json::json;
 
@@ -58,7 +59,10 @@ impl Store {
             return Err(Error::refused(Reason::Conflict, "the database is not known to have been restored"));
         }
         if locked.row.is_none() {
-            heartbeats::register(&mut locked, cell, &last_heartbeat(attempt)).await?;
+            match bound.target.proof {
+                Proof::Heartbeat => heartbeats::register(&mut locked, cell, &last_heartbeat(attempt)?).await?,
+                Proof::Compute { .. } => heartbeats::register_agentless(&mut locked, cell).await?,
+            }
             locked.commit().await?;
             locked = self.lock(cell).await?;
         }
@@ -119,11 +123,16 @@ impl Store {
 }
 
 /// For a cell that the backup did not know yet.
-fn last_heartbeat(attempt: &Attempt) -> Heartbeat {
+fn last_heartbeat(attempt: &Attempt) -> Result<Heartbeat, Error> {
     let bound = &attempt.binding;
     let machine = bound.machines.iter().find_map(|machine| machine.name().parse().ok());
     let (leases, connections, capacity, assignments) = (None, None, None, None);
-    let (incarnation, origin) = (bound.incarnation.clone(), bound.route.origin.clone());
+    // Nobody is sent to a fenced cell, and its next heartbeat brings the true origin.
+    let origin = match &bound.target.route {
+        BoundRoute::HostRule(route) => Ok(route.origin.clone()),
+        _ => "https://none.invalid".parse().map_err(|error: InvalidId| Error::Unavailable(error.to_string())),
+    };
+    let (incarnation, origin) = (bound.incarnation.clone(), origin?);
     let instance_id = machine.unwrap_or_else(|| bound.group.id.clone());
-    Heartbeat { incarnation, instance_id, origin, leases, connections, capacity, assignments }
+    Ok(Heartbeat { incarnation, instance_id, origin, leases, connections, capacity, assignments })
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, str::FromStr};
 
+use cellfence_core::fences::target::{BoundRoute, Placement, Proof, Target};
 use cellfence_core::{
     Attempt, AttemptId, Binding, CellId, Check, GroupIdentity, Reason, RequestId, Resize, Role, Route, Sizes, Stage,
     StateVersion,
@@ -66,12 +67,17 @@ fn binding(role: Role) -> Binding {
             id: id("201"),
             template: id("projects/p/global/instanceTemplates/cell-1-a"),
         },
-        route: Route {
-            origin: id("https://cell.example.com"),
-            url_map: id("projects/p/global/urlMaps/cells"),
-            backend: id("projects/p/global/backendServices/cell-1"),
-            instance_group: id("projects/p/zones/z/instanceGroups/cell-1"),
+        target: Target {
+            placement: Placement::Zonal(id("projects/p/zones/z")),
+            route: BoundRoute::HostRule(Route {
+                origin: id("https://cell.example.com"),
+                url_map: id("projects/p/global/urlMaps/cells"),
+                backend: id("projects/p/global/backendServices/cell-1"),
+                instance_group: id("projects/p/zones/z/instanceGroups/cell-1"),
+            }),
+            proof: Proof::Heartbeat,
         },
+        preserved: Vec::new(),
         fence_commit: id(&"a".repeat(40)),
         review: None,
         held_back: Vec::new(),

@@ -9,6 +9,7 @@ mod module;
 mod needs;
 mod outline;
 mod plain;
+mod routes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,6 +25,8 @@ pub use self::{
     files::{file_names, is_read_unasked, is_source, read_text, tidy},
     needs::{Backend, ModuleNeeds, Setting},
 };
+use cellfence_core::fences::preserved::{Preserved, PreservedKind};
+
 use self::{
     module::{Module, Reader},
     outline::Attribute,
@@ -31,6 +34,12 @@ use self::{
 use crate::config::Root;
 
 pub const AUTOSCALERS: [&str; 2] = ["google_compute_autoscaler", "google_compute_region_autoscaler"];
+/// The blocks of a group that preserve something, each with the attribute that names it.
+pub const STATEFUL_BLOCKS: [(&str, &str, PreservedKind); 3] = [
+    ("stateful_disk", "device_name", PreservedKind::Disk),
+    ("stateful_internal_ip", "interface_name", PreservedKind::InternalAddress),
+    ("stateful_external_ip", "interface_name", PreservedKind::ExternalAddress),
+];
 const MAX_MODULE_DEPTH: usize = 16;
 const MAX_CALLS: usize = 5_000;
 
@@ -75,6 +84,8 @@ pub struct Group {
     /// The `ignore_changes` that covers the size.
     pub size_ignored: Option<Place>,
     pub autoscaler: Option<Place>,
+    /// The stateful disks and addresses that it surely has.
+    pub preserved: Vec<Preserved>,
     /// The `module` blocks that lead to it, outermost first.
     pub calls: Vec<Place>,
     /// Its `for_each` key or else its name, and an expression for that inside the resource.

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeSet;
 
+use cellfence_core::fences::preserved::{KEEP_RULE, Preserved};
 use hcl::{Expression, ObjectKey, TraversalOperator};
 
 use super::{
-    AUTOSCALERS, Call, Error, Group, Link, REGIONAL_GROUP, Sources, UNKNOWN_KEY, ZONAL_GROUP,
+    AUTOSCALERS, Call, Error, Group, Link, REGIONAL_GROUP, STATEFUL_BLOCKS, Sources, UNKNOWN_KEY, ZONAL_GROUP,
     outline::{Attribute, Block},
 };
 
@@ -134,6 +135,7 @@ impl Walk<'_> {
             size_place: at.scope.call.shown(size.map_or(&block.place, |size| &size.place)),
             size_ignored: ignored.filter(|it| covers_size(&it.source)).map(|it| at.scope.call.shown(&it.place)),
             autoscaler: self.autoscaler(block, at).map(|it| at.scope.call.shown(&it.place)),
+            preserved: self.preserved(block, at),
             calls: at.scope.call.places.clone(),
             own_id: match at.key {
                 Key::OfSet(key) | Key::OfMap(key) => Some((key.clone(), "each.key".to_owned())),
@@ -144,6 +146,18 @@ impl Walk<'_> {
             size_inputs,
             name_source: name.map(|name| name.source.clone()),
         }
+    }
+
+    fn preserved(&self, group: &Block, at: At) -> Vec<Preserved> {
+        let blocks =
+            STATEFUL_BLOCKS.iter().flat_map(|(name, key, kind)| group.all(name).map(move |it| (it, key, kind)));
+        let text = |attribute: &Attribute| self.string(attribute.expression()?, at);
+        let found = blocks.filter_map(|(block, key, kind)| {
+            let deleted = block.get("delete_rule").map_or(Some(false), |rule| Some(text(rule)? != KEEP_RULE))?;
+            let name = block.get(key).map_or("nic0".to_owned(), |it| text(it).unwrap_or_else(|| it.source.clone()));
+            Some(Preserved { kind: *kind, name, deleted })
+        });
+        found.collect()
     }
 
     /// The size with an empty fence set, and how the set changes it.

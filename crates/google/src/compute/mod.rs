@@ -1,18 +1,23 @@
 //! Compute Engine: reading a group and its route, and the one write.
 
+mod groups;
+mod machines;
 mod routing;
 
-use cellfence_core::{
-    GroupIdentity, Link, NumericId, Operation, RequestId, Stage,
-    fences::facts::{LiveGroup, ManagedInstance},
-};
+use cellfence_core::{Link, Operation, RequestId, Stage};
 use reqwest::{Method, StatusCode};
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error as _},
+};
 
 use crate::{Api, Error};
 use cellfence_client::http::{DEFAULT_LIMIT, shorten};
 
 pub const DEFAULT_URL: &str = "https://compute.googleapis.com";
+const MAX_PAGES: usize = 100;
+/// A machine comes with its metadata, of up to 512 KB.
+const MAX_PAGE_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Compute(pub Api);
@@ -35,48 +40,10 @@ impl<'de> Deserialize<'de> for Url {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Manager {
-    id: NumericId,
-    instance_group: Url,
-    instance_template: Option<Url>,
-    #[serde(default)]
-    versions: Vec<Version>,
-    target_size: u32,
-    #[serde(default)]
-    target_stopped_size: u32,
-    #[serde(default)]
-    target_suspended_size: u32,
-    status: ManagerStatus,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    instance_template: Url,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ManagerStatus {
-    #[serde(default)]
-    is_stable: bool,
-    autoscaler: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Members {
-    #[serde(default)]
-    managed_instances: Vec<Member>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Member {
-    instance: Url,
-    id: Option<String>,
-    #[serde(default)]
-    current_action: String,
+struct Page<T> {
+    #[serde(default = "Vec::new")]
+    items: Vec<T>,
+    next_page_token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -116,35 +83,6 @@ impl From<OperationResource> for Stage {
 }
 
 impl Compute {
-    pub async fn group(&self, link: &Link) -> Result<Option<LiveGroup>, Error> {
-        let (path, list) = (path(link), format!("{}/listManagedInstances", path(link)));
-        let members = self.0.send(self.0.request(Method::POST, &list), DEFAULT_LIMIT);
-        let (manager, members) = tokio::join!(self.0.find::<Manager>(&path), members);
-        let Some(manager) = manager? else { return Ok(None) };
-        let members: Members = members?.json()?;
-        let template = manager.versions.into_iter().next().map(|it| it.instance_template).or(manager.instance_template);
-        let template = template.ok_or_else(|| Error::NotUnderstood("a group with no template".into()))?;
-        let instance = |member: Member| ManagedInstance {
-            link: member.instance.0,
-            id: member.id.and_then(|id| id.parse().ok()),
-            action: shorten(&member.current_action),
-        };
-        Ok(Some(LiveGroup {
-            identity: GroupIdentity { link: link.clone(), id: manager.id, template: template.0 },
-            instance_group: manager.instance_group.0,
-            size: manager.target_size,
-            stopped: manager.target_stopped_size,
-            suspended: manager.target_suspended_size,
-            stable: manager.status.is_stable,
-            autoscaled: manager.status.autoscaler.is_some_and(|name| !name.is_empty()),
-            instances: members.managed_instances.into_iter().map(instance).collect(),
-        }))
-    }
-
-    pub async fn is_gone(&self, machine: &Link) -> Result<bool, Error> {
-        Ok(self.0.find::<serde::de::IgnoredAny>(&path(machine)).await?.is_none())
-    }
-
     pub async fn resize_to_zero(&self, group: &Link, id: &RequestId) -> Result<Stage, Error> {
         match self.send_resize(group, id).await? {
             Resized::Operation(stage) => Ok(stage),
@@ -176,15 +114,29 @@ impl Compute {
     }
 
     async fn operation_of(&self, group: &Link, id: &RequestId) -> Result<Option<Stage>, Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            #[serde(default)]
-            items: Vec<OperationResource>,
-        }
         let filter = format!("clientOperationId = \"{id}\"");
-        let request = self.0.request(Method::GET, &operations(group)).query(&[("filter", filter)]);
-        let page: Page = self.0.send(request, DEFAULT_LIMIT).await?.json()?;
-        Ok(page.items.into_iter().next().map(Stage::from))
+        let found: Vec<OperationResource> = self.list(Method::GET, &operations(group), &[("filter", &filter)]).await?;
+        Ok(found.into_iter().next().map(Stage::from))
+    }
+
+    /// Every page. With a filter, Compute may send an empty page before the last.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>, Error> {
+        let (mut items, mut token) = (Vec::new(), None::<String>);
+        for _ in 0..MAX_PAGES {
+            let request = self.0.request(method.clone(), path).query(query).query(&[("pageToken", &token)]);
+            let page: Page<T> = self.0.send(request, MAX_PAGE_BYTES).await?.json()?;
+            items.extend(page.items);
+            token = page.next_page_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+        Err(Error::NotUnderstood(format!("a list of more than {MAX_PAGES} pages")))
     }
 }
 
@@ -193,5 +145,5 @@ fn path(link: &Link) -> String {
 }
 
 fn operations(group: &Link) -> String {
-    format!("/compute/v1/{}/operations", group.zone().unwrap_or_default())
+    format!("/compute/v1/{}/operations", group.location())
 }

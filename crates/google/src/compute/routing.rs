@@ -1,8 +1,9 @@
-//! Backend services and URL maps.
+//! Backend services, URL maps and forwarding rules.
 
+use cellfence_client::http::shorten;
 use cellfence_core::{
     Link,
-    fences::route::{Backend, HostRule, Target, UrlMap},
+    fences::route::{Backend, ForwardingRule, HostRule, PathRule, Target, UrlMap},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -31,6 +32,21 @@ struct Map {
     host_rules: Vec<Rule>,
     #[serde(default)]
     path_matchers: Vec<Value>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Forwarding {
+    backend_service: Option<Url>,
+    /// Not always a link, as for Google's own APIs.
+    target: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TcpProxy {
+    service: Option<Url>,
 }
 
 #[derive(Deserialize)]
@@ -48,16 +64,52 @@ impl Compute {
 
     pub async fn url_map(&self, link: &Link) -> Result<Option<UrlMap>, Error> {
         let Some(map) = self.0.find::<Map>(&path(link)).await? else { return Ok(None) };
-        let mut rules = Vec::new();
+        let (mut rules, mut paths) = (Vec::new(), Vec::new());
+        if !map.host_rules.iter().flat_map(|rule| &rule.hosts).any(|host| host == "*") {
+            paths.push(default_of("default", &map.rest)?);
+        }
         for rule in map.host_rules {
-            let mut targets = Vec::new();
+            let (mut targets, host) = (Vec::new(), rule.hosts.iter().min().map_or("", String::as_str));
             for matcher in map.path_matchers.iter().filter(|matcher| matcher["name"] == *rule.path_matcher) {
                 collect_targets(matcher, &mut targets)?;
+                paths.extend(paths_of(host, matcher)?);
             }
             rules.push(HostRule { hosts: rule.hosts, targets });
         }
-        Ok(Some(UrlMap { link: link.clone(), rules }))
+        Ok(Some(UrlMap { link: link.clone(), rules, paths }))
     }
+
+    /// `None` also if it leads to no backend service, by itself or through a TCP proxy.
+    pub async fn forwarding_rule(&self, link: &Link) -> Result<Option<ForwardingRule>, Error> {
+        let Some(rule) = self.0.find::<Forwarding>(&path(link)).await? else { return Ok(None) };
+        let proxy = rule.target.filter(|it| it.contains("/targetTcpProxies/")).and_then(|it| Link::from_url(&it).ok());
+        let backend = match &proxy {
+            Some(proxy) => self.0.find::<TcpProxy>(&path(proxy)).await?.and_then(|proxy| proxy.service),
+            None => rule.backend_service,
+        };
+        Ok(backend.map(|backend| ForwardingRule { link: link.clone(), proxy, backend: backend.0 }))
+    }
+}
+
+fn default_of(name: &str, holder: &Value) -> Result<PathRule, Error> {
+    let fields = ["defaultService", "defaultRouteAction", "defaultUrlRedirect"];
+    path_rule(name, &fields.into_iter().map(|key| (key, holder[key].clone())).collect())
+}
+
+fn paths_of(host: &str, matcher: &Value) -> Result<Vec<PathRule>, Error> {
+    let items = |key: &str| matcher[key].as_array().into_iter().flatten();
+    let paths = |rule: &Value| {
+        rule["paths"].as_array().into_iter().flatten().filter_map(Value::as_str).min().map(str::to_owned)
+    };
+    let by_path = items("pathRules").map(|rule| path_rule(&format!("{host}{}", paths(rule).unwrap_or_default()), rule));
+    let by_priority = items("routeRules").map(|rule| path_rule(&format!("{host} rule {}", rule["priority"]), rule));
+    [default_of(host, matcher)].into_iter().chain(by_path).chain(by_priority).collect()
+}
+
+fn path_rule(name: &str, rule: &Value) -> Result<PathRule, Error> {
+    let mut targets = Vec::new();
+    collect_targets(rule, &mut targets)?;
+    Ok(PathRule { name: shorten(name), targets })
 }
 
 /// Backends hide at many depths (weights, mirrors, error pages), so this goes by key and not by place.

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::state::Instance;
 use crate::http::{items, text};
+use crate::topology::Place;
 
 /// The blocks that stay lists, by Terraform's name and Compute's. Any other block is one object.
 const LISTS: [(&str, &str); 11] = [
@@ -40,13 +41,17 @@ const URL_MAP: [&str; 6] =
 pub fn of(instance: &Instance) -> Option<(String, Value)> {
     let attributes = &instance.attributes;
     let kind = instance.kind.strip_prefix("google_compute_")?;
-    let (mut document, id) = match (kind, kind.trim_start_matches("region_")) {
-        ("instance_group_manager", _) => (group(attributes), &attributes["instance_group_manager_id"]),
-        (_, "backend_service") => {
-            (pick(attributes, &["backend", "health_checks", "name"]), &attributes["generated_id"])
+    let (mut document, id) = match kind.trim_start_matches("region_").trim_start_matches("global_") {
+        "forwarding_rule" => {
+            (pick(attributes, &["backend_service", "name", "target"]), &attributes["forwarding_rule_id"])
         }
-        (_, "url_map") => (pick(attributes, &URL_MAP), &attributes["map_id"]),
-        (_, "instance_template" | "health_check") => (pick(attributes, &["name"]), &attributes["numeric_id"]),
+        "target_tcp_proxy" => {
+            (json!({"name": attributes["name"], "service": attributes["backend_service"]}), &attributes["proxy_id"])
+        }
+        "instance_group_manager" => (group(attributes), &attributes["instance_group_manager_id"]),
+        "backend_service" => (pick(attributes, &["backend", "health_checks", "name"]), &attributes["generated_id"]),
+        "url_map" => (pick(attributes, &URL_MAP), &attributes["map_id"]),
+        "instance_template" | "health_check" => (pick(attributes, &["name"]), &attributes["numeric_id"]),
         _ => return None,
     };
     let id = id.as_u64().or_else(|| text(id).parse().ok()).filter(|id| *id > 0);
@@ -68,11 +73,24 @@ fn group(attributes: &Value) -> Value {
     };
     group["versions"] = items(&attributes["version"]).iter().map(version).collect();
     if let Some(policy) = attributes["update_policy"].get(0) {
-        let mut document =
-            pick(policy, &["minimal_action", "most_disruptive_allowed_action", "replacement_method", "type"]);
+        let mut document = pick(
+            policy,
+            &[
+                "minimal_action",
+                "most_disruptive_allowed_action",
+                "replacement_method",
+                "type",
+                "instance_redistribution_type",
+            ],
+        );
         document["maxSurge"] = amount(&policy["max_surge_fixed"], &policy["max_surge_percent"]);
         document["maxUnavailable"] = amount(&policy["max_unavailable_fixed"], &policy["max_unavailable_percent"]);
         group["updatePolicy"] = document;
+    }
+    if let Some(zones) = attributes["distribution_policy_zones"].as_array() {
+        let zones = Vec::from_iter(zones.iter().map(|zone| json!({"zone": zone})));
+        group["distributionPolicy"] =
+            json!({"zones": zones, "targetShape": attributes["distribution_policy_target_shape"]});
     }
     if let Some(config) = attributes["all_instances_config"].get(0) {
         group["allInstancesConfig"] = json!({"properties": pick(config, &["labels", "metadata"])});
@@ -88,6 +106,27 @@ fn group(attributes: &Value) -> Value {
         }
     }
     group
+}
+
+pub fn configures(config: &Instance, place: &Place) -> bool {
+    let attribute =
+        |names: [&str; 2]| names.iter().find_map(|name| config.attributes[*name].as_str()?.rsplit('/').next());
+    attribute(["instance_group_manager", "region_instance_group_manager"]) == Some(place.group_name())
+        && attribute(["zone", "region"]).is_none_or(|location| location == place.zone())
+}
+
+pub fn per_instance_config(config: &Instance) -> Value {
+    let mut document = json!({"name": config.attributes["name"], "status": "EFFECTIVE", "preservedState": {}});
+    for (block, field, key, rule) in [
+        ("disk", "disks", "device_name", "delete_rule"),
+        ("internal_ip", "internalIPs", "interface_name", "auto_delete"),
+        ("external_ip", "externalIPs", "interface_name", "auto_delete"),
+    ] {
+        for kept in items(&config.attributes["preserved_state"][0][block]) {
+            document["preservedState"][field][text(&kept[key])] = json!({"autoDelete": kept[rule]});
+        }
+    }
+    document
 }
 
 fn pick(attributes: &Value, names: &[&str]) -> Value {

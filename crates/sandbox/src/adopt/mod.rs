@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cellfence_formats::config::{self, Config};
+use cellfence_formats::config::{self, Config, Target};
 use cellfence_formats::file;
 use serde_json::Value;
 
@@ -50,13 +50,10 @@ impl Adopted {
         let (mut root, mut places) = (None, BTreeMap::new());
         for id in ids {
             let (target, cell) = (config.target(&id)?, id.as_str().parse::<Cell>().map_err(|why| anyhow!(why))?);
-            let is_in_incident = incident.role(&id).is_some() || incident.replacements().contains(&id);
+            let is_in_incident = config.role(&id).is_some() || incident.replacements().contains(&id);
             let group = groups.get(target.address.as_str());
             match group.filter(|_| *root.get_or_insert_with(|| target.root.clone()) == target.root) {
-                Some(group) if group.kind == REGIONAL_GROUP => {
-                    bail!("{cell} is a regional group, and only zonal groups can be fenced")
-                }
-                Some(group) => drop(places.insert(cell, self.place(cell, group)?)),
+                Some(group) => drop(places.insert(cell, self.place(cell, group, &target)?)),
                 None if is_in_incident => bail!(
                     "[incident] names {cell}, and the state has no group at {}. Correct `group_address`, or give the \
                      state of that cell's root; one rehearsal has one root",
@@ -76,7 +73,7 @@ impl Adopted {
     }
 
     /// A cell's agent is told its host. Here it is the one whose rule leads to the group.
-    fn place(&self, cell: Cell, group: &Instance) -> Result<Place> {
+    fn place(&self, cell: Cell, group: &Instance, target: &Target) -> Result<Place> {
         let path = group.path();
         ensure!(path.split('/').count() == 6, "{} has no self_link in the state; apply the root first", group.address);
         let backends = self.backends_of(group);
@@ -87,7 +84,8 @@ impl Adopted {
             let pattern = rule["hosts"][0].as_str()?.split(':').next()?;
             Some(pattern.replace('*', cell.as_str()))
         });
-        Ok(Place { group: path.to_owned(), host: host.unwrap_or_else(|| format!("{cell}.example.com")) })
+        let host = host.unwrap_or_else(|| format!("{cell}.example.com"));
+        Ok(Place { group: path.to_owned(), host, route: target.route, proof: target.proof })
     }
 
     fn backends_of(&self, group: &Instance) -> Vec<&str> {
@@ -112,8 +110,10 @@ impl Adopted {
             if self.state.of_kind("autoscaler").any(is_scaler) {
                 compute.trouble(place, Fault::Autoscaler, true)?;
             }
+            let configs = self.state.of_kind("per_instance_config").filter(|it| documents::configures(it, place));
+            configs.for_each(|config| compute.configure_instance(&place.group, documents::per_instance_config(config)));
             let foreign_map = self.config.target(&cell.as_str().parse()?)?.url_map.map(String::from);
-            let group = self.state.managed(&[ZONAL_GROUP]).find(|group| group.path() == place.group);
+            let group = self.state.managed(&[ZONAL_GROUP, REGIONAL_GROUP]).find(|group| group.path() == place.group);
             let backend = group.and_then(|group| self.backends_of(group).pop());
             if let (Some(map), Some(backend), false) = (foreign_map, backend, compute.is_routed(place)) {
                 compute.add_host_rule(&map, place, cell.as_str(), backend);

@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, Read};
 
+use cellfence_core::fences::preserved::{KEEP_RULE, Preserved, PreservedKind};
+use cellfence_formats::sources::STATEFUL_BLOCKS;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -93,6 +95,17 @@ impl Change {
 
     pub fn text(&self, attribute: &str) -> Option<&str> {
         self.after()[attribute].as_str()
+    }
+
+    pub fn preserved(&self) -> Vec<Preserved> {
+        let of_kind = |(block, key, kind): (&str, &'static str, PreservedKind)| {
+            self.after()[block].as_array().into_iter().flatten().map(move |it| Preserved {
+                kind,
+                name: it[key].as_str().unwrap_or("nic0").to_owned(),
+                deleted: it["delete_rule"].as_str().is_some_and(|rule| rule != KEEP_RULE),
+            })
+        };
+        STATEFUL_BLOCKS.into_iter().flat_map(of_kind).collect()
     }
 
     pub fn size(&self) -> Option<u64> {

@@ -74,12 +74,9 @@ impl<'a> Session<'a> {
         let (mut survey, mut changes) = (Survey::default(), Vec::new());
         for change in &plan {
             let Some(group) = declared.get(&without_keys(&change.address)) else { continue };
-            survey.groups.push(group.instance(
-                &change.address,
-                change.index.as_str(),
-                change.text("name"),
-                change.size(),
-            ));
+            let mut group = group.instance(&change.address, change.index.as_str(), change.text("name"), change.size());
+            group.preserved = change.preserved();
+            survey.groups.push(group);
             changes.push(change);
         }
         self.attach_autoscalers(&mut survey, &changes, &plan, variable)?;

@@ -5,12 +5,13 @@ mod render;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cellfence_core::CellId;
+use cellfence_core::fences::preserved::Preserved;
+use cellfence_core::fences::target::{ProofKind, RouteKind};
 use cellfence_core::workspaces::policy::Policy;
-use cellfence_formats::config::{Config, Incident};
-use cellfence_github::checkout::Tree;
-
-use cellfence_github::checkout::{Committed, Missing};
+use cellfence_core::{CellId, Commit, Role};
+use cellfence_formats::config::{Config, Incident, Root};
+use cellfence_formats::sources::{Dialect, Sources, UNKNOWN_KEY, without_keys};
+use cellfence_github::checkout::{Committed, Missing, Tree, export};
 
 /// Stands for the cells that take every setting from `[terraform]`.
 const UNNAMED: &str = "any-unnamed-cell";
@@ -21,6 +22,8 @@ pub struct Explanation {
     after: Fencing,
     /// Why `before` is taken to fence nothing.
     unreadable_base: Option<String>,
+    /// The stateful disks and addresses that the sources of `after` plainly give each cell that can be fenced.
+    preserved: BTreeMap<CellId, Vec<Preserved>>,
 }
 
 /// All that a commit says about fencing.
@@ -45,21 +48,27 @@ pub async fn explain(checkout: &Path, base: &str, head: &str) -> anyhow::Result<
 
     let (base, head) = (Committed::read(base).await, Committed::read(head).await?);
     guesses.extend(base.iter().chain([&head]).flat_map(|commit| commit.config.named_cells()));
+    let commit = head.tree.commit.clone();
     let after = Fencing::read(head, &guesses).await?;
+    // The broker asks the live group anyway, so sources that cannot be read must not cost the comment.
+    let preserved = after.preserved(checkout, &commit).await.unwrap_or_default();
     Ok(match async { Fencing::read(base?, &guesses).await }.await {
-        Ok(before) => Explanation { before, after, unreadable_base: None },
-        Err(error) => Explanation { before: Fencing::default(), after, unreadable_base: Some(format!("{error:#}")) },
+        Ok(before) => Explanation { before, after, unreadable_base: None, preserved },
+        Err(error) => {
+            Explanation { before: Fencing::default(), after, unreadable_base: Some(format!("{error:#}")), preserved }
+        }
     })
 }
 
 impl Explanation {
     /// Whether anything about fencing changes.
     pub fn is_news(&self) -> bool {
-        let Self { before, after, unreadable_base } = self;
+        let Self { before, after, unreadable_base, .. } = self;
         unreadable_base.is_some()
             || before.incident != after.incident
             || before.listed != after.listed
             || before.strays != after.strays
+            || after.listed.iter().any(|cell| before.terms(cell) != after.terms(cell))
             || !self.policy_changes().is_empty()
     }
 
@@ -108,9 +117,41 @@ impl Fencing {
         Some(self.config.as_ref()?.target(cell).ok()?.policy)
     }
 
+    fn role(&self, cell: &CellId) -> Option<Role> {
+        self.config.as_ref()?.role(cell)
+    }
+
+    /// What its fence keeps, proves and may destroy.
+    fn terms(&self, cell: &CellId) -> Option<(RouteKind, ProofKind, bool)> {
+        let target = self.config.as_ref()?.target(cell).ok()?;
+        Some((target.route, target.proof, target.allow_data_loss))
+    }
+
+    async fn preserved(&self, checkout: &Path, commit: &Commit) -> anyhow::Result<BTreeMap<CellId, Vec<Preserved>>> {
+        let mut roots: BTreeMap<Root, Vec<(&CellId, String)>> = BTreeMap::new();
+        for (config, cell) in self.config.iter().flat_map(|it| self.listed.iter().map(move |cell| (it, cell))) {
+            let target = config.target(cell)?;
+            roots.entry(target.root).or_default().extend(self.can_fence(cell).then_some((cell, target.address)));
+        }
+        let (mut found, copy) = (BTreeMap::new(), tempfile::tempdir()?);
+        if roots.values().any(|cells| !cells.is_empty()) {
+            export(checkout, commit, copy.path()).await?;
+        }
+        for (root, cells) in roots.iter().filter(|(_, cells)| !cells.is_empty()) {
+            let sources = Sources::read_root(copy.path(), root, Dialect::OpenTofu, &BTreeMap::new())?;
+            for group in sources.groups(&root.fence_set_variable)?.iter().filter(|it| !it.preserved.is_empty()) {
+                let is_here = |address: &str| match group.address.contains(UNKNOWN_KEY) {
+                    true => without_keys(address) == without_keys(&group.address),
+                    false => address == group.address,
+                };
+                let own = cells.iter().filter(|(_, address)| is_here(address));
+                found.extend(own.map(|(cell, _)| ((*cell).clone(), group.preserved.clone())));
+            }
+        }
+        Ok(found)
+    }
+
     fn can_fence(&self, cell: &CellId) -> bool {
-        self.listed.contains(cell)
-            && self.incident.role(cell).is_some()
-            && self.policy(cell).is_some_and(Policy::allows_fence)
+        self.listed.contains(cell) && self.role(cell).is_some() && self.policy(cell).is_some_and(Policy::allows_fence)
     }
 }

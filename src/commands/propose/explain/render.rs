@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use cellfence_core::{CellId, Role};
+use cellfence_core::{CellId, Role, fences::target::RouteKind};
 use cellfence_process::log;
 
 use super::Explanation;
-use crate::commands::propose::literal;
+use crate::commands::propose::{description::stateful_note, literal};
 
 /// With [`MAX_QUOTE_BYTES`], this keeps all sections together within GitHub's 65,536 characters.
 const MAX_ITEMS: usize = 30;
@@ -18,6 +18,8 @@ const FAILED_TARGET_GUARDS: &str = "A `failed_target` is fenced **with its work,
     Its admission must be off, and the replacement admitting, fresh and with room.";
 const SHARED_GUARDS: &str = "Every fence also needs another healthy, admitting cell, a route that leads to the cell's \
     group alone, and a confirmed run that applies a plan that takes that one group from 1 to 0.";
+const AGENTLESS_GUARDS: &str = "A cell with `proof = \"compute\"` is fenced **with its work and connections still on \
+    it**, and nothing checks that another cell can take over. A confirmed run takes its group from 1 to 0.";
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -40,24 +42,37 @@ impl Display for Explanation {
 impl Explanation {
     fn fences(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { before, after, .. } = self;
-        let is_new =
-            |cell: &&CellId| !before.can_fence(cell) || before.incident.role(cell) != after.incident.role(cell);
+        let is_new = |cell: &&CellId| {
+            !before.can_fence(cell) || before.role(cell) != after.role(cell) || before.terms(cell) != after.terms(cell)
+        };
         let cells = after.listed.iter().filter(|cell| after.can_fence(cell)).filter(is_new);
-        let roles: Vec<(&CellId, Role)> = cells.filter_map(|cell| Some((cell, after.incident.role(cell)?))).collect();
+        let roles: Vec<(&CellId, Role)> = cells.filter_map(|cell| Some((cell, after.role(cell)?))).collect();
         let replacements = after.incident.replacements();
         let to = replacements.first().map(|first| match replacements.len() - 1 {
             0 => format!(" Its work moves to `{first}`."),
             more => format!(" Its work is spread over `{first}` and {more} more."),
         });
         let line = |(cell, role): &(&CellId, Role)| {
-            format!("`{cell}`, as a `{}`.{}", role.key(), to.as_deref().unwrap_or_default())
+            let to = to.as_deref().filter(|_| *role != Role::Agentless).unwrap_or_default();
+            let route = match after.terms(cell) {
+                Some((RouteKind::None, ..)) => " It has `route = \"none\"`, so no route is checked.",
+                _ => "",
+            };
+            format!("`{cell}`, as a `{}`.{to}{route}", role.key())
         };
         section(f, "Can be drained and fenced", roles.iter().map(line).collect())?;
-        let sources = roles.iter().filter(|(_, role)| *role == Role::Source).count();
-        [(sources, SOURCE_GUARDS), (roles.len() - sources, FAILED_TARGET_GUARDS), (roles.len(), SHARED_GUARDS)]
-            .iter()
-            .filter(|(cells, _)| *cells > 0)
-            .try_for_each(|(_, guards)| writeln!(f, "\n{guards}"))
+        let count = |wanted: Role| roles.iter().filter(|(_, role)| *role == wanted).count();
+        let (sources, agentless) = (count(Role::Source), count(Role::Agentless));
+        let with_agent = roles.len() - agentless;
+        [
+            (sources, SOURCE_GUARDS),
+            (with_agent - sources, FAILED_TARGET_GUARDS),
+            (with_agent, SHARED_GUARDS),
+            (agentless, AGENTLESS_GUARDS),
+        ]
+        .iter()
+        .filter(|(cells, _)| *cells > 0)
+        .try_for_each(|(_, guards)| writeln!(f, "\n{guards}"))
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -72,7 +87,7 @@ impl Explanation {
                 _ if incident.replacements().contains(cell) => {
                     "and is the `replacement_target`. Name another replacement".to_owned()
                 }
-                _ if incident.role(cell).is_none() => {
+                _ if after.role(cell).is_none() => {
                     "without a role, so `prepare` refuses it. Name it in `[incident]`".to_owned()
                 }
                 Some(policy) if !policy.allows_fence() => {
@@ -81,6 +96,17 @@ impl Explanation {
                 _ => continue,
             };
             warnings.push(format!("`{cell}` is in the fence set {why}."));
+        }
+        for cell in after.listed.iter().filter(|cell| after.can_fence(cell)) {
+            let allow_data_loss = after.terms(cell).is_some_and(|(.., allowed)| allowed);
+            warnings.extend(match self.preserved.get(cell) {
+                Some(all) => Some(stateful_note(cell, all, allow_data_loss)),
+                None => allow_data_loss.then(|| {
+                    format!(
+                        "`{cell}` has `allow_data_loss`, so its fence may delete stateful disks and addresses for good."
+                    )
+                }),
+            });
         }
         for cell in incident.to_fence().filter(|cell| !after.listed.contains(cell)) {
             warnings.push(format!("`{cell}` has a role and is not in the fence set, so it cannot be fenced."));
@@ -105,7 +131,7 @@ impl Explanation {
         let (old, new) = (before.replacements(), after.replacements());
         changes.extend(old.difference(&new).map(|cell| format!("`{cell}` is no longer the replacement.")));
         changes.extend(new.difference(&old).map(|cell| format!("`{cell}` becomes the replacement.")));
-        let roleless = before.to_fence().filter(|cell| after.role(cell).is_none());
+        let roleless = before.to_fence().filter(|cell| self.after.role(cell).is_none());
         changes.extend(roleless.map(|cell| format!("`{cell}` loses its role, so no new fence of it can start.")));
         changes
     }

@@ -103,3 +103,30 @@ run "two_cells_on_one_host_are_rejected" {
 
   expect_failures = [var.cells]
 }
+
+run "a_cell_with_zones_is_regional_and_follows_the_fence_set" {
+  command = plan
+
+  variables {
+    relay_gce_fenced_cells = ["cell-3"]
+    cells = {
+      cell-1 = { zone = "us-central1-a", host = "cell-1.example.com" }
+      cell-3 = { zones = ["us-east1-b", "us-east1-c"], host = "cell-3.example.com" }
+    }
+  }
+
+  assert {
+    condition     = [for group in google_compute_region_instance_group_manager.cell : "${group.region} ${group.target_size}"] == ["us-east1 0"]
+    error_message = "Only the cell with zones is regional, and it is fenced."
+  }
+}
+
+run "zones_of_two_regions_are_refused" {
+  command = plan
+
+  variables {
+    cells = { cell-1 = { zones = ["us-east1-b", "us-west1-a"], host = "cell-1.example.com" } }
+  }
+
+  expect_failures = [var.cells]
+}

@@ -42,6 +42,9 @@ pub struct Ledger {
     /// Every machine that has called since the cell was last reopened.
     #[serde(default)]
     pub machines: Vec<Machine>,
+    /// Nothing has called as the cell since it was registered or last reopened.
+    #[serde(default)]
+    pub never_called: bool,
     /// When the last permit runs out. It is that of the last accepted heartbeat's machine.
     #[serde(default)]
     pub permit_ends: Option<Time>,

@@ -11,7 +11,7 @@ use crate::{
     Status, WorkflowRun,
     api::director::Refusal,
     blocking,
-    fences::{attest, guards},
+    fences::{attest, guards, target::Proof},
 };
 
 /// How many predecessors an attempt remembers, beside the one that was prepared.
@@ -130,7 +130,8 @@ pub fn apply(ledger: &Ledger, change: &Move) -> Result<Written, Refusal> {
             let attempt = exactly(ledger, attempt, Started)?;
             require(&attest::evidence_checks(ledger, attempt, attestation))?;
             let group_deleted = attestation.checks.iter().any(|check| check.reason == Reason::GroupDeleted);
-            let last_heartbeat_at = ledger.cell.as_ref().map(|cell| cell.heartbeat_at);
+            let last_heartbeat_at =
+                ledger.cell.as_ref().and_then(|cell| cell.last_heartbeat().and(Some(cell.heartbeat_at)));
             let completed = ended(ledger, attempt, Status::Completed);
             Ok(changed(Attempt { failure: None, group_deleted, last_heartbeat_at, ..completed }))
         }
@@ -201,7 +202,11 @@ fn open(
     binding: &Binding,
 ) -> Result<Written, Refusal> {
     let environment = Check::equal("environment", Reason::WrongEnvironment, &ledger.environment, &binding.environment);
-    require(&[environment, guards::cell_known(ledger)])?;
+    let known = match binding.target.proof {
+        Proof::Heartbeat => guards::cell_known(ledger),
+        Proof::Compute { .. } => guards::cell_registered(ledger),
+    };
+    require(&[environment, known])?;
     if ledger.attempt.as_ref().map(Attempt::reference).as_ref() != after {
         return Err(conflict("the cell's latest attempt has changed"));
     }
@@ -261,7 +266,7 @@ fn start(ledger: &Ledger, attempt: &Attempt, successor: &AttemptId) -> Result<Wr
     let incarnation = attest::same_incarnation(ledger, &bound.incarnation);
     match (&bound.role, &ledger.cell) {
         // A cell in a crash loop would outrun any caller, so the successor is bound here, in the transaction.
-        (Role::FailedTarget { .. }, Some(cell)) if !incarnation.passed() => {
+        (Role::FailedTarget { .. } | Role::Agentless, Some(cell)) if !incarnation.passed() => {
             let mut binding = Binding { incarnation: cell.contact.incarnation.clone(), ..bound.clone() };
             binding.machines.extend(attest::located_callers(ledger));
             continue_in_successor(ledger, attempt, successor, &binding)

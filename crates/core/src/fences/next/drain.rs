@@ -37,6 +37,7 @@ fn drained(run: RunContext, role: &Role, ledger: &Ledger, checks: Vec<Check>) ->
         (_, Role::Source) => {
             (format!("{cell} admits nothing and serves nothing. It is not fenced yet."), Mode::Prepare)
         }
+        (_, Role::Agentless) => (format!("{cell} has no agent, so there is nothing to drain."), Mode::Prepare),
         (_, Role::FailedTarget { .. }) => {
             let to = Vec::from_iter(run.scope.replacements().iter().map(ToString::to_string)).join(", ");
             (format!("{cell} admits nothing. Its work moves to {to} once it is fenced."), Mode::Prepare)

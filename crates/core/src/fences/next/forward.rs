@@ -10,6 +10,7 @@ use crate::{
         facts::Facts,
         known::KnownFacts,
         ledger::{Attestation, Ledger, Move},
+        preserved,
     },
 };
 
@@ -74,6 +75,10 @@ fn apply(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> Step {
     // A commit that no longer fences the cell can still let the saved plan bring state in line with a group at zero.
     if !scope.permits_fence() && (resize || !usable) {
         return run.blocked(known.ledger, scope.checks(Mode::Apply).into());
+    }
+    // The only guard that is asked again after the start: a rule can be edited, and a deleted disk is gone.
+    if let Some(loss) = preserved::guard(known.group, scope.allow_data_loss).filter(|check| !check.passed()) {
+        return run.blocked(known.ledger, vec![loss]);
     }
     if resize && matches!(attempt.resize.stage, Stage::Failed { .. }) {
         return Step::Move(Move::Retry { attempt: attempt.reference(), request: run.fresh.request.clone() });

@@ -16,7 +16,7 @@ pub use scope::Scope;
 pub use step::{Basis, Draft, Obstacle, Step, Verdict};
 
 use crate::{
-    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Status, WorkflowRun,
+    Attempt, AttemptId, Check, Commit, Digest, Reason, RequestId, Review, Role, Status, WorkflowRun,
     api::broker::{Mode, Outcome, Request},
     blocking,
     fences::{
@@ -25,6 +25,7 @@ use crate::{
         known::KnownFacts,
         ledger::Ledger,
         plan::hold_back,
+        preserved,
     },
 };
 
@@ -180,14 +181,15 @@ fn confirm_fenced(run: RunContext, attempt: &Attempt, ledger: &Ledger, checks: V
     match blocking(&checks) {
         None => {
             let adopted = if attempt.operation().is_none() { " The resize was not ours: it is adopted." } else { "" };
-            let held_back = hold_back::sentence(&attempt.binding.held_back);
+            let bound = &attempt.binding;
+            let (preserved, held_back) = (preserved::sentence(&bound.preserved), hold_back::sentence(&bound.held_back));
             let message = match attempt.group_deleted {
                 true => format!(
                     "{} They are, and its work may move. {}",
                     Reason::GroupDeleted.meaning(),
                     Reason::GroupDeleted.advice()
                 ),
-                false => format!("{} Its work may move.{adopted}{held_back}", Reason::Attested.meaning()),
+                false => format!("{} Its work may move.{adopted}{preserved}{held_back}", bound.target.proved_by()),
             };
             let message = match ledger.work.assignments {
                 0 => message,
@@ -231,6 +233,11 @@ impl RunContext<'_> {
     fn review_of(&self, commit: &Commit, ledger: &Ledger) -> Option<Review> {
         let bound = || ledger.attempt.as_ref()?.binding.review.clone();
         if *commit == self.scope.commit { Some(self.scope.review.clone()) } else { bound() }
+    }
+
+    /// Every guard but the route.
+    fn guards(&self, role: &Role, known: &KnownFacts) -> Vec<Check> {
+        known.guards(role).into_iter().chain(preserved::guard(known.group, self.scope.allow_data_loss)).collect()
     }
 
     /// Stops at a check that failed, and waits for one that is unknown.

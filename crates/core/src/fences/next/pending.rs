@@ -20,7 +20,7 @@ pub(super) fn start(run: RunContext, attempt: &Attempt, known: &KnownFacts) -> S
     }
     let mut checks = still_bound(run, attempt, known);
     let must_rebind = outdated(&checks);
-    checks.extend(known.guards(&attempt.binding.role));
+    checks.extend(run.guards(&attempt.binding.role, known));
     if must_rebind {
         return Step::Finish(Obstacle::of(checks).verdict(run.refusal(known.ledger), Some(Mode::Prepare)));
     }

@@ -1,5 +1,7 @@
 //! `prepare`: the only mode that binds a group, a route and a size.
 
+use std::collections::BTreeSet;
+
 use super::{Obstacle, RunContext, Step, Verdict, forward, pending};
 use crate::{
     Attempt, Binding, Check, Commit, Digest, Reason, Role, Sizes, Status,
@@ -10,6 +12,8 @@ use crate::{
         known::KnownFacts,
         ledger::Move,
         plan::{self, hold_back},
+        preserved,
+        target::{Proof, Target},
     },
     workspaces::policy::Policy,
 };
@@ -34,7 +38,7 @@ fn unstarted(run: RunContext, earlier: Option<&Attempt>, known: &KnownFacts) -> 
         let refusal = Obstacle::of(checks).verdict(Outcome::Refused, earlier.map(|_| Mode::Abort));
         return retire_or(earlier, known, Step::Finish(refusal));
     };
-    checks.extend(known.guards(role));
+    checks.extend(run.guards(role, known));
     let kept = earlier.map(|attempt| pending::still_bound(run, attempt, known)).filter(|kept| !pending::outdated(kept));
     let still_good = kept.is_some();
     checks.extend(kept.unwrap_or_else(|| vec![known.route_present()]));
@@ -94,23 +98,34 @@ fn open(
     fence_commit: Commit,
     (plan_digest, held_back): (Digest, Vec<String>),
 ) -> Step {
-    let route = match known.route(&known.cell.heartbeat.origin) {
+    let route = match known.current_route() {
         Ok(route) => route,
         Err(check) => return run.blocked(known.ledger, vec![check]),
     };
     let (group, contact) = (known.group, &known.cell.contact);
-    let other_replacements = match role.replacement() {
-        Some(first) => Vec::from_iter(run.scope.other_replacements.iter().filter(|it| *it != first).cloned()),
-        None => Vec::new(),
+    let (proof, namesakes) = match (&role, &known.facts.namesakes) {
+        (Role::Source | Role::FailedTarget { .. }, _) => (Proof::Heartbeat, BTreeSet::new()),
+        (Role::Agentless, Err(unknown)) => return Step::Wait(unknown.clone().into()),
+        (Role::Agentless, Ok(found)) => {
+            (Proof::Compute { base_instance_name: group.base_instance_name.clone() }, found.clone())
+        }
+    };
+    let other_replacements = match &role {
+        Role::FailedTarget { replacement } => {
+            Vec::from_iter(run.scope.other_replacements.iter().filter(|it| *it != replacement).cloned())
+        }
+        Role::Agentless => run.scope.replacements(),
+        Role::Source => Vec::new(),
     };
     let binding = Binding {
         environment: run.scope.environment.clone(),
         cell: run.request.cell.clone(),
         role,
         incarnation: contact.incarnation.clone(),
-        machines: group.machines().chain(attest::located_callers(known.ledger)).collect(),
+        machines: group.machines().chain(attest::located_callers(known.ledger)).chain(namesakes).collect(),
         group: group.identity.clone(),
-        route,
+        target: Target { placement: group.placement.clone(), route, proof },
+        preserved: preserved::at_stake(group).to_vec(),
         review: run.review_of(&fence_commit, known.ledger),
         fence_commit,
         plan_digest,
@@ -135,7 +150,7 @@ fn prepared(run: RunContext, known: &KnownFacts, mut checks: Vec<Check>) -> Step
         _ => format!("The group {group} is at 0 already. Applying will only prove that {cell} is off."),
     };
     let held_back = known.ledger.attempt.as_ref().map(|attempt| hold_back::sentence(&attempt.binding.held_back));
-    let message = message + &held_back.unwrap_or_default();
+    let message = message + &preserved::sentence(preserved::at_stake(known.group)) + &held_back.unwrap_or_default();
     checks.push(plan_check(known.sizes()));
     Step::Finish(Verdict { message, checks, ..Verdict::plain(Outcome::Prepared, Reason::PlanReady, Some(Mode::Apply)) })
 }

@@ -1,7 +1,8 @@
 //! What the broker's own commit says about the requested cell.
 
 use crate::{
-    CellId, Check, Commit, Environment, Proposal, Reason, Review, Role, api::broker::Mode, workspaces::policy::Policy,
+    CellId, Check, Commit, Environment, Proposal, Reason, Review, Role, api::broker::Mode, fences::target::ProofKind,
+    workspaces::policy::Policy,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,8 @@ pub struct Scope {
     /// Where a person finds the fence set, such as `relay_gce_fenced_cells in infra/production.tfvars`.
     pub fence_set_place: String,
     pub policy: Policy,
+    pub proof: ProofKind,
+    pub allow_data_loss: bool,
 }
 
 impl Scope {

@@ -56,7 +56,7 @@ fn forbidden_action(change: &ResourceChange) -> Option<Rule> {
 
 fn resize(change: &ResourceChange) -> Vec<Violation> {
     let violation = |rule, paths: &[String]| Violation { rule, address: change.address.clone(), paths: paths.to_vec() };
-    if change.kind != Kind::ZonalGroup {
+    if !change.kind.is_group() {
         return vec![violation(Rule::NotAZonalGroup, &[])];
     }
     let Some(diff) = &change.group else {

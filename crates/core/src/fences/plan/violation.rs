@@ -51,7 +51,7 @@ impl Rule {
                  ignored or autoscaled",
             ),
             Self::GroupUnchanged => ("group-unchanged", "the plan does not resize the group at this address"),
-            Self::NotAZonalGroup => ("not-a-zonal-group", "only a google_compute_instance_group_manager can be fenced"),
+            Self::NotAZonalGroup => ("not-a-zonal-group", "only a managed instance group can be fenced"),
             Self::NotOneToZero => ("not-one-to-zero", "target_size does not go from one to zero"),
             Self::OtherAttribute => ("other-attribute", "more than target_size would change"),
             Self::UnknownValue => ("unknown-value", "some attributes are known only after the apply"),

@@ -17,6 +17,8 @@ use crate::{
         known::KnownFacts,
         ledger::Ledger,
         next::{Scope, advise},
+        preserved,
+        target::ProofKind,
     },
     format_duration,
 };
@@ -82,11 +84,17 @@ pub fn with_facts(mut view: CellView, scope: &Scope, facts: &Facts) -> CellView 
     view.state_size = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.live_size = facts.group.as_ref().ok().and_then(|group| Some(group.as_ref()?.size));
     view.role = scope.role.clone();
-    view.zone = facts.state.as_ref().ok().and_then(|group| Some(group.as_ref()?.link.zone()?.rsplit('/').next()?.to_owned()));
+    let location = facts.state.iter().flatten().next().map(|group| group.link.location());
+    view.zone = location.and_then(|location| location.rsplit('/').next()).map(str::to_owned);
+    view.proof = scope.proof;
+    view.preserved = facts.group.iter().flatten().flat_map(preserved::at_stake).cloned().collect();
     let ledger = match &facts.ledger {
         Ok(ledger) => ledger,
         Err(unknown) => return CellView { obstacle: Some(unknown.check("director", "readable")), ..view },
     };
+    if scope.proof == ProofKind::Compute && ledger.never_called {
+        (view.healthy, view.heartbeat_age_ms) = (None, None);
+    }
     view.work_to_move = Some(ledger.work_to_move());
     let open = ledger.attempt.as_ref().filter(|attempt| attempt.status.is_open());
     view.open_attempt = open.map(|attempt| OpenAttempt { id: attempt.id.clone(), status: attempt.status });
@@ -131,6 +139,8 @@ fn watch(ledger: &Ledger, facts: &Facts, known: &Seen) -> Vec<Check> {
         Err(_) if ledger.attempt.as_ref().is_some_and(is_still_deleted) => Vec::new(),
         Err(check) => vec![check.clone()],
     };
+    let fence = ledger.attempt.as_ref().filter(|it| matches!(it.status, Status::Completed | Status::Started));
+    checks.extend(fence.and_then(|it| attest::no_namesakes(&it.binding, facts)));
     let fenced_at = ledger.attempt.as_ref().filter(|it| it.status == Status::Completed).and_then(|it| it.ended_at);
     let called_since = fenced_at.zip(ledger.cell.as_ref()).is_some_and(|(at, cell)| cell.contact.at > at);
     let span = ledger.stale_after() * if called_since { CALL_REMEMBERED } else { 1 };
@@ -141,7 +151,10 @@ fn watch(ledger: &Ledger, facts: &Facts, known: &Seen) -> Vec<Check> {
 fn unfenced(view: CellView, scope: &Scope, facts: &Facts, ledger: &Ledger, known: &Seen) -> CellView {
     // What no commit and no drain would mend comes first.
     let mut checks = match known {
-        Ok(known) => vec![guards::no_autoscaler(known.group), known.route_present()],
+        Ok(known) => {
+            let loss = preserved::guard(known.group, scope.allow_data_loss);
+            [guards::no_autoscaler(known.group), known.route_present()].into_iter().chain(loss).collect()
+        }
         Err(check) => vec![check.clone()],
     };
     let is_unfit = blocking(&checks).is_some_and(Check::failed);

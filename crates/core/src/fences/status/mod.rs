@@ -103,9 +103,10 @@ fn about(view: &CellView, companions: usize, seen: Reason) -> Report {
         let advice = match alarm.reason {
             _ if view.next == Some(Next::Run(Mode::Resume)) => "A new fence has started. Run `resume` to finish it.",
             Reason::RouteMissing | Reason::GroupMissing => {
-                "Restore the group at size 0, its backend and its host rule, then run `status` again. If the cell is \
+                "Restore the group at size 0, its backend and its route, then run `status` again. If the cell is \
                  gone for good, `cellfence-ctl reopen CELL` ends the watch."
             }
+            Reason::MachineAlive => "Delete the machine that is named, then run `status` again.",
             Reason::HeartbeatFresh => {
                 "Stop the process on the machine that is named. The alarm outlasts its last call, so that no watch misses it."
             }

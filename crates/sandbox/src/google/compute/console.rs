@@ -2,19 +2,14 @@
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::operations::Change;
-use super::{Compute, Group, Groups, Pace, link, new_document, path_of};
+use super::{Compute, Group, Groups, Pace, new_document, path_of};
 use crate::faults::Fault;
-use crate::http::{items, text};
+use crate::http::text;
 use crate::names::{Identity, random_id};
 use crate::topology::Place;
-
-pub(super) fn has_host(rule: &Value, cell: &Place) -> bool {
-    let fits = |pattern: &str| pattern.strip_prefix('*').map_or(pattern == cell.host, |end| cell.host.ends_with(end));
-    items(&rule["hosts"]).iter().any(|pattern| fits(text(pattern)))
-}
 
 impl Compute {
     fn group_mut(&mut self, cell: &Place) -> Result<&mut Group> {
@@ -45,8 +40,9 @@ impl Compute {
     }
 
     pub fn take_zone_down(&mut self, cell: &Place, down: bool) {
-        self.down_zones.retain(|zone| zone != cell.zone());
-        self.down_zones.extend(down.then(|| cell.zone().into()));
+        // A regional group's machine may have moved since, so its whole region comes back.
+        self.down_zones.retain(|zone| down || !zone.starts_with(cell.zone()));
+        self.down_zones.extend(down.then(|| self.zone_of(cell)));
     }
 
     pub fn resize_by_hand(&mut self, cell: &Place, size: u8) -> Result<()> {
@@ -93,33 +89,5 @@ impl Compute {
         let renames = ["name", "id"].map(|field| (text(&old[field]).to_owned(), text(&new[field]).to_owned()));
         self.documents.insert(path, new);
         Ok(renames)
-    }
-
-    /// Takes the rule for the cell's host out of its URL map, or puts it back.
-    pub fn route(&mut self, cell: &Place, routed: bool) {
-        if !routed {
-            for (path, map) in &mut self.documents {
-                let Some(rules) = map.get_mut("hostRules").and_then(Value::as_array_mut) else { continue };
-                let removed = rules.extract_if(.., |rule| has_host(rule, cell));
-                self.removed_rules.extend(removed.map(|rule| (cell.host.clone(), (path.clone(), rule))));
-            }
-        } else if let Some((path, rule)) = self.removed_rules.remove(&cell.host)
-            && let Some(map) = self.documents.get_mut(&path)
-        {
-            let others = items(&map["hostRules"]).iter().filter(|rule| !has_host(rule, cell));
-            map["hostRules"] = others.cloned().chain([rule]).collect();
-        }
-    }
-
-    /// For a URL map that the adopted state lacks.
-    pub fn add_host_rule(&mut self, path: &str, cell: &Place, name: &str, backend: &str) {
-        let empty = || new_document(path, "urlMaps", json!({"name": path.rsplit('/').next()}));
-        let map = self.documents.entry(path.to_owned()).or_insert_with(empty);
-        for (list, item) in [
-            ("hostRules", json!({"hosts": [cell.host], "pathMatcher": name})),
-            ("pathMatchers", json!({"name": name, "defaultService": link(backend)})),
-        ] {
-            map[list] = items(&map[list]).iter().cloned().chain([item]).collect();
-        }
     }
 }

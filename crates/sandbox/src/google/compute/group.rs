@@ -1,4 +1,4 @@
-//! A zonal managed instance group and its machines.
+//! A managed instance group, zonal or regional, and its machines.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{GROUPS, Pace, link, new_id, scope_of};
+use super::{GROUPS, Pace, link, new_id, path_of, scope_of};
 use crate::faults::Fault;
-use crate::http::text;
+use crate::http::{items, text};
 use crate::names::random_id;
+
+const PROJECT_NUMBER: u64 = 482_913_570_126;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Life {
@@ -25,6 +27,8 @@ enum Life {
 struct Machine {
     id: u64,
     name: String,
+    /// `projects/P/zones/Z`.
+    zone: String,
     life: Life,
 }
 
@@ -33,6 +37,9 @@ pub struct Group {
     pub(super) document: Value,
     pub(super) troubles: BTreeSet<Fault>,
     machines: Vec<Machine>,
+    /// How many machines it has ever made.
+    made: usize,
+    pub(super) per_instance_configs: Vec<Value>,
     pub size: u8,
     pub resizes: u32,
     /// Compute no longer has the group. Its machines may still be there.
@@ -42,12 +49,22 @@ pub struct Group {
 }
 
 impl Group {
-    pub(super) fn new(document: Value) -> Self {
+    pub(super) fn new(mut document: Value) -> Self {
+        if let Some((project, region)) = scope_of(text(&document["selfLink"])).split_once("/regions/") {
+            let given = items(&document["distributionPolicy"]["zones"]).iter();
+            let given = Vec::from_iter(given.filter_map(|it| text(&it["zone"]).rsplit('/').next()).map(str::to_owned));
+            let zones =
+                if given.is_empty() { ["a", "b", "c"].map(|it| format!("{region}-{it}")).into() } else { given };
+            let zones = zones.iter().map(|zone| json!({"zone": link(&format!("{project}/zones/{zone}"))})).collect();
+            document["distributionPolicy"]["zones"] = zones;
+        }
         let size = document["targetSize"].as_u64().map_or(0, |size| size.try_into().unwrap_or(u8::MAX));
         Self {
             document,
             troubles: BTreeSet::new(),
             machines: Vec::new(),
+            made: 0,
+            per_instance_configs: Vec::new(),
             size,
             resizes: 0,
             is_deleted: false,
@@ -55,9 +72,23 @@ impl Group {
         }
     }
 
-    /// `projects/P/zones/Z`.
-    fn zone(&self) -> &str {
+    /// `projects/P/zones/Z` or `projects/P/regions/R`.
+    fn scope(&self) -> &str {
         scope_of(text(&self.document["selfLink"]))
+    }
+
+    /// Where its next machine goes. A regional group starts with its second zone, so that no client can count on the first.
+    fn next_zone(&self) -> &str {
+        match items(&self.document["distributionPolicy"]["zones"]) {
+            [] => self.scope(),
+            zones => path_of(text(&zones[(self.made + 1) % zones.len()]["zone"])),
+        }
+    }
+
+    /// The name of the zone that its machine is in, or would be.
+    pub fn zone(&self) -> &str {
+        let kept = self.machines.iter().find(|machine| machine.life == Life::Kept);
+        kept.map_or(self.next_zone(), |machine| &machine.zone).rsplit('/').next().unwrap_or_default()
     }
 
     pub(super) fn instance_group(&self) -> String {
@@ -105,7 +136,7 @@ impl Group {
     /// What Google says of a machine in its ID tokens.
     pub fn claims_of(&self, id: u64) -> Option<Value> {
         let machine = self.machines.iter().find(|machine| machine.id == id)?;
-        let ["projects", project, "zones", zone] = self.zone().split('/').collect::<Vec<_>>()[..] else { return None };
+        let ["projects", project, "zones", zone] = machine.zone.split('/').collect::<Vec<_>>()[..] else { return None };
         Some(json!({"project_id": project, "zone": zone, "instance_id": id.to_string(), "instance_name": machine.name}))
     }
 
@@ -132,7 +163,8 @@ impl Group {
         });
         for _ in self.kept()..wanted {
             let name = format!("{}-{}", text(&self.document["baseInstanceName"]), &random_id()[..4]);
-            self.machines.push(Machine { id: new_id(), name, life: Life::Kept });
+            self.machines.push(Machine { id: new_id(), name, zone: self.next_zone().to_owned(), life: Life::Kept });
+            self.made += 1;
         }
     }
 
@@ -145,8 +177,9 @@ impl Group {
         let deleting = self.count(|life| matches!(life, Life::Deleting { .. }));
         let surplus = self.kept().saturating_sub(self.size.into());
         let on_standby = |status| if self.standby() == Some(status) { surplus } else { 0 };
+        let is_stateful = self.document["statefulPolicy"].is_object() || !self.per_instance_configs.is_empty();
         let mut group = self.document.clone();
-        group["zone"] = link(self.zone()).into();
+        group[if self.scope().contains("/zones/") { "zone" } else { "region" }] = link(self.scope()).into();
         group["instanceGroup"] = self.instance_group().into();
         group["instanceTemplate"] = self.document["versions"][0]["instanceTemplate"].clone();
         group["targetSize"] = self.size.into();
@@ -165,16 +198,12 @@ impl Group {
             "isStable": deleting + self.creating() == 0,
             "allInstancesConfig": {"effective": true},
             "versionTarget": {"isReached": true},
-            "stateful": {"hasStatefulConfig": false, "perInstanceConfigs": {"allEffective": true}},
+            "stateful": {"hasStatefulConfig": is_stateful, "perInstanceConfigs": {"allEffective": true}},
         });
         if self.troubles.contains(&Fault::Autoscaler) {
             group["status"]["autoscaler"] = text(&self.document["selfLink"]).replace(GROUPS, "autoscalers").into();
         }
         group
-    }
-
-    fn instance_link(&self, name: &str) -> String {
-        link(&format!("{}/instances/{name}", self.zone()))
     }
 
     fn status(&self, machine: &Machine) -> &'static str {
@@ -187,30 +216,51 @@ impl Group {
 
     pub(super) fn managed_instances(&self) -> Value {
         let members = self.machines.iter().filter(|machine| machine.life != Life::Abandoned).map(|machine| {
-            json!({
-                "name": machine.name, "instance": self.instance_link(&machine.name), "id": machine.id.to_string(),
+            let mut member = json!({
+                "name": machine.name, "instance": instance_link(&machine.zone, &machine.name), "id": machine.id.to_string(),
                 "instanceStatus": self.status(machine),
                 "currentAction": if machine.life == Life::Kept { "NONE" } else { "DELETING" },
                 "version": {"instanceTemplate": self.document["versions"][0]["instanceTemplate"]},
-            })
+            });
+            let from_config = self.per_instance_configs.first().map_or(&Value::Null, |it| &it["preservedState"]);
+            for (field, state) in [
+                ("preservedStateFromPolicy", &self.document["statefulPolicy"]["preservedState"]),
+                ("preservedStateFromConfig", from_config),
+            ] {
+                if state.is_object() {
+                    member[field] = state.clone();
+                }
+            }
+            member
         });
         let unborn = (0..self.creating()).map(|index| {
             let name = format!("{}-new{index}", text(&self.document["baseInstanceName"]));
-            json!({"name": name, "instance": self.instance_link(&name), "currentAction": "CREATING"})
+            json!({"name": name, "instance": instance_link(self.next_zone(), &name), "currentAction": "CREATING"})
         });
         let all: Vec<_> = members.chain(unborn).collect();
         if all.is_empty() { json!({}) } else { json!({"managedInstances": all}) }
     }
 
-    /// A machine by name or numeric id.
-    pub(super) fn instance(&self, zone: &str, name: &str) -> Option<Value> {
-        let machine = self.machines.iter().find(|machine| machine.name == name || machine.id.to_string() == name)?;
-        (zone == self.zone()).then(|| {
+    /// The machines in a zone that it has made, whether it still has them or not.
+    pub(super) fn instances(&self, zone: &str) -> impl Iterator<Item = Value> {
+        // Compute names the project by its number here, and leaves the entry on a machine that is abandoned.
+        let own = path_of(text(&self.document["selfLink"])).splitn(3, '/').nth(2).unwrap_or_default();
+        let creator = json!({"key": "created-by", "value": format!("projects/{PROJECT_NUMBER}/{own}")});
+        self.machines.iter().filter(move |machine| machine.zone == zone).map(move |machine| {
             json!({
                 "kind": "compute#instance", "id": machine.id.to_string(), "name": machine.name,
-                "status": self.status(machine), "zone": link(zone),
-                "selfLink": self.instance_link(&machine.name),
+                "status": self.status(machine), "zone": link(zone), "selfLink": instance_link(zone, &machine.name),
+                "metadata": {"kind": "compute#metadata", "items": [creator]},
             })
         })
     }
+
+    /// A machine by name or numeric id.
+    pub(super) fn instance(&self, zone: &str, name: &str) -> Option<Value> {
+        self.instances(zone).find(|machine| machine["name"] == name || machine["id"] == name)
+    }
+}
+
+fn instance_link(zone: &str, name: &str) -> String {
+    link(&format!("{zone}/instances/{name}"))
 }

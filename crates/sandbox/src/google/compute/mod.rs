@@ -2,7 +2,9 @@
 
 mod console;
 mod group;
+mod lists;
 mod operations;
+mod routes;
 #[cfg(test)]
 mod tests;
 
@@ -18,14 +20,15 @@ use self::operations::{Change, Operations};
 use super::iam::{Iam, Scope};
 use super::{ApiError, ApiResult};
 use crate::faults::Fault;
-use crate::http::{Call, Reply, borrowed, items, text};
+use crate::http::{Call, Reply, borrowed, text};
 use crate::names::{Identity, random_id};
 use crate::topology::Place;
 
 const GROUPS: &str = "instanceGroupManagers";
 const GLOBAL_KINDS: [&str; 4] = ["backendServices", "healthChecks", "instanceTemplates", "urlMaps"];
+const WITHOUT_FINGERPRINT: [&str; 3] = ["healthChecks", "instanceTemplates", "targetTcpProxies"];
 /// POST methods that only read.
-const READING_VERBS: [&str; 3] = ["getHealth", "listManagedInstances", "wait"];
+const READING_VERBS: [&str; 4] = ["getHealth", "listManagedInstances", "listPerInstanceConfigs", "wait"];
 /// Compute writes its timestamps in Pacific time.
 const PACIFIC: Offset = offset(-8);
 
@@ -56,6 +59,8 @@ pub struct Compute {
     down_zones: BTreeSet<String>,
     /// The host rules that `route-removed` took out, by host, with their URL map.
     removed_rules: BTreeMap<String, (String, Value)>,
+    /// The other routes that it took out or changed, as they were, by group.
+    removed_routes: BTreeMap<String, Vec<(String, Value)>>,
     /// Requests by the broker for any write but a resize to zero, allowed or not.
     pub other_broker_writes: u32,
 }
@@ -117,23 +122,32 @@ fn normalise(value: &mut Value) {
 
 fn new_document(path: &str, kind: &str, mut document: Value) -> Value {
     normalise(&mut document);
-    document["kind"] = format!("compute#{}", kind.trim_end_matches('s')).into();
+    document["kind"] = format!("compute#{}", kind.replace("Proxies", "Proxy").trim_end_matches('s')).into();
     document["id"] = new_id().to_string().into();
     document["selfLink"] = link(path).into();
     document["creationTimestamp"] = timestamp().into();
-    document["fingerprint"] = random_id()[..12].into();
+    if !WITHOUT_FINGERPRINT.contains(&kind) {
+        document["fingerprint"] = random_id()[..12].into();
+    }
     document
 }
 
 fn permission(method: &str, segments: &[&str]) -> Option<String> {
-    let (global, kind, rest) = match segments {
-        ["global", kind, rest @ ..] => (true, *kind, rest),
-        ["zones" | "regions", _, kind, rest @ ..] => (false, *kind, rest),
+    let (scope, kind, rest) = match segments {
+        [scope @ "global", kind, rest @ ..] | [scope @ ("zones" | "regions"), _, kind, rest @ ..] => {
+            (*scope, *kind, rest)
+        }
         _ => return None,
     };
-    let kind = match (kind, global) {
-        ("operations", true) => "globalOperations",
-        ("operations", false) => "zoneOperations",
+    let kind = match (scope, kind) {
+        ("global", "operations") => "globalOperations",
+        ("global", "forwardingRules") => "globalForwardingRules",
+        ("zones", "operations") => "zoneOperations",
+        ("regions", "operations") => "regionOperations",
+        ("regions", "backendServices") => "regionBackendServices",
+        ("regions", "healthChecks") => "regionHealthChecks",
+        ("regions", "targetTcpProxies") => "regionTargetTcpProxies",
+        ("regions", "urlMaps") => "regionUrlMaps",
         _ => kind,
     };
     let verb = match (method, rest) {
@@ -179,15 +193,24 @@ impl Compute {
         let path = full(segments);
         let is_hostile = |group: &Group| group.troubles.contains(&Fault::HostileErrors);
         let found = match segments {
-            ["zones", _, GROUPS, _, ..] if self.groups.get(&full(&segments[..4])).is_some_and(is_hostile) => {
+            [_, _, GROUPS, _, ..] if self.groups.get(&full(&segments[..4])).is_some_and(is_hostile) => {
                 return Err(ApiError::new(403, "forbidden", HOSTILE_MESSAGE));
             }
             [scope @ .., "operations"] => return self.operations.list(&full(scope), call),
             [scope @ .., "operations", name] | [scope @ .., "operations", name, "wait"] => {
                 self.operations.get(&full(scope), name)
             }
-            ["zones", _, GROUPS, _] => self.existing(&path).map(Group::describe),
-            ["zones", _, GROUPS, _, "listManagedInstances"] if call.method == "POST" => {
+            [_, _, GROUPS, _] => self.existing(&path).map(Group::describe),
+            [_, _, GROUPS, _, "listPerInstanceConfigs"] if call.method == "POST" => {
+                let configs = self.existing(&full(&segments[..4])).map(|group| &group.per_instance_configs);
+                configs.map(|all| if all.is_empty() { json!({}) } else { json!({"items": all}) })
+            }
+            ["zones", _, "instances"] => {
+                let zone = full(&segments[..2]);
+                let machines = self.groups.values().flat_map(|group| group.instances(&zone));
+                return lists::page("compute#instanceList", &path, machines, call);
+            }
+            [_, _, GROUPS, _, "listManagedInstances"] if call.method == "POST" => {
                 self.existing(&full(&segments[..4])).map(Group::managed_instances)
             }
             ["zones", _, "instances", name] => {
@@ -219,11 +242,11 @@ impl Compute {
         }
         let path = full(segments);
         let change = match (call.method.as_str(), segments) {
-            ("POST", ["zones", _, GROUPS, _, "resize"]) => {
+            ("POST", ["zones" | "regions", _, GROUPS, _, "resize"]) => {
                 let size = call.query("size").and_then(|size| size.parse::<u8>().ok());
                 self.resize(&full(&segments[..4]), size.ok_or_else(|| ApiError::invalid("Invalid value for 'size'"))?)?
             }
-            ("POST", ["zones", _, kind @ GROUPS]) => self.insert(&path, kind, call.json())?,
+            ("POST", ["zones" | "regions", _, kind @ GROUPS]) => self.insert(&path, kind, call.json())?,
             ("POST", ["global", kind]) if GLOBAL_KINDS.contains(kind) => self.insert(&path, kind, call.json())?,
             ("POST", ["global", "backendServices", _, "setSecurityPolicy" | "setEdgeSecurityPolicy"]) => {
                 self.update(&full(&segments[..3]), json!({}), false)?
@@ -274,6 +297,10 @@ impl Compute {
         self.store(path.to_owned(), document);
     }
 
+    pub fn configure_instance(&mut self, group: &str, config: Value) {
+        self.groups.get_mut(group).into_iter().for_each(|group| group.per_instance_configs.push(config.clone()));
+    }
+
     fn store(&mut self, path: String, document: Value) {
         if document["kind"] == "compute#instanceGroupManager" {
             self.groups.insert(path, Group::new(document));
@@ -296,7 +323,9 @@ impl Compute {
         };
         fields.retain(|name, _| !replace || OWN_FIELDS.contains(&name.as_str()));
         fields.extend(changed.into_iter().filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str())));
-        document["fingerprint"] = random_id()[..12].into();
+        if !path.split('/').any(|kind| WITHOUT_FINGERPRINT.contains(&kind)) {
+            document["fingerprint"] = random_id()[..12].into();
+        }
         let change = Change::new(if replace { "update" } else { "patch" }, document);
         Ok(match size {
             Some(size) => change.resizing(size),
@@ -319,16 +348,8 @@ impl Compute {
         self.group(place)?.running()
     }
 
-    /// Whether the cell's host leads through a backend service to its group.
-    pub fn is_routed(&self, place: &Place) -> bool {
-        let leads_to_group = |map: &Value| {
-            let rule = items(&map["hostRules"]).iter().find(|rule| console::has_host(rule, place))?;
-            let matcher = items(&map["pathMatchers"]).iter().find(|matcher| matcher["name"] == rule["pathMatcher"])?;
-            let weighted = &matcher["defaultRouteAction"]["weightedBackendServices"][0]["backendService"];
-            let service = self.documents.get(path_of(matcher["defaultService"].as_str().or(weighted.as_str())?))?;
-            let group = self.group(place)?.instance_group();
-            Some(items(&service["backends"]).iter().any(|backend| backend["group"] == group))
-        };
-        self.documents.values().any(|document| leads_to_group(document) == Some(true))
+    /// The name of the zone that the cell's machine is in.
+    pub fn zone_of(&self, place: &Place) -> String {
+        self.group(place).map_or(place.zone(), Group::zone).to_owned()
     }
 }

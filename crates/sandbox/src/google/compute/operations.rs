@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Group, Pace, link, new_id, path_of, scope_of, timestamp};
+use super::{Group, Pace, link, lists, new_id, path_of, scope_of, timestamp};
 use crate::faults::Fault;
 use crate::google::{ApiError, ApiResult};
 use crate::http::{Call, text};
@@ -42,7 +42,7 @@ impl Change {
 }
 
 struct Operation {
-    /// `projects/P/global` or `projects/P/zones/Z`.
+    /// `projects/P/global`, or a zone or region.
     scope: String,
     document: Value,
     change: Change,
@@ -73,8 +73,8 @@ impl Operations {
             "user": who.email(), "insertTime": timestamp(), "startTime": timestamp(),
             "selfLink": link(&format!("{scope}/operations/{name}")),
         });
-        if scope.contains("/zones/") {
-            document["zone"] = link(&scope).into();
+        for field in ["zone", "region"].into_iter().filter(|field| scope.contains(&format!("/{field}s/"))) {
+            document[field] = link(&scope).into();
         }
         if let Some(id) = request_id {
             document["clientOperationId"] = id.into();
@@ -118,26 +118,8 @@ impl Operations {
         self.within(scope).find(|found| found["name"] == name || found["id"] == name).cloned()
     }
 
-    /// Understands one comparison, `field = "value"`.
     pub fn list(&self, scope: &str, call: &Call) -> ApiResult<Value> {
-        let filter = call.query("filter");
-        if filter.is_some() && call.query("orderBy").is_some() {
-            return Err(ApiError::invalid("Specifying both a list filter and sort order is not currently supported."));
-        }
-        let comparison = filter.as_deref().map(|filter| {
-            let parts = filter.trim_matches(['(', ')', ' ']).split_once('=');
-            parts.ok_or_else(|| ApiError::invalid("Invalid list filter expression."))
-        });
-        let comparison = comparison.transpose()?;
-        let matches = |found: &&Value| {
-            comparison.is_none_or(|(field, value)| found[field.trim()] == value.trim().trim_matches('"'))
-        };
-        let items: Vec<_> = self.within(scope).filter(matches).cloned().collect();
-        let mut page = json!({"kind": "compute#operationList", "selfLink": link(&format!("{scope}/operations"))});
-        if !items.is_empty() {
-            page["items"] = items.into();
-        }
-        Ok(page)
+        lists::page("compute#operationList", &format!("{scope}/operations"), self.within(scope).cloned(), call)
     }
 }
 

@@ -1,11 +1,13 @@
 use std::sync::LazyLock;
 
 use axum::http::Method;
+use cellfence_core::fences::target::ProofKind;
 
 use super::*;
 use crate::{names::PROJECT, topology::Topology};
 
-static CELL: LazyLock<Place> = LazyLock::new(|| Topology::example(3).places.into_values().next().unwrap());
+static CELL: LazyLock<Place> =
+    LazyLock::new(|| Topology::example(3, false, ProofKind::Heartbeat).places.into_values().next().unwrap());
 const REQUEST_ID: &str = "7c1d5a52-0b1e-4c58-9d0a-3f6f1b2c4d5e";
 const NEVER: Duration = Duration::from_secs(3600);
 

@@ -1,0 +1,151 @@
+//! The kinds of group, route and proof that an attempt binds. Attestation matches on each without a catch-all, so a
+//! new kind cannot weaken the proof unnoticed.
+
+use std::{collections::BTreeSet, fmt};
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+use utoipa::ToSchema;
+
+use crate::{Link, Route, Zone};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub placement: Placement,
+    pub route: BoundRoute,
+    pub proof: Proof,
+}
+
+/// Where a group's machines can be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Placement {
+    Zonal(Zone),
+    /// Never empty.
+    Regional(BTreeSet<Zone>),
+}
+
+impl Placement {
+    pub fn zones(&self) -> Vec<&Zone> {
+        match self {
+            Self::Zonal(zone) => vec![zone],
+            Self::Regional(zones) => zones.iter().collect(),
+        }
+    }
+}
+
+/// The way by which clients reach the group, which a fence keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum BoundRoute {
+    HostRule(Route),
+    /// `path` is `default`, or a host with what is matched under it.
+    UrlMap {
+        url_map: Link,
+        path: String,
+        backend: Link,
+        instance_group: Link,
+    },
+    /// A passthrough balancer has no proxy.
+    ForwardingRule {
+        rule: Link,
+        proxy: Option<Link>,
+        backend: Link,
+        instance_group: Link,
+    },
+    None,
+}
+
+impl BoundRoute {
+    pub fn kind(&self) -> RouteKind {
+        match self {
+            Self::HostRule(_) => RouteKind::HostRule,
+            Self::UrlMap { .. } => RouteKind::UrlMap,
+            Self::ForwardingRule { .. } => RouteKind::ForwardingRule,
+            Self::None => RouteKind::None,
+        }
+    }
+}
+
+impl fmt::Display for BoundRoute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HostRule(route) => route.fmt(f),
+            Self::UrlMap { url_map, path, backend, instance_group } => {
+                write!(f, "{} ({path}) → {} → {}", url_map.name(), backend.name(), instance_group.name())
+            }
+            Self::ForwardingRule { rule, proxy, backend, instance_group } => {
+                let hops = [rule].into_iter().chain(proxy).chain([backend, instance_group]);
+                f.write_str(&Vec::from_iter(hops.map(Link::name)).join(" → "))
+            }
+            Self::None => f.write_str("none declared"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Proof {
+    /// The cell's agent has fallen silent, and every machine that it called from is deleted.
+    Heartbeat,
+    /// There is no agent, so every machine that is named like the group's must be deleted.
+    Compute { base_instance_name: String },
+}
+
+impl Proof {
+    pub fn kind(&self) -> ProofKind {
+        match self {
+            Self::Heartbeat => ProofKind::Heartbeat,
+            Self::Compute { .. } => ProofKind::Compute,
+        }
+    }
+}
+
+/// The key `route` of cellfence.toml.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[display("{}", <&str>::from(self))]
+pub enum RouteKind {
+    #[default]
+    HostRule,
+    UrlMap,
+    ForwardingRule,
+    None,
+}
+
+/// The key `proof` of cellfence.toml.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[display("{}", <&str>::from(self))]
+pub enum ProofKind {
+    #[default]
+    Heartbeat,
+    Compute,
+}
+
+impl Target {
+    /// The oldest format of attempt and evidence that can hold it. A reader of version 1 knows only one kind of target,
+    /// and must not take another for that.
+    pub fn format_version(&self) -> u32 {
+        match self {
+            Self { placement: Placement::Zonal(_), route: BoundRoute::HostRule(_), proof: Proof::Heartbeat } => 1,
+            _ => 2,
+        }
+    }
+
+    /// What showed the cell off, as a sentence.
+    pub(crate) fn proved_by(&self) -> String {
+        let route = if self.route == BoundRoute::None { "" } else { ", the route" };
+        match self.proof {
+            Proof::Heartbeat => format!("Terraform state, Compute{route} and the heartbeat all show the cell off."),
+            Proof::Compute { .. } => format!(
+                "Terraform state{route} and Compute show the cell off, and its machines are deleted. This is the \
+                 `compute` proof, which cannot see a copy of the service that runs elsewhere."
+            ),
+        }
+    }
+}
