@@ -88,7 +88,7 @@ fn structure(markdown: &str) -> Vec<String> {
         }
         match event {
             Event::Text(text) if in_code => {
-                parts.push(text.replace(|it: char| it.is_ascii_alphanumeric() || "-._?".contains(it), ""));
+                parts.push(text.replace(|it: char| it.is_ascii_alphanumeric() || "-._?/ ".contains(it), ""));
             }
             Event::Text(_) => {}
             Event::Code(_) if in_paragraph => {}

@@ -33,11 +33,12 @@ fn progress_is_printed_and_the_report_becomes_the_outputs() {
     job.mock.once(Route::Broker, [Reply::progress("a&1", &["planning", "applying"]), Reply::report(200, fenced)]);
     let ended = job.run();
     ended.says("planning\napplying\n");
-    let outputs = json!({
+    let mut outputs = json!({
         "result": "fenced", "reason": "attested", "next": "", "attempt_id": ATTEMPT, "attempt_status": "completed",
         "incarnation": "7d1c0e9a", "plan_digest": "c".repeat(64), "operation": "operation-1",
         "expires_at": "2030-01-01T01:00:00Z", "evidence": r#"{"note":"a\nb"}"#, "pull_request": "",
     });
+    outputs["cells"] = json!({"cell-1": outputs}).to_string().into();
     assert_eq!((ended.code, json!(ended.outputs)), (0, outputs));
     let cursors: Vec<_> = job.mock.calls(Route::Broker).iter().map(|call| call.query.get("after").cloned()).collect();
     assert_eq!(cursors, [None, Some("a&1".to_owned())]);
@@ -107,7 +108,7 @@ fn a_token_that_the_broker_rejects_in_mid_run_is_replaced() {
 fn a_broker_at_an_older_commit_is_waited_for() {
     let job = Job::new();
     job.mock.once(Route::Broker, [wrong_commit(), wrong_commit()]);
-    job.run().is(FENCED).says(&format!("the broker is still at {OTHER}; waiting"));
+    job.run().is(FENCED).says(&format!("The broker is still at {OTHER}"));
     let comparisons = job.mock.calls(Route::Compare);
     assert_eq!((comparisons.len(), keys(&job).len()), (2, 3));
     assert!(comparisons[1].path.ends_with(&format!("/{OTHER}...{}", job.commit)));

@@ -14,7 +14,7 @@ fn manifest() -> Value {
 fn each_bad_input_is_named_with_an_example_and_nothing_is_sent() {
     let long = "a".repeat(20_000);
     for (name, value, example) in [
-        ("mode", "destroy", "prepare"),
+        ("mode", "destroy", "fence"),
         ("cell", "../cell-1", "cell-1"),
         ("cell", "cell-1\n::error::x", "cell-1"),
         ("fence_commit", "2d7dc31", "2d7dc31f0a4b5c6d7e8f90a1b2c3d4e5f6071829"),
@@ -56,7 +56,7 @@ fn all_missing_inputs_are_named_at_once_and_agree_with_action_yml() {
     let ended = job.run();
     ended.is("2 invalid invalid-input -");
     for (name, input) in declared {
-        let is_for_fences = ["cell", "fence_commit", "confirm"].contains(&name.as_str());
+        let is_for_fences = ["cell", "confirm"].contains(&name.as_str());
         assert_eq!(ended.log.contains(&format!("- {name}: ")), input["required"] == true || is_for_fences, "{name}");
     }
     assert!(ended.outputs.keys().eq(manifest["outputs"].as_object().unwrap().keys()));

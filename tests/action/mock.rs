@@ -38,6 +38,8 @@ pub enum Route {
     Sts,
     Iam,
     Broker,
+    Deployed,
+    Commit,
 }
 
 #[derive(Clone)]
@@ -245,6 +247,8 @@ fn route(path: &str) -> Route {
         ["repos", "acme", "infra", "pulls", "7", "reviews"] => Route::Reviews,
         ["repos", "acme", "infra", "collaborators", _, "permission"] => Route::Permission,
         ["repos", "acme", "infra", "compare", _] => Route::Compare,
+        ["repos", "acme", "infra", "git", "commits", _] => Route::Commit,
+        ["v1", "deployed"] => Route::Deployed,
         ["oidc"] => Route::Oidc,
         ["v1", "token"] => Route::Sts,
         ["v1", "projects", "-", "serviceAccounts", "fence@acme.iam.gserviceaccount.com:generateIdToken"] => Route::Iam,
@@ -271,6 +275,8 @@ impl World {
             Route::Pulls => json!([pull(segment)]),
             Route::Reviews => json!([review("reviewer", "APPROVED")]),
             Route::Permission => json!({"permission": if segment == "outsider" { "read" } else { "write" }}),
+            Route::Commit => json!({"committer": {"date": "2020-01-01T00:00:00Z"}}),
+            Route::Deployed => json!({"commit": OTHER, "inputs": {"paths": [""], "modules": []}}),
             Route::Compare => json!({"status": "ahead"}),
             Route::Oidc => json!({"value": self.token(&call.query["audience"])}),
             Route::Sts => json!({"access_token": format!("federated-{SECRET}"), "expires_in": 300}),

@@ -131,7 +131,9 @@ fn required_approvals_counts_people() {
 fn a_withdrawal_on_a_later_page_is_seen() {
     let job = Job::new();
     let first = Reply::json(200, json!([approval()])).header("link", format!("<{}/next>; rel=\"next\"", job.mock.url));
-    job.mock.once(Route::Reviews, [first, Reply::json(200, json!([review("reviewer", "CHANGES_REQUESTED")]))]);
+    let pages = [first, Reply::json(200, json!([review("reviewer", "CHANGES_REQUESTED")]))];
+    // A refusal is asked about a second time, in case GitHub was still indexing.
+    job.mock.once(Route::Reviews, [pages.clone(), pages].concat());
     job.run().is(UNREVIEWED);
     assert_eq!(job.mock.calls(Route::Reviews)[1].query["page"], "2");
 }

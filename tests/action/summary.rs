@@ -95,7 +95,7 @@ fn field_text_from_outside_stays_text() {
         Event::Start(Tag::CodeBlock(_)) => Some("code"),
         _ => None,
     });
-    assert_eq!(Vec::from_iter(blocks), ["code", "row", "row", "row"]);
+    assert_eq!(Vec::from_iter(blocks), ["row", "code", "row", "row"]);
 }
 
 #[test]

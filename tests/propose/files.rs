@@ -14,7 +14,7 @@ fn one_commit_on_head_holds_both_edits_and_the_description_holds_the_runbook() {
     let scene = Scene::new();
     let proposal = scene.propose(&fence(&["cell-1"]));
     ends(&proposal, PROPOSED, "https://github.com/acme/infra/pull/1");
-    assert_eq!(proposal.report.next, Some(Next::Run(Mode::Drain)));
+    assert_eq!(proposal.report.next, Some(Next::Run(Mode::Fence)));
     assert_eq!(scene.git(&["status", "--porcelain"]), "");
 
     let (world, branch) = (scene.server.world(), proposal.pull_request.unwrap().branch);
@@ -35,8 +35,7 @@ fn one_commit_on_head_holds_both_edits_and_the_description_holds_the_runbook() {
             "gh workflow run fence.yml -f mode={mode} -f cell=cell-1 -f fence_commit={commit} -f confirm='{confirm} cell-1'\n"
         )
     };
-    let steps =
-        [run("drain", "drain"), run("prepare", "fence"), run("apply", "fence"), "cellfence evidence verify".into()];
+    let steps = [run("fence", "fence"), "cellfence evidence verify".into()];
     assert!(steps.map(|step| description.find(&step).expect(&step)).is_sorted());
 }
 

@@ -117,10 +117,9 @@ fn a_key_that_is_down_stops_no_fence_and_a_later_run_signs_what_an_independent_l
     let all = |list: &str, field: &str| {
         Vec::from_iter(signed[list].as_array().unwrap().iter().map(|it| it[field].as_str().unwrap()))
     };
-    assert_eq!(
-        all("timeline", "action"),
-        ["prepared", "started", "resize-sent", "resize-accepted", "resize-done", "fenced"]
-    );
+    let story = "admission-off migration prepared started resize-sent resize-accepted resize-done fenced work-moved";
+    let told = all("timeline", "action").join(" ");
+    assert!(told.ends_with(story) && told.contains("merged") && told.contains("last-heartbeat"), "{told}");
     assert!(all("guards", "name").contains(&"replacement cell-3") && all("checks", "name").contains(&"last heartbeat"));
 
     verify(&sandbox, &envelope, &format!("--cell cell-2 --commit {commit} --result fenced"))

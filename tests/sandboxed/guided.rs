@@ -58,10 +58,10 @@ fn each_step_is_the_one_that_the_step_before_named() {
     shows(&seen, "| 4 / 4 / 4 | 1 / 1 / 1 | none | no, not in");
 
     let proposed = follow(&sandbox, &seen, "");
-    shows(proposed.expect("proposed", "pull-request-open", "drain"), "merge");
+    shows(proposed.expect("proposed", "pull-request-open", "fence"), "merge");
     assert!(proposed.output("pull_request").ends_with("/pull/2"), "{}", proposed.outputs);
     let merged = sandbox.call("merge", &[]);
-    shows(&status(&sandbox, "observed", "fleet-seen", "drain"), "no, admission: on");
+    shows(&status(&sandbox, "observed", "fleet-seen", "fence"), "no, admission: on");
     sandbox.run("prepare", "cell-1").expect("refused", "admission-on", "drain");
 
     sandbox.fault("connections-open", "cell-1");
@@ -73,21 +73,21 @@ fn each_step_is_the_one_that_the_step_before_named() {
     );
     sandbox.clear();
     let mut drained = None;
-    without_mutation(&sandbox, || drained = Some(follow(&sandbox, &proposed, &merged)));
+    without_mutation(&sandbox, || drained = Some(sandbox.run("drain", "cell-1")));
     let drained = drained.unwrap();
     drained.expect("drained", "guards-pass", "prepare");
-    shows(&status(&sandbox, "observed", "fleet-seen", "prepare"), "| 0 / 0 / 0 | 0 / 1 / 1 | none | yes |");
+    shows(&status(&sandbox, "observed", "fleet-seen", "fence"), "| 0 / 0 / 0 | 0 / 1 / 1 | none | yes |");
 
     let prepared = follow(&sandbox, &drained, "");
     shows(prepared.prepared(), "size 1, planned 0");
-    status(&sandbox, "observed", "fleet-seen", "apply");
+    status(&sandbox, "observed", "fleet-seen", "fence");
     sandbox.start("propose", "cell-1", &["change=unfence"]).finish().expect("refused", "attempt-open", "");
 
     sandbox.fault("heartbeat-continues", "cell-1");
     let fenced = std::thread::scope(|scope| {
         let applying = scope.spawn(|| follow(&sandbox, &prepared, ""));
         wait_until("state has the group at 0", || sandbox.json("inspect")["cells"]["cell-1"]["state_size"] == 0);
-        shows(sandbox.run("status", "cell-1").expect("observed", "fleet-seen", "resume"), "| being fenced |");
+        shows(sandbox.run("status", "cell-1").expect("observed", "fleet-seen", "fence"), "| being fenced |");
         sandbox.clear();
         applying.join().unwrap()
     });

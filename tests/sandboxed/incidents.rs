@@ -2,7 +2,7 @@
 //!
 //! `CELLFENCE_TEST_SEED` picks other incidents, and `CELLFENCE_TEST_ROUNDS` says how many follow one another.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -70,12 +70,33 @@ struct Walk {
 
 impl Walk {
     fn run(&mut self, command: &Command) -> Run {
-        let inputs = Vec::from_iter(command.inputs.iter().map(String::as_str));
+        let mut inputs = Vec::from_iter(command.inputs.iter().map(String::as_str));
+        let typed = inputs.iter().find_map(|it| it.strip_prefix("fence_commit="));
+        let path = typed.map(|commit| format!("path={}", self.check_out(commit).display()));
+        inputs.extend(path.as_deref());
         let run = self.sandbox.start(&command.mode, &command.cells, &inputs).finish();
         let answer = ["result", "reason", "next"].map(|name| run.output(name)).join(" ");
         println!("{command:?}: {answer}");
         assert!(self.seen.insert((command.clone(), answer)), "the same advice twice:\n{}", run.summary);
         run
+    }
+
+    /// As the workflow does.
+    fn check_out(&self, commit: &str) -> PathBuf {
+        let dir = self.sandbox.dir.with_file_name(commit);
+        let script = r#"[ -d "$1" ] || { git clone -q repo "$1" && git -C "$1" checkout -q "$2"; }"#;
+        let mut shell = std::process::Command::new("sh");
+        assert!(
+            shell
+                .args(["-c", script, "sh"])
+                .arg(&dir)
+                .arg(commit)
+                .current_dir(&self.sandbox.dir)
+                .status()
+                .unwrap()
+                .success()
+        );
+        dir
     }
 
     fn change(&mut self, what: &str, arguments: &[&str]) -> String {

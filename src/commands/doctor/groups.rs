@@ -1,7 +1,7 @@
 //! What stands between one group and its fence.
 
 use cellfence_core::{CellId, Reason, fences::preserved};
-use cellfence_formats::sources::{Group, Link, Place, UNKNOWN_KEY, without_keys};
+use cellfence_formats::sources::{Group, Link, Place, REGIONAL_GROUP, UNKNOWN_KEY, ZONAL_GROUP, without_keys};
 
 use super::Finding;
 
@@ -56,6 +56,14 @@ pub(crate) fn size_fix(group: &Group, cell: &str, variable: &str) -> String {
 
 pub(super) fn declaration(variable: &str) -> String {
     format!("`variable \"{variable}\"` with `type = set(string)` and `default = []`")
+}
+
+/// The same group as zonal if it is regional, and the other way round. One module often makes either.
+pub(super) fn of_other_kind(group: &Group) -> Group {
+    let (from, to) = if group.is_regional { (REGIONAL_GROUP, ZONAL_GROUP) } else { (ZONAL_GROUP, REGIONAL_GROUP) };
+    // A group that may not exist says nothing about a cell.
+    let address = if group.address.contains(UNKNOWN_KEY) { String::new() } else { group.address.replace(from, to) };
+    Group { address, ..group.clone() }
 }
 
 /// The cell whose group this is, if `address` names it.

@@ -129,6 +129,14 @@ impl Examiner<'_> {
             }
         }
         for group in all {
+            if self.cells_at(group, addresses).next().is_none() {
+                report.findings.extend(self.cells_at(&groups::of_other_kind(group), addresses).map(|cell| {
+                    let problem =
+                        format!("the group of {cell} is {}, so it needs its own `group_address`", group.address);
+                    let place = line_with(self.text, "group_address").unwrap_or_else(|| Place::file(config::FILE_NAME));
+                    Finding::new(Reason::GroupMissing, &place, problem)
+                }));
+            }
             for cell in self.cells_at(group, addresses) {
                 let target = cell.parse().ok().and_then(|cell| self.config.target(&cell).ok());
                 let allow_data_loss = target.is_some_and(|target| target.allow_data_loss);

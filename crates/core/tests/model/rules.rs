@@ -319,7 +319,7 @@ fn a_drain_switches_nothing_off_until_the_work_has_somewhere_to_go() {
         (Reason::ReplacementUnfit, |facts| cell(facts).heartbeat.assignments = Some(500)),
         (Reason::ReplacementUnfit, |facts| (busy(facts), ledger(facts).replacement = None).0),
         (Reason::LastHealthyCell, |facts| (busy(facts), ledger(facts).other_healthy_cells = 0).0),
-        (Reason::HeartbeatUntrusted, |facts| (busy(facts), cell(facts).heartbeat_at = Time::from_millis(0)).0),
+        (Reason::HeartbeatUntrusted, |facts| (busy(facts), cell(facts).heartbeat_at = Time::from_millis(1)).0),
         (Reason::CellUnknown, |facts| ledger(facts).cell = None),
     ];
     for (reason, breakage) in refusals {
@@ -360,7 +360,7 @@ fn status_of(world: &World, scope: &Scope, standing: Standing, breakage: Breakag
 #[test]
 fn status_names_a_step_that_gets_further() {
     fn died_with_work(facts: &mut Facts) {
-        (cell(facts).heartbeat.leases, cell(facts).heartbeat_at) = (Some(1), Time::from_millis(0));
+        (cell(facts).heartbeat.leases, cell(facts).heartbeat_at) = (Some(1), Time::from_millis(1));
     }
     let (world, open) = (prepared(Role::Source), Standing::Open);
     let next = |breakage| status_of(&world, &world.scope(), open, breakage).next;

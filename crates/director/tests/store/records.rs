@@ -51,7 +51,8 @@ async fn evidence_is_kept_once_and_outlives_its_attempt(db: Database) {
 
     let histories = store.histories(&scene.cell, Some(&open.id)).await.unwrap();
     let told: Vec<_> = histories.iter().map(|it| (&it.attempt.id, it.entries.len(), it.evidence.is_some())).collect();
-    assert_eq!(told, [(&open.id, 1, false), (&aborted.id, 2, false)]);
+    // Each begins with the admission that was switched off for it.
+    assert_eq!(told, [(&open.id, 2, false), (&aborted.id, 3, false)]);
 
     assert_eq!(store.keep_evidence(&aborted.id, &first).await.unwrap(), first);
     assert_eq!(store.keep_evidence(&aborted.id, &second).await.unwrap(), first);
@@ -82,6 +83,6 @@ async fn a_history_goes_back_to_the_start_and_is_bounded(db: Database) {
     let moves = entries.iter().map(|entry| entry.event.action).filter(|action| *action != Action::Refused);
     assert_eq!(
         (Vec::from_iter(moves), entries.len()),
-        (vec![Action::Prepared, Action::Started, Action::Prepared], 101)
+        (vec![Action::AdmissionOff, Action::Prepared, Action::Started, Action::Prepared], 102)
     );
 }

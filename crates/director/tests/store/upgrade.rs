@@ -77,9 +77,11 @@ async fn the_released_database_keeps_all_that_it_holds(db: Database) {
         let (signed, today) = (history.evidence.clone().unwrap(), json!(Statement::of(&history).unwrap().predicate));
         assert_eq!(signed["result"], result);
         assert_eq!(signed["signatures"].as_array().unwrap().len(), 1);
-        for field in ["result", "attempt", "asked_by", "review", "guards", "checks", "timeline"] {
+        for field in ["result", "attempt", "asked_by", "review", "guards", "checks"] {
             assert_holds(&today[field], &signed[field]);
         }
+        let moments = |statement: &Value| statement["timeline"].as_array().unwrap().clone();
+        assert!(moments(&signed).iter().all(|moment| moments(&today).contains(moment)), "{}", today["timeline"]);
     }
 
     let [pending] = store.open_attempts().await.unwrap().try_into().unwrap();
