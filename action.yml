@@ -7,8 +7,8 @@ branding:
 inputs:
   mode:
     description: >-
-      One of `status`, `propose`, `fence`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, `reconcile` and
-      `sync`.
+      One of `status`, `propose`, `fence`, `drain`, `prepare`, `apply`, `resume`, `abort`, `doctor`, and for
+      workspaces `reconcile`, `sync`, `forget` and `pause`.
     required: true
   cell:
     description: >-
@@ -22,7 +22,7 @@ inputs:
       `sync` it is the commit that the service should be at, by default the workflow's own.
     required: false
   confirm:
-    description: The word `fence` and the same cells, or `drain CELL` to drain, or `abort CELL` to abort.
+    description: The word `fence` and the same cells, or `drain CELL` to drain, or `abort CELL`, or `forget WORKSPACE`.
     required: false
   broker_url:
     description: The https URL of the broker, or for `reconcile` and `sync` that of the workspaces service.
@@ -58,7 +58,7 @@ inputs:
     required: false
     default: 15m
   workspace:
-    description: For `reconcile` and `sync`, the one claim to work on, at once. Empty means all that are due.
+    description: The one claim to reconcile, sync or forget, at once. Empty means all that are due.
     required: false
   fail_on_drift:
     description: For `reconcile` and `sync`, whether `drifted` fails the step.

@@ -1,7 +1,7 @@
-//! `policy decide`, `claims check` and `claims next`, through the real binary.
+//! `policy decide`, and `claims check`, `diff` and `next`, through the real binary.
 #![cfg(test)]
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 const CLAIM: &str = "\
 kind: TFWorkspaceClaim
@@ -26,9 +26,13 @@ struct Said {
 fn cellfence(arguments: &[&str], claim: &str, in_workflow: bool) -> Said {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("claim.yaml"), claim).unwrap();
+    run_in(dir.path(), arguments, in_workflow)
+}
+
+fn run_in(dir: &Path, arguments: &[&str], in_workflow: bool) -> Said {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cellfence"));
     let output =
-        command.args(arguments).env("GITHUB_ACTIONS", in_workflow.to_string()).current_dir(&dir).output().unwrap();
+        command.args(arguments).env("GITHUB_ACTIONS", in_workflow.to_string()).current_dir(dir).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Said { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
 }
@@ -190,4 +194,128 @@ fn field_a_fixed_time_fires_once_when_the_clocks_change_and_an_interval_keeps_go
 fn in_a_directory_other_kinds_are_passed_over_and_a_misspelt_kind_is_not() {
     let with_kind = |kind| cellfence(&["claims", "check", "."], &format!("{CLAIM}---\nkind: {kind}\n"), false).code;
     assert_eq!([with_kind("GroupClaim"), with_kind("TFWorkpaceClaim")], [0, 1]);
+}
+
+/// A git repository with the claims of one merge of a story.
+struct Checkout(tempfile::TempDir);
+
+impl Checkout {
+    fn of(story: &str) -> Self {
+        let checkout = Self(tempfile::tempdir().unwrap());
+        let config = "environment = \"production\"\n[workspaces]\nclaims = [\"claims\"]\nstate = { bucket = \"b\" }\n\
+                      [workspaces.providers.production]\ngoogle = {}\n";
+        fs::write(checkout.0.path().join("cellfence.toml"), config).unwrap();
+        checkout.lay_out(story);
+        checkout.shell("git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a");
+        checkout
+    }
+
+    fn shell(&self, script: &str) {
+        assert!(Command::new("sh").args(["-c", script]).current_dir(&self.0).status().unwrap().success(), "{script}");
+    }
+
+    fn lay_out(&self, story: &str) {
+        self.shell(&format!(
+            "rm -rf claims && cp -R '{}/tests/fixtures/claim-stories/{story}/claims' .",
+            env!("CARGO_MANIFEST_DIR")
+        ));
+    }
+
+    fn run(&self, arguments: &str) -> Said {
+        run_in(self.0.path(), &Vec::from_iter(arguments.split(' ')), false)
+    }
+
+    fn diff(&self) -> String {
+        let said = self.run("claims diff --base HEAD");
+        assert_eq!(said.code, 0, "{}", said.err);
+        said.out.replace('\\', "")
+    }
+}
+
+#[test]
+fn check_names_all_that_can_be_known_offline_with_file_and_line() {
+    let checkout = Checkout::of("check-passes-broken/1");
+    let said = checkout.run("claims check claims --engine none");
+    let expected = [
+        "b1.yaml:12: error: not valid HCL",
+        "b10.yaml:9: error: values.v has a reference that is not valid",
+        "b11.yaml:9: error: the module has no variable sise",
+        "b12.yaml:11: error: cannot find claims/nofile.txt",
+        "b13.yaml:5: error: a remote source needs `module`",
+        "b14.yaml:10: error: the backend nosuch is not configured",
+        "b2.yaml:12: error: the module uses var.nope",
+        "b3.yaml:12: error: terraform_dta is no resource type",
+        "b4.yaml:9: error: the variable v has no value",
+        "b7.yaml:10: error: the provider prodution is not configured",
+        "b8.yaml:9: error: the secret db.password is not configured",
+        "b9.yaml:9: error: no valid claim is named nosuch",
+        "c1.yaml:9: error: its references lead round in a circle",
+        "c2.yaml:9: error: its references lead round in a circle",
+    ];
+    expected.iter().for_each(|line| assert!(said.err.contains(line), "no {line} in\n{}", said.err));
+    // A further provider comes in at `bake`, and only Google knows what it permits.
+    assert_eq!((said.code, said.out.trim()), (1, "valid workspaces: 2, errors: 14"));
+
+    checkout.shell("sed -i s/byte_length/byte_lenght/ claims/b5.yaml");
+    let asked = checkout.run("claims check claims/b5.yaml --engine terraform");
+    assert!(asked.code == 1 && asked.err.contains("claims/b5.yaml:12: error: "), "{}", asked.err);
+}
+
+#[test]
+fn check_passes_a_reader_by_itself_and_text_that_only_looks_like_a_mistake() {
+    let checkout = Checkout::of("stale-output/1");
+    checkout.shell(
+        r#"sed -i 's/{v: v1}/{v: "${{ secrets.TOKEN }}"}/; s/input = var.v/input = "see var.other"/' claims/net.yaml"#,
+    );
+    for path in ["claims", "claims/app.yaml"] {
+        let said = checkout.run(&format!("claims check {path}"));
+        assert_eq!((said.code, said.err.as_str()), (0, ""));
+    }
+    checkout.shell("sed -i s/outputs.v/outputs.w/ claims/app.yaml");
+    assert!(checkout.run("claims check claims/app.yaml").err.contains("app.yaml:9: error: mid has no output w"));
+}
+
+#[test]
+fn the_defaults_file_gives_policy_and_sync_unless_the_claim_has_its_own() {
+    let checkout = Checkout::of("defaults-ignored/1");
+    let next = || checkout.run("claims next claims/c.yaml --from 2027-01-01T00:00:00Z --count 1").out;
+    assert_eq!(next().trim(), "2027-01-01T12:00:00Z");
+    checkout.shell("echo '    sync: {enabled: true, schedule: 0 3 * * *, schedule_timezone: UTC}' >>claims/c.yaml");
+    assert_eq!(next().trim(), "2027-01-01T03:00:00Z");
+    checkout.shell("echo '[' >claims/.config/claims_defaults.yaml");
+    assert!(checkout.diff().contains("Nothing is deleted until these are mended"));
+}
+
+#[test]
+fn diff_gives_each_operation_and_decision_with_destruction_first() {
+    for (story, after, expected) in [
+        (
+            "rename-both",
+            2,
+            &["destroys nothing", "| health | `RENAMED` | apply | it was probe, and keeps its state |"][..],
+        ),
+        (
+            "same-terraform-name",
+            2,
+            &["| orders | `MARKED_TO_DELETION` | refused |", "| scratch | `CREATED` | refused |"],
+        ),
+        ("state-key-ignored", 2, &["| refused | tfStateKey changed from 1"]),
+        ("delete-referenced", 2, &["| net | `MARKED_TO_DELETION` | destroy |", "| app | `NOTHING` | invalid |"]),
+        ("delete-referenced", 3, &["destroys 2 workspaces"]),
+        (
+            "stale-output",
+            2,
+            &["| app | `UPDATED` | apply | only if an output of mid changes |", "| net | `UPDATED` | apply |"],
+        ),
+        ("stale-output", 1, &["changes no workspace"]),
+    ] {
+        let checkout = Checkout::of(&format!("{story}/1"));
+        checkout.lay_out(&format!("{story}/{after}"));
+        let said = checkout.diff();
+        assert!(
+            expected.iter().map(|part| said.find(part).unwrap_or_else(|| panic!("no {part} in\n{said}"))).is_sorted(),
+            "{said}"
+        );
+    }
+    assert_eq!(Checkout::of("other-kind/1").run("claims diff --base nowhere").code, 2);
 }

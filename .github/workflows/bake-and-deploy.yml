@@ -11,6 +11,7 @@ on:
       base_variable: { type: string, required: true } # named if `base` has no digest
       identity_provider: { type: string, required: true }
       deployer: { type: string, required: true }
+      workspaces_url: { type: string, default: "" } # where to wait for applies
       summary: { type: string, required: true } # COMMIT stands for the deployed commit
 
 permissions: {}
@@ -19,7 +20,7 @@ jobs:
   deploy:
     name: Bake and deploy
     runs-on: ubuntu-24.04
-    timeout-minutes: 15
+    timeout-minutes: ${{ inputs.kind == 'workspaces' && 330 || 15 }}
     permissions:
       contents: read # to check out the commit
       pull-requests: read # to see who approved it
@@ -101,21 +102,56 @@ jobs:
         if: steps.pick.outputs.commit != ''
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          KIND: ${{ inputs.kind }}
         run: |
           PATH=$RUNNER_TEMP/cellfence:$PATH
           engine=terraform
           if [[ -e $RUNNER_TEMP/cellfence/tofu ]]; then engine=tofu; fi
           cellfence-ctl bake --base "$BASE" --tag "$IMAGE:$(git rev-parse HEAD)" --builder docker --engine "$engine" \
-            --provider-cache "$RUNNER_TEMP/providers"
+            --service "$KIND" --provider-cache "$RUNNER_TEMP/providers"
 
-      - name: Push it, and deploy it by digest
+      - name: Push it
+        if: steps.pick.outputs.commit != ''
+        run: docker push "$IMAGE:$(git rev-parse HEAD)"
+
+      # A service that is down, bare or of an older release cannot answer, and must still be replaced.
+      - name: Wait for applies in flight
+        id: pause
+        if: steps.pick.outputs.commit != '' && inputs.workspaces_url != ''
+        continue-on-error: true
+        uses: ./
+        with:
+          mode: pause
+          timeout: 5h
+          broker_url: ${{ inputs.workspaces_url }}
+          workload_identity_provider: ${{ inputs.identity_provider }}
+          service_account: ${{ inputs.deployer }}
+
+      - name: Stop if an apply is still running
+        if: steps.pause.outputs.reason == 'timed-out'
+        run: |
+          echo "::error::An apply is still running. Run this workflow again when it has ended."
+          exit 1
+
+      # The wait may have outlasted the first token.
+      - name: Become the deployer again
+        id: again
+        if: steps.pause.outcome != 'skipped'
+        uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          workload_identity_provider: ${{ inputs.identity_provider }}
+          service_account: ${{ inputs.deployer }}
+          token_format: access_token
+          access_token_lifetime: 900s
+          create_credentials_file: false
+
+      - name: Deploy it by digest
         if: steps.pick.outputs.commit != ''
         env:
-          CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.google.outputs.access_token }}
+          CLOUDSDK_AUTH_ACCESS_TOKEN: ${{ steps.again.outputs.access_token || steps.google.outputs.access_token }}
           SUMMARY: ${{ inputs.summary }}
         run: |
           commit=$(git rev-parse HEAD)
-          docker push "$IMAGE:$commit"
           pushed=$(docker inspect --format '{{index .RepoDigests 0}}' "$IMAGE:$commit")
           IFS=/ read -r _ project _ region _ name <<<"$SERVICE"
           gcloud run services update "$name" --project "$project" --region "$region" --image "$pushed" --quiet

@@ -1,4 +1,4 @@
-# The workspaces service refuses any commit but its own, so every merge bakes and deploys it. This is apart from the
+# Bakes and deploys the workspaces service when a merge changes a claim or a file that one reads. This is apart from the
 # broker's deploy because Google tells workflows by their file, and neither may become the other's deployer.
 name: Deploy the workspaces service
 
@@ -30,4 +30,5 @@ jobs:
       base_variable: CELLFENCE_WORKSPACES_BASE_IMAGE
       identity_provider: ${{ vars.CELLFENCE_WORKSPACES_IDENTITY_PROVIDER }}
       deployer: ${{ vars.CELLFENCE_WORKSPACES_DEPLOYER_SERVICE_ACCOUNT }}
+      workspaces_url: ${{ vars.CELLFENCE_WORKSPACES_URL }}
       summary: The workspaces service is at COMMIT.

@@ -11,10 +11,14 @@ on:
       mode:
         description: What to do
         type: choice
-        options: [sync, reconcile]
+        options: [sync, reconcile, forget]
         default: sync
       workspace:
         description: The name of one claim, or empty for all
+        type: string
+        required: false
+      confirm:
+        description: For forget only, "forget WORKSPACE"
         type: string
         required: false
 
@@ -30,7 +34,7 @@ jobs:
     name: Workspaces
     if: vars.CELLFENCE_WORKSPACES_URL != ''
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 330
     permissions:
       contents: read # to compare the service's commit with this one
       id-token: write # to prove to Google and the service which workflow this is
@@ -45,7 +49,8 @@ jobs:
         with:
           mode: ${{ inputs.mode || (github.event_name == 'push' && 'reconcile' || 'sync') }}
           workspace: ${{ inputs.workspace }}
-          timeout: 50m
+          confirm: ${{ inputs.confirm }}
+          timeout: 5h
           broker_url: ${{ vars.CELLFENCE_WORKSPACES_URL }}
           workload_identity_provider: ${{ vars.CELLFENCE_WORKSPACES_IDENTITY_PROVIDER }}
           service_account: ${{ vars.CELLFENCE_RECONCILER_SERVICE_ACCOUNT }}

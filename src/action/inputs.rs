@@ -159,6 +159,13 @@ fn tasks(inputs: &Inputs, runner: &Runner, faults: &mut Faults) -> Option<Vec<Ta
     let commit = faults.required("fence_commit", &given, Commit::EXAMPLE, |text| id(&text.to_lowercase()));
     let Some(mode) = workspace_mode else { return Some(vec![Task::Doctor(DoctorRequest { commit: commit? })]) };
     let workspace = faults.optional("workspace", &inputs.workspace, "network", workspace_name);
+    if mode == workspaces::Mode::Forget {
+        let example = format!("forget {}", workspace.as_deref().unwrap_or("network"));
+        faults.required("workspace", &inputs.workspace, "network", String::from_str);
+        faults.required("confirm", &inputs.confirm, &example, |text| {
+            (text == example).then_some(()).ok_or("not the words for this workspace")
+        });
+    }
     let fail_on_drift = faults.defaulted("fail_on_drift", &inputs.fail_on_drift, "false", flag);
     Some(vec![Task::Workspaces {
         request: workspaces::Request { mode, commit: commit?, workspace },
@@ -181,7 +188,7 @@ fn fences(inputs: &Inputs, faults: &mut Faults) -> Option<Vec<Task>> {
     let mode = faults.required("mode", &inputs.mode, Mode::Fence.as_str(), |text| {
         let mode = Mode::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text));
         mode.ok_or(
-            "not one of status, propose, fence, drain, prepare, apply, resume, abort, doctor, reconcile and sync",
+            "not one of status, propose, fence, drain, prepare, apply, resume, abort, doctor, reconcile, sync, forget and pause",
         )
     });
     let cells = faults.required("cell", &inputs.cell, CellId::EXAMPLE, |text| match (mode, cell_ids(text)?) {

@@ -264,9 +264,7 @@ impl<'a> Job<'a> {
         }
         self.waiting_for = Stop::unknown(Reason::BrokerUnavailable, "The broker had not answered.");
 
-        // A fence keeps asking until its timeout. A look has the director to fall back on.
-        let tries =
-            if matches!(self.task, Task::Status { .. } | Task::Propose(_)) { STATUS_RETRIES } else { usize::MAX };
+        let tries = if self.task.can_do_without_an_answer() { STATUS_RETRIES } else { usize::MAX };
         let mut pauses = None;
         loop {
             let tokens = identity.tokens().await?;

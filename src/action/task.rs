@@ -65,6 +65,14 @@ impl Task {
         self.fence().is_some_and(|fence| !matches!(fence.mode, Mode::Resume | Mode::Abort))
     }
 
+    /// A look has the director to fall back on, and a service that is down applies nothing. Others ask until the timeout.
+    pub fn can_do_without_an_answer(&self) -> bool {
+        match self {
+            Self::Workspaces { request, .. } => request.mode == workspaces::Mode::Pause,
+            other => matches!(other, Self::Status { .. } | Self::Propose(_)),
+        }
+    }
+
     /// The commit that was given, or that the workflow runs at.
     pub fn commit(&self) -> Option<&Commit> {
         match self {

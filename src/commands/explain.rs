@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use cellfence_github::api::Commented;
 use cellfence_process::log;
 
+use super::Exit;
 use super::github_access::Access;
-use super::{Exit, complain};
 use crate::commands::propose;
 
 const MARKER: &str = "<!-- cellfence explain -->";
@@ -35,15 +34,6 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<Exit> {
     let text = explanation.to_string();
     text.lines().for_each(log::line);
     let Some(number) = args.comment else { return Ok(Exit::Yes) };
-    let github = args.access.connect(&args.checkout).await?;
-    // A fork's token cannot write, and a missing comment must not hold up a merge during an incident.
-    complain(&match github.keep_comment(number, MARKER, &text, explanation.is_news()).await {
-        Ok(Commented::Posted) => format!("commented on #{number}"),
-        Ok(Commented::Updated) => format!("updated the comment on #{number}"),
-        Ok(Commented::Untouched) => format!("nothing new to say on #{number}"),
-        Err(failure) => format!(
-            "warning: cannot comment on #{number}: {failure}. That takes `pull-requests: write`, which a fork's job never has"
-        ),
-    });
+    args.access.keep_comment(&args.checkout, number, MARKER, &text, explanation.is_news()).await?;
     Ok(Exit::Yes)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use cellfence_client::endpoint;
 use cellfence_client::http;
-use cellfence_github::api::{GitHub, PUBLIC_API, RepositoryName};
+use cellfence_github::api::{Commented, GitHub, PUBLIC_API, RepositoryName};
 use cellfence_github::checkout;
 use cellfence_process::settings::variable;
 use reqwest::Url;
@@ -32,6 +32,26 @@ impl Access {
             None => token_of_gh(&api).await.context("found no GitHub token; set GH_TOKEN, or run `gh auth login`")?,
         };
         Ok(GitHub::new(http::client()?, &api, repository, Some(&token))?)
+    }
+
+    /// A fork's token cannot write, and a missing comment must not hold up a merge, so GitHub's refusal is a warning.
+    pub(super) async fn keep_comment(
+        &self,
+        checkout: &Path,
+        number: u64,
+        marker: &str,
+        text: &str,
+        is_news: bool,
+    ) -> anyhow::Result<()> {
+        super::complain(&match self.connect(checkout).await?.keep_comment(number, marker, text, is_news).await {
+            Ok(Commented::Posted) => format!("commented on #{number}"),
+            Ok(Commented::Updated) => format!("updated the comment on #{number}"),
+            Ok(Commented::Untouched) => format!("nothing new to say on #{number}"),
+            Err(failure) => format!(
+                "warning: cannot comment on #{number}: {failure}. That takes `pull-requests: write`, which a fork's job never has"
+            ),
+        });
+        Ok(())
     }
 
     async fn repository(&self, checkout: &Path) -> anyhow::Result<RepositoryName> {

@@ -68,7 +68,9 @@ pub enum PolicyCommand {
 #[derive(Subcommand)]
 pub enum ClaimsCommand {
     /// Validate claims, and name the file, line, cause and fix of every mistake
-    Check(claims::CheckArgs),
+    Check(claims::check::Args),
+    /// Say in Markdown what the work tree does to each workspace, destruction first. Needs no credentials
+    Diff(claims::diff::Args),
     /// Print a claim's next sync times, in UTC
     Next(claims::NextArgs),
 }
@@ -102,7 +104,8 @@ impl Command {
             Self::Propose(args) => propose::cli::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Policy(PolicyCommand::Decide(args)) => policy_decide::run(&args),
-            Self::Claims(ClaimsCommand::Check(args)) => claims::check(&args),
+            Self::Claims(ClaimsCommand::Check(args)) => claims::check::run(&args),
+            Self::Claims(ClaimsCommand::Diff(args)) => claims::diff::run(&args),
             Self::Claims(ClaimsCommand::Next(args)) => claims::next(&args),
         };
         match exit {

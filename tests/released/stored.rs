@@ -99,6 +99,32 @@ fn an_applied_workspace_keeps_its_state_and_its_unchanged_claim_is_not_applied_a
 }
 
 #[test]
+fn an_upgrade_applies_no_defaults_file_until_somebody_asks() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &[u8]| std::fs::write(dir.path().join(name), text).unwrap();
+    std::fs::create_dir_all(dir.path().join("claims/.config")).unwrap();
+    write("claims/claim.yaml", &file("claim.yaml"));
+    let config = b"environment = \"production\"\n[workspaces]\nclaims = [\"claims\"]\nstate = { bucket = \"b\" }";
+    let (config, records) = (cellfence_formats::config::read(config).unwrap(), [record("record-applied.json")]);
+    let step = |named| {
+        let claims = cellfence_formats::claims::Repository::read(dir.path(), &config).unwrap();
+        let facts = claims.facts(named, records[0].first_seen);
+        cellfence_core::workspaces::run_plan::RunPlan::new(&records, &facts).steps.remove(0)
+    };
+    assert_eq!((step(None).hold, work_at(&step(None).record, records[0].first_seen)), (None, Work::Idle));
+    assert_eq!(step(None).record.state, records[0].state);
+    write(
+        "claims/.config/claims_defaults.yaml",
+        b"TFWorkspaceClaim: {providers: {terraform: {files: [{source: claim.yaml, destination: a}]}}}",
+    );
+    assert!(step(None).hold.unwrap().why.contains("defaults file"));
+    assert_eq!(
+        work_at(&step(Some("dns")).record, records[0].first_seen),
+        Work::Run(Operation::Updated, Decision::Apply)
+    );
+}
+
+#[test]
 fn a_failed_workspace_keeps_its_place_in_the_retries() {
     let record = record("record-failed.json");
     let failed_at = record.last_run.unwrap();

@@ -7,6 +7,7 @@ mod plan;
 mod programs;
 mod sandbox;
 mod start;
+mod workspaces;
 
 use std::process::ExitCode;
 
@@ -46,6 +47,8 @@ enum Part {
     Plan,
     /// The director on Postgres, with 10,000 cells beating
     Director,
+    /// Workspaces side by side, and 1,000 that are unchanged
+    Workspaces,
 }
 
 fn measure(options: &Options) -> Result<Vec<Figure>> {
@@ -57,6 +60,7 @@ fn measure(options: &Options) -> Result<Vec<Figure>> {
             Part::Start => start::measure(options)?,
             Part::Plan => plan::measure(options)?,
             Part::Director => director::measure()?,
+            Part::Workspaces => workspaces::measure()?,
         });
     }
     Ok(figures)

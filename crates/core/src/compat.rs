@@ -13,6 +13,33 @@ pub(crate) mod broker_api {
     pub use crate::api::broker::{DOCTOR_PATH as CHECKUPS_PATH, DoctorRequest as CheckupRequest};
 }
 
+pub(crate) mod pairing {
+    use std::collections::BTreeSet;
+
+    use crate::workspaces::{Desired, Record};
+
+    /// For each claim, the index of its record. A state key binds tightest, then the claim's name, then Terraform's.
+    #[deprecated = "it takes unrelated claims for renames; use `run_plan::RunPlan`"]
+    pub fn pair(claims: &[&Desired], records: &[&Record]) -> Vec<Option<usize>> {
+        let ties: [fn(&Desired, &Record) -> bool; 3] = [
+            |claim, record| claim.state_key.is_some() && claim.state_key == record.desired.state_key,
+            |claim, record| claim.claim == record.desired.claim,
+            |claim, record| {
+                claim.name == record.desired.name && (claim.state_key.is_none() || record.desired.state_key.is_none())
+            },
+        ];
+        let mut paired = vec![None; claims.len()];
+        let mut free: BTreeSet<usize> = (0..records.len()).collect();
+        for tie in ties {
+            for (claim, slot) in claims.iter().zip(&mut paired).filter(|(_, slot)| slot.is_none()) {
+                *slot = free.iter().copied().find(|index| tie(claim, records[*index]));
+                free.retain(|index| Some(*index) != *slot);
+            }
+        }
+        paired
+    }
+}
+
 #[deprecated = "use `fences::ledger` and `ownership`"]
 pub mod ledger {
     pub use crate::{

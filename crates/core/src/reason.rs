@@ -228,9 +228,11 @@ reasons! {
     // Workspaces.
     WorkspacesInSync = "workspaces-in-sync", "Every workspace matches its claim, as of its last good check.",
         "Nothing more is needed.";
+    WorkspacesPaused = "workspaces-paused", "The workspaces service runs no Terraform, and can be replaced.",
+        "Deploy it within five minutes. After that it takes work again.";
     WorkspaceDrifted = "workspace-drifted", "A workspace differs from its claim, and its policy only reports that.",
         "Change the claim to match, undo the change by hand, or set `sync.policy: apply`. Then run `sync` with `workspace` set.";
-    WorkspaceDeferred = "workspace-deferred", "A fence, another run or somebody's lock keeps a workspace busy.",
+    WorkspaceDeferred = "workspace-deferred", "A workspace waits for a fence, a deploy, a lock or another workspace.",
         "Run this mode again when that has ended.";
     WorkspaceRefused = "workspace-refused", "A workspace's policy does not allow the operation, or what its plan would do.",
         "Undo the change to the claim, or allow it in a reviewed commit as the checks say. A refusal is never retried.";

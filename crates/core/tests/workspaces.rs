@@ -83,6 +83,7 @@ fn a_failed_deletion_is_not_retried_once_the_claim_is_back() {
 }
 
 #[test]
+#[expect(deprecated)]
 fn a_record_follows_its_state_key_then_its_claims_name_then_terraforms() {
     let keyed = |claim, name| Desired { state_key: Some("key".into()), ..desired(claim, name, "apply") };
     let records = [record(keyed("a", "a")), record(desired("b", "b", "apply")), record(desired("c", "c", "apply"))];
@@ -154,6 +155,7 @@ fn a_failed_create_is_not_retried_on_a_state_that_is_handed_over() {
 }
 
 #[test]
+#[expect(deprecated)]
 fn a_rename_that_also_adds_a_state_key_keeps_its_record() {
     let renamed = Desired { state_key: Some("key".into()), ..desired("b", "a", "apply") };
     assert_eq!(pair(&[&renamed], &[&record(desired("a", "a", "apply"))]), [Some(0)]);

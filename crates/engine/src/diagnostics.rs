@@ -7,7 +7,8 @@ pub(crate) const PENDING_MOVE: &str = "Moved resource instances excluded by targ
 
 /// A targeted plan upgrades only its own resources to the provider's schema, and cannot read the others.
 pub(crate) const OTHER_PROVIDER: &str = "another version of a provider wrote the state";
-const KNOWN: [&str; 21] = [
+pub(crate) const KILLED: &str = "a signal ended it, as happens when memory runs out";
+const KNOWN: &[&str] = &[
     LOCKED,
     "Saved plan is stale",
     "No value for required variable",
@@ -29,19 +30,98 @@ const KNOWN: [&str; 21] = [
     "Invalid target",
     "Failed to get existing workspaces",
     "Failed to save state",
+    "Failed to persist state to backend",
+    "Argument or block definition required",
+    "Unclosed configuration block",
+    "Invalid expression",
+    "Missing required argument",
+    "Unsupported block type",
+    "Unsupported attribute",
+    "Incorrect attribute value type",
+    "Invalid resource type",
+    "Invalid data source",
+    "Invalid reference",
+    "Invalid index",
+    "Invalid count argument",
+    "Invalid for_each argument",
+    "Invalid function argument",
+    "Invalid provider configuration",
+    "Call to unknown function",
+    "Error in function call",
+    "Reference to undeclared input variable",
+    "Reference to undeclared local value",
+    "Reference to undeclared module",
+    "Reference to undeclared resource",
+    "Duplicate resource",
+    "Duplicate variable declaration",
+    "Duplicate provider configuration",
+    "Conflicting configuration arguments",
+    "Output refers to sensitive values",
+    "Required variable not set",
+    "Resource postcondition failed",
+    "Provider configuration not present",
+    "Provider produced inconsistent",
+    "Cycle",
+    "local-exec provisioner error",
+    "remote-exec provisioner error",
+    "execution halted",
+    "Error creating",
+    "Error updating",
+    "Error deleting",
+    "Error when reading or editing",
+    "Error waiting",
 ];
 
 /// The errors that we recognise, and the first place in the sources that Terraform points at.
 pub(crate) fn summarise(stderr: &str) -> String {
-    let mut known: Vec<&str> = KNOWN.into_iter().filter(|title| stderr.contains(&format!("Error: {title}"))).collect();
+    let mut known: Vec<&str> =
+        KNOWN.iter().copied().filter(|title| stderr.contains(&format!("Error: {title}"))).collect();
     let signs =
         ["error marshaling prior state", "Invalid resource instance data in state", "by newer provider version"];
     known.extend(signs.iter().any(|sign| stderr.contains(sign)).then_some(OTHER_PROVIDER));
-    let what = if known.is_empty() { "an error that may quote values".to_owned() } else { known.join("; ") };
-    // Warnings name places too.
-    let errors = || stderr.lines().skip_while(|line| !line.starts_with("Error: "));
-    let at: Vec<String> = [block, place].into_iter().filter_map(|read| errors().find_map(read)).collect();
+    let mut what = if known.is_empty() { "an error that may quote values".to_owned() } else { known.join("; ") };
+    // Terraform wraps long lines.
+    let flat = Vec::from_iter(errors(stderr).flat_map(str::split_whitespace)).join(" ");
+    if let Some((status, rest)) = http_status(&flat) {
+        what += &format!("; HTTP {status}");
+        what.extend(permission(rest).filter(|_| status == 403).map(|it| format!(", for lack of the permission {it}")));
+    }
+    let place = first_place(stderr).map(|(file, line)| format!("{file} line {line}"));
+    let at = Vec::from_iter(errors(stderr).find_map(block).into_iter().chain(place));
     if at.is_empty() { what } else { format!("{what} ({})", at.join(", ")) }
+}
+
+/// Warnings name places too.
+fn errors(stderr: &str) -> impl Iterator<Item = &str> {
+    stderr.lines().skip_while(|line| !line.starts_with("Error: "))
+}
+
+pub(crate) fn first_place(stderr: &str) -> Option<(String, u32)> {
+    errors(stderr).find_map(place)
+}
+
+/// The status of Google's first refusal, and the text after it.
+fn http_status(text: &str) -> Option<(u16, &str)> {
+    let (_, rest) =
+        ["googleapi: Error ", "googleapi: got HTTP response code "].iter().find_map(|it| text.split_once(it))?;
+    Some((rest.get(..3)?.parse().ok().filter(|it| (400..600).contains(it))?, rest))
+}
+
+/// As Compute, Storage and most other services word it: `service.resources.verb`, between fixed words.
+fn permission(text: &str) -> Option<&str> {
+    let forms = [
+        ("Required '", "' permission"),
+        ("does not have ", " access"),
+        ("Permission '", "' denied"),
+        ("Permission \"", "\" denied"),
+    ];
+    let is_permission = |it: &&str| {
+        let is_word = |word: &str| {
+            word.starts_with(|it: char| it.is_ascii_lowercase()) && word.chars().all(|it| it.is_ascii_alphabetic())
+        };
+        it.len() < 100 && it.split('.').count() == 3 && it.split('.').all(is_word)
+    };
+    forms.iter().filter_map(|(before, after)| Some(text.split_once(before)?.1.split_once(after)?.0)).find(is_permission)
 }
 
 /// Reads `  with data.google_project.this["key"],`. A key may come from a variable, so it is left out.
@@ -52,11 +132,12 @@ fn block(line: &str) -> Option<String> {
 }
 
 /// Reads `  on main.tf line 12, in resource ...`.
-fn place(line: &str) -> Option<String> {
+fn place(line: &str) -> Option<(String, u32)> {
     let (file, rest) = line.strip_prefix("  on ")?.split_once(" line ")?;
     let number: u32 = rest.split([',', ':']).next()?.parse().ok()?;
     let plain = file.len() < 200 && file.chars().all(|each| each.is_ascii_alphanumeric() || "._-/".contains(each));
-    (plain && (file.ends_with(".tf") || file.ends_with(".tfvars"))).then(|| format!("{file} line {number}"))
+    let is_source = [".tf", ".tofu", ".tfvars"].iter().any(|it| file.trim_end_matches(".json").ends_with(it));
+    (plain && is_source).then(|| (file.to_owned(), number))
 }
 
 #[cfg(test)]
@@ -71,5 +152,19 @@ mod tests {
         let keyed = "Error: no\n  with data.t.n[\"hunter2\"],\n  on a.tf line 1, in data";
         assert_eq!(summarise(keyed), "an error that may quote values (data.t.n, a.tf line 1)");
         assert_eq!(summarise("Error: hunter2\n  on hunter2 line 1:"), "an error that may quote values");
+    }
+
+    #[test]
+    fn a_refusal_gives_its_status_and_permission_and_no_name() {
+        let compute = "Error: Error creating HealthCheck: googleapi: Error 403: Required\n'compute.healthChecks.create' \
+                       permission for 'projects/p/global/healthChecks/hunter2', forbidden";
+        assert_eq!(
+            summarise(compute),
+            "Error creating; HTTP 403, for lack of the permission compute.healthChecks.create"
+        );
+        let storage = "Error: googleapi: Error 403: a@b does not have storage.buckets.get access to hunter2";
+        assert!(summarise(storage).ends_with("HTTP 403, for lack of the permission storage.buckets.get"));
+        assert!(summarise("Error: googleapi: Error 403: Required 'hunter2' permission").ends_with("HTTP 403"));
+        assert!(summarise("Error: googleapi: Error 400: Required 'hun.ter.two' permission").ends_with("HTTP 400"));
     }
 }

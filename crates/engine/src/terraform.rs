@@ -21,7 +21,8 @@ use cellfence_formats::{
 use cellfence_google::storage::{Bucket, Upload};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::{process::Command, time::Instant};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     diagnostics, overrides,
@@ -35,6 +36,7 @@ const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMI
 const MODULE_MANIFEST: &str = "modules/modules.json";
 /// Where `init` leaves the backend's settings.
 const BACKEND_FILE: &str = "terraform.tfstate";
+const HAS_CHANGES: i32 = 2;
 
 /// By default Terraform and the provider spend half of a fence collecting garbage, and the provider writes a trace that
 /// nobody reads. The limit is soft, holds for each process, and gives way to the service's own.
@@ -72,7 +74,18 @@ impl Error {
         let Self::Failed { stderr, .. } = self else { return None };
         let name = format!("errors/{}.txt", uuid::Uuid::new_v4());
         bucket.write(&name, Upload { bytes: stderr.expose_secret().as_bytes(), ..Upload::default() }).await.ok()?;
-        Some(format!("Its own text is in gs://{}/{name}", bucket.name()))
+        Some(format!("For its own text, run `gcloud storage cat gs://{}/{name}`", bucket.name()))
+    }
+
+    /// The file and the line that the message names.
+    pub fn place(&self) -> Option<(String, u32)> {
+        let Self::Failed { stderr, .. } = self else { return None };
+        diagnostics::first_place(stderr.expose_secret())
+    }
+
+    /// Only such a Terraform has written down all that it created.
+    pub fn has_ended_by_itself(&self) -> bool {
+        matches!(self, Self::Failed { summary, .. } if summary != diagnostics::KILLED)
     }
 
     pub fn is_lock_conflict(&self) -> bool {
@@ -108,6 +121,7 @@ pub struct Terraform {
     /// The copy that `checkout` names, if this is for one plan only.
     _copy: Option<TempDir>,
     lock_flag: &'static str,
+    interrupt: CancellationToken,
 }
 
 impl Terraform {
@@ -118,7 +132,16 @@ impl Terraform {
             fs::write(data.path().join(MODULE_MANIFEST), manifest)?;
         }
         let (checkout, data) = (checkout.to_owned(), Arc::new(data));
-        Ok(Self { engine, root, checkout, dir, data, _copy: None, lock_flag: "-lock=true" })
+        Ok(Self {
+            engine,
+            root,
+            checkout,
+            dir,
+            data,
+            _copy: None,
+            lock_flag: "-lock=true",
+            interrupt: CancellationToken::new(),
+        })
     }
 
     /// The same initialised root, in a copy whose override files ignore these changes. A saved plan carries the
@@ -130,12 +153,26 @@ impl Terraform {
         let dir = checkout.join(&self.root.dir);
         overrides::write(&checkout, &dir, &self.data.path().join(MODULE_MANIFEST), blocks)?;
         let (engine, root, data) = (self.engine.clone(), self.root.clone(), self.data.clone());
-        Ok(Self { engine, root, checkout, dir, data, _copy: Some(copy), lock_flag: self.lock_flag })
+        Ok(Self {
+            engine,
+            root,
+            checkout,
+            dir,
+            data,
+            _copy: Some(copy),
+            lock_flag: self.lock_flag,
+            interrupt: self.interrupt.clone(),
+        })
     }
 
     /// For a caller that holds the state lock itself.
     pub fn without_locking(self) -> Self {
         Self { lock_flag: "-lock=false", ..self }
+    }
+
+    /// When `interrupt` is cancelled, a command is asked to stop, and ends once it has written its state.
+    pub fn interrupted_by(self, interrupt: CancellationToken) -> Self {
+        Self { interrupt, ..self }
     }
 
     /// Makes the module at `address` the root. The directory must be empty.
@@ -179,10 +216,15 @@ impl Terraform {
     }
 
     pub async fn plan_whole(&self, destroy: bool, out: &Path, variables: &Variables) -> Result<(), Error> {
+        self.plan_changes(destroy, out, variables).await.map(drop)
+    }
+
+    /// Plans the whole root, and tells whether that changes anything, be it only an output.
+    pub async fn plan_changes(&self, destroy: bool, out: &Path, variables: &Variables) -> Result<bool, Error> {
         let mut command = self.command("plan", variables);
-        command.args(["-input=false", self.lock_flag]).args(destroy.then_some("-destroy")).arg("-out").arg(out);
-        command.args(self.var_files());
-        self.run("plan", command).await
+        command.args(["-input=false", "-detailed-exitcode", self.lock_flag]).args(destroy.then_some("-destroy"));
+        command.arg("-out").arg(out).args(self.var_files());
+        Ok(self.run_to_code("plan", command, HAS_CHANGES).await? == HAS_CHANGES)
     }
 
     /// A root with a `const` variable needs its variables files here, and Terraform before 1.15 rejects the flag.
@@ -232,14 +274,23 @@ impl Terraform {
     }
 
     async fn run(&self, name: &'static str, command: Command) -> Result<(), Error> {
-        let (process, deadline) =
-            (Process::spawn(command).map_err(|cause| self.io_error(cause))?, self.engine.deadline);
-        let ended = tokio::time::timeout(deadline, process.wait()).await;
-        match ended.map_err(|_| Error::TimedOut { command: name, deadline })?.map_err(|cause| self.io_error(cause))? {
-            (status, _) if status.success() => Ok(()),
-            (_, stderr) => {
-                Err(Error::Failed { command: name, summary: diagnostics::summarise(&stderr), stderr: stderr.into() })
+        self.run_to_code(name, command, 0).await.map(drop)
+    }
+
+    /// Returns the exit code, if it is 0 or `also_good`.
+    async fn run_to_code(&self, name: &'static str, command: Command, also_good: i32) -> Result<i32, Error> {
+        let (process, deadline, start) =
+            (Process::spawn(command).map_err(|cause| self.io_error(cause))?, self.engine.deadline, Instant::now());
+        let interrupt = async { drop(tokio::time::timeout(deadline, self.interrupt.cancelled()).await) };
+        let ended = process.wait(interrupt).await.map_err(|cause| self.io_error(cause))?;
+        match ended.map(|(status, stderr)| (status.code(), stderr)) {
+            Some((Some(code), _)) if code == 0 || code == also_good => Ok(code),
+            Some((code, stderr)) if start.elapsed() < deadline => {
+                let summary =
+                    if code.is_some() { diagnostics::summarise(&stderr) } else { diagnostics::KILLED.to_owned() };
+                Err(Error::Failed { command: name, summary, stderr: stderr.into() })
             }
+            _ => Err(Error::TimedOut { command: name, deadline }),
         }
     }
 

@@ -47,8 +47,11 @@ pub async fn fence_set(program: &str, checkout: &Path, root: &Root) -> Result<Fe
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.env("HOME", scratch.path()).env("CHECKPOINT_DISABLE", "1");
     command.stdin(fs::File::open(question).map_err(failed)?).stdout(fs::File::create(&answer).map_err(failed)?);
-    let ended = tokio::time::timeout(DEADLINE, Process::spawn(command).map_err(failed)?.wait()).await;
-    let (status, stderr) = ended.map_err(|_| Error::TimedOut { program: program.to_owned() })?.map_err(failed)?;
+    let ended =
+        tokio::time::timeout(DEADLINE, Process::spawn(command).map_err(failed)?.wait(std::future::pending())).await;
+    // The console writes no state, so it needs no time to stop.
+    let (status, stderr) =
+        ended.unwrap_or(Ok(None)).map_err(failed)?.ok_or(Error::TimedOut { program: program.to_owned() })?;
     // The console reports a file that it cannot parse, and then answers without it.
     if !status.success() || stderr.contains("Error: ") {
         let (program, dir, summary) = (program.to_owned(), root.dir.clone(), diagnostics::summarise(&stderr));

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cellfence_core::{CellId, Commit, Proposal};
+use cellfence_core::{CellId, Commit, Proposal, workspaces::Spec};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 pub const FILE_NAME: &str = "bake.json";
 /// The directory beside [`FILE_NAME`] that holds the commit's files.
@@ -27,6 +28,11 @@ pub enum Error {
     Damaged(serde_json::Error),
     #[error("{FILE_NAME} has version {0}, and this broker reads version {VERSION}; bake with the broker's own release")]
     Version(u32),
+}
+
+/// The directory beside [`FILE_NAME`] with what was downloaded for the workspaces that have this module.
+pub fn modules_of(spec: &Spec) -> String {
+    format!("modules/{:x}", Sha256::digest(serde_json::json!([spec.module, spec.files]).to_string()))
 }
 
 pub fn read(bytes: &[u8]) -> Result<Bake, Error> {

@@ -80,6 +80,7 @@ struct Output<'a> {
 pub struct Inventory {
     pub addresses: BTreeSet<String>,
     pub outputs: BTreeMap<String, serde_json::Value>,
+    pub tainted: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -98,6 +99,7 @@ struct Resource<'a> {
 struct Instance<'a> {
     index_key: Option<serde_json::Value>,
     deposed: Option<String>,
+    status: Option<String>,
     #[serde(default)]
     dependencies: Vec<String>,
     #[serde(borrow)]
@@ -137,8 +139,11 @@ pub fn inventory(bytes: &[u8]) -> Result<Inventory, Error> {
     let managed = file.resources.iter().filter(|resource| resource.mode == "managed");
     let output =
         |(name, output): (&String, &Output)| Some((name.clone(), serde_json::from_str(output.value.get()).ok()?));
+    let instances =
+        managed.flat_map(|resource| resource.instances.iter().map(|it| (address(resource, it), &it.status)));
     Ok(Inventory {
-        addresses: managed.flat_map(|resource| resource.instances.iter().map(|it| address(resource, it))).collect(),
+        addresses: instances.clone().map(|(address, _)| address).collect(),
+        tainted: instances.filter(|(_, status)| status.as_deref() == Some("tainted")).map(|(it, _)| it).collect(),
         outputs: file.outputs.iter().filter_map(output).collect(),
     })
 }

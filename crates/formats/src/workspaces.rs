@@ -1,6 +1,9 @@
 //! `[workspaces]` in `cellfence.toml`: where the claims are, and what the names in them stand for.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use cellfence_core::workspaces::{Desired, Module, StateLocation};
 use serde::Deserialize;
@@ -112,6 +115,14 @@ impl Workspaces {
 
     pub fn has_own(&self, claim: &str) -> bool {
         self.own.contains_key(claim)
+    }
+
+    pub(crate) fn own_names(&self) -> BTreeSet<String> {
+        self.own.keys().cloned().collect()
+    }
+
+    pub(crate) fn has_backend(&self, name: &str) -> bool {
+        self.backends.contains_key(name)
     }
 
     /// Where the state of a new workspace goes.

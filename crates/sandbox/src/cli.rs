@@ -170,6 +170,10 @@ pub struct Settings {
     /// No incident: every cell is healthy and working, and the fence set is empty
     #[arg(long)]
     pub busy: bool,
+    /// How many workspaces run side by side
+    #[arg(long, value_name = "N")]
+    #[serde(default)]
+    pub parallelism: Option<u8>,
     /// Give the example regional groups
     #[arg(long, conflicts_with = "adopt")]
     #[serde(default)]
@@ -215,6 +219,8 @@ pub enum Workflow {
     Doctor,
     /// Started by a schedule, for reconcile and sync
     Workspaces,
+    /// Started by a push, for pause
+    DeployWorkspaces,
     /// status.yml, started by hand, in no environment
     Status,
     /// status.yml, started by its schedule

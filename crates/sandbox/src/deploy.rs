@@ -1,7 +1,7 @@
 //! What the deploy workflows do. The real `cellfence-ctl deploy-commit` picks the commit.
 
-use std::fs;
-use std::process::Stdio;
+use std::fs::{self, File};
+use std::process::{Output, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,27 +9,28 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::cli::{Program, Workflow};
 use crate::containers::Images;
-use crate::environment::basics;
+use crate::environment::{self, basics};
 use crate::http::text;
 use crate::layout::sibling;
 use crate::names::{REPOSITORY, REVIEWER};
+use crate::pipeline::{with_own_downloads, write_cli_config};
 use crate::services::deploy_workspaces;
 use crate::world::World;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
 pub async fn bake_first(world: &World) -> Result<()> {
-    let commit = bake(world, &choose(world, None).await?.context("the first commit cannot be deployed")?).await?;
-    world.deployed.lock().clone_from(&commit);
-    *world.workspaces_deployed.lock() = commit;
+    let record = choose(world, "broker", "").await?.context("the first commit cannot be deployed")?;
+    *world.deployed.lock() = bake(world, &record).await?;
     Ok(())
 }
 
 pub async fn after_push(world: &Arc<World>) -> Result<()> {
     let deployed = world.deployed.lock().clone();
-    let record = choose(world, Some(&deployed)).await?;
-    tokio::try_join!(broker(world, record.as_ref()), workspaces(world, record.as_ref())).map(drop)
+    let broker = async { broker(world, choose(world, "broker", &deployed).await?.as_ref()).await };
+    tokio::try_join!(broker, workspaces(world)).map(drop)
 }
 
 /// A service that is given no image runs from its binary. The broker is baked from the newest commit, as by `bake`.
@@ -43,7 +44,7 @@ pub async fn images(world: &Arc<World>, images: Images) -> Result<String> {
         world.directors.ready(world).await?;
     }
     let record = newest(world)?;
-    tokio::try_join!(broker(world, Some(&record)), workspaces(world, Some(&record)))?;
+    tokio::try_join!(broker(world, Some(&record)), workspaces(world))?;
     Ok(text(&record["commit"]).to_owned())
 }
 
@@ -54,11 +55,60 @@ async fn broker(world: &Arc<World>, record: Option<&Value>) -> Result<()> {
     world.brokers.ready(world).await
 }
 
-async fn workspaces(world: &Arc<World>, brokers: Option<&Value>) -> Result<()> {
-    let record = newest(world)?;
-    *world.workspaces_deployed.lock() =
-        bake(world, brokers.filter(|it| it["commit"] == record["commit"]).unwrap_or(&record)).await?;
+/// The service exists from the first commit that has `[workspaces]`.
+pub async fn workspaces(world: &Arc<World>) -> Result<()> {
+    let configuration = fs::read_to_string(world.layout.repo().join("cellfence.toml")).unwrap_or_default();
+    if !configuration.lines().any(|line| line.trim().starts_with("[workspaces")) {
+        return Ok(());
+    }
+    let deployed = world.workspaces_deployed.lock().clone();
+    let Some(record) = choose(world, "workspaces", &deployed).await? else { return Ok(()) };
+    let commit = text(&record["commit"]);
+    bake_workspaces(world, commit, &deployed).await?;
+    if !deployed.is_empty() {
+        // As in the workflow, a service that cannot answer is replaced all the same.
+        let (mut pause, files) = (Command::new(sibling("cellfence")?), tempfile::tempdir_in(world.layout.top())?);
+        pause.env_clear().envs(environment::of(world, Program::Action(Workflow::DeployWorkspaces)).await?);
+        pause.env("INPUT_MODE", "pause").env("GITHUB_OUTPUT", files.path().join("output"));
+        pause.stdin(Stdio::null()).stdout(File::create(world.layout.log("pause"))?).status().await?;
+    }
+    *world.workspaces_deployed.lock() = commit.to_owned();
     deploy_workspaces(world).await
+}
+
+/// With the real `bake`, whose cache is the deployed image's providers.
+async fn bake_workspaces(world: &World, commit: &str, deployed: &str) -> Result<()> {
+    let (context, scratch) = (world.layout.workspaces_context(commit), tempfile::tempdir_in(world.layout.top())?);
+    let checkout = scratch.path().join("checkout");
+    for step in [
+        &["clone", "--quiet", "--no-checkout", &world.layout.repo().to_string_lossy(), "."][..],
+        &["checkout", "--quiet", commit],
+    ] {
+        fs::create_dir_all(&checkout)?;
+        let mut git = Command::new("git");
+        git.env_clear().envs(basics(world.layout.top())).args(step).current_dir(&checkout);
+        ensure!(git.output().await?.status.success(), "cannot check {commit} out");
+    }
+    let mut bake = with_own_downloads(world, Command::new(sibling("cellfence-ctl")?))?;
+    bake.env_remove("TF_DATA_DIR").args([
+        "bake",
+        "--service=workspaces",
+        "--base=base",
+        "--engine",
+        world.settings.engine.program(),
+    ]);
+    bake.arg("--provider-cache").arg(world.layout.workspaces_context(deployed).join("providers"));
+    let output = ctl(world, bake.arg("--context-only").arg(&context).current_dir(&checkout)).await?;
+    fs::write(world.layout.log("bake-workspaces"), [&output.stdout[..], &output.stderr].concat())?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    write_cli_config(world, &context.join("terraformrc"), Some(context.join("providers/mirror")))
+}
+
+async fn ctl(world: &World, command: &mut Command) -> Result<Output> {
+    command.env("GITHUB_API_URL", &world.urls.github).env("GITHUB_REPOSITORY", REPOSITORY);
+    let running =
+        command.env("GITHUB_TOKEN", &world.github.personal_token).stdin(Stdio::null()).kill_on_drop(true).output();
+    Ok(tokio::time::timeout(DEADLINE, running).await.context("cellfence-ctl took too long")??)
 }
 
 fn newest(world: &World) -> Result<Value> {
@@ -67,14 +117,11 @@ fn newest(world: &World) -> Result<Value> {
 }
 
 /// The `bake.json` of the commit to deploy, if there is one.
-async fn choose(world: &World, deployed: Option<&str>) -> Result<Option<Value>> {
+async fn choose(world: &World, service: &str, deployed: &str) -> Result<Option<Value>> {
     let mut command = Command::new(sibling("cellfence-ctl")?);
-    command.env_clear().envs(basics(world.layout.top())).env("GITHUB_API_URL", &world.urls.github);
-    command.env("GITHUB_REPOSITORY", REPOSITORY).env("GITHUB_TOKEN", &world.github.personal_token);
-    command.args(["deploy-commit", "--json"]).args(deployed.map(|commit| format!("--deployed={commit}")));
-    let running = command.current_dir(world.layout.repo()).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output =
-        tokio::time::timeout(DEADLINE, running).await.context("cellfence-ctl deploy-commit took too long")??;
+    command.env_clear().envs(basics(world.layout.top())).args(["deploy-commit", "--json", "--service", service]);
+    command.args((!deployed.is_empty()).then(|| format!("--deployed={deployed}")));
+    let output = ctl(world, command.current_dir(world.layout.repo())).await?;
     ensure!(matches!(output.status.code(), Some(0 | 1)), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(serde_json::from_slice(&output.stdout).ok())
 }

@@ -42,6 +42,7 @@ fn action(world: &World, workflow: Workflow) -> Result<Variables> {
         Workflow::Doctor => (Identity::Doctor, &urls.broker),
         Workflow::Status | Workflow::Watch | Workflow::Propose => (Identity::Observer, &urls.broker),
         Workflow::Workspaces => (Identity::Reconciler, &urls.workspaces),
+        Workflow::DeployWorkspaces => (Identity::Deployer, &urls.workspaces),
     };
     ensure!(
         workflow != Workflow::Workspaces || services::has_workspaces(world),

@@ -50,6 +50,11 @@ impl Layout {
         self.0.join("images").join(commit)
     }
 
+    /// What `bake` made for the workspaces service.
+    pub fn workspaces_context(&self, commit: &str) -> PathBuf {
+        self.image(&format!("workspaces-{commit}"))
+    }
+
     /// An instance's scratch disk, emptied at each start.
     pub fn disk(&self, instance: &str) -> PathBuf {
         self.0.join("disks").join(instance)

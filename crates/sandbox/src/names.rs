@@ -26,6 +26,8 @@ pub const REPOSITORY_ID: u64 = 424_242;
 pub const WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/fence.yml@refs/heads/main";
 pub const DOCTOR_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/doctor.yml@refs/heads/main";
 pub const WORKSPACES_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/workspaces.yml@refs/heads/main";
+pub const DEPLOY_WORKSPACES_WORKFLOW_REF: &str =
+    "sandbox-org/relay/.github/workflows/deploy-workspaces.yml@refs/heads/main";
 pub const STATUS_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/status.yml@refs/heads/main";
 pub const PROPOSE_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/propose.yml@refs/heads/main";
 pub const OTHER_WORKFLOW_REF: &str = "sandbox-org/relay/.github/workflows/other.yml@refs/heads/main";
@@ -68,6 +70,8 @@ pub enum Identity {
     Observer,
     /// The workflow that asks for `reconcile` and `sync`.
     Reconciler,
+    /// The workflow that deploys the workspaces service.
+    Deployer,
     Workspaces,
     Monitor,
     Broker,
@@ -78,12 +82,13 @@ pub enum Identity {
 }
 
 impl Identity {
-    const NAMED: [Self; 11] = [
+    const NAMED: [Self; 12] = [
         Self::Admin,
         Self::Requester,
         Self::Doctor,
         Self::Observer,
         Self::Reconciler,
+        Self::Deployer,
         Self::Workspaces,
         Self::Monitor,
         Self::Broker,
@@ -100,6 +105,7 @@ impl Identity {
             Self::Doctor => "doctor",
             Self::Observer => "observer",
             Self::Reconciler => "reconciler",
+            Self::Deployer => "deployer",
             Self::Workspaces => "workspaces",
             Self::Monitor => "monitor",
             Self::Broker => "broker",

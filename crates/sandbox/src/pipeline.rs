@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,9 +29,7 @@ pub async fn init(world: &Arc<World>) -> Result<()> {
     let advice = "if a provider cannot be downloaded here, point TF_CLI_CONFIG_FILE at a provider mirror";
     finish(world, command, "init").await.context(advice)?;
 
-    let mirror = serde_json::to_string(&world.layout.pipeline().join("providers"))?;
-    let config = format!("provider_installation {{\n  filesystem_mirror {{\n    path = {mirror}\n  }}\n}}\n");
-    fs::write(world.layout.cli_config(), config)?;
+    write_cli_config(world, &world.layout.cli_config(), None)?;
 
     if is_foreign {
         let mut command = on_loopback(world).await?;
@@ -47,6 +45,14 @@ pub async fn init(world: &Arc<World>) -> Result<()> {
     Ok(())
 }
 
+/// The pipeline's providers stand for the base image's.
+pub fn write_cli_config(world: &World, file: &Path, further: Option<PathBuf>) -> Result<()> {
+    let mirrors = further.into_iter().chain([world.layout.pipeline().join("providers")]).filter(|it| it.exists());
+    let blocks: String =
+        mirrors.map(|path| format!("  filesystem_mirror {{\n    path = {}\n  }}\n", serde_json::json!(path))).collect();
+    Ok(fs::write(file, format!("provider_installation {{\n{blocks}}}\n"))?)
+}
+
 /// As `cellfence-ctl bake` does, since a broker downloads nothing. Most roots have no remote module.
 pub async fn fetch_modules(world: &World, checkout: &Path) -> Result<()> {
     let downloaded = fs::read_dir(world.layout.pipeline().join("modules")).into_iter().flatten().count() > 1;
@@ -60,7 +66,11 @@ pub async fn fetch_modules(world: &World, checkout: &Path) -> Result<()> {
 }
 
 fn with_network(world: &World) -> Result<Command> {
-    let mut command = Command::new(world.settings.engine.program());
+    with_own_downloads(world, Command::new(world.settings.engine.program()))
+}
+
+/// Terraform below `command` gets providers and modules as it usually does on this machine.
+pub fn with_own_downloads(world: &World, mut command: Command) -> Result<Command> {
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !changes_a_run(&name.to_string_lossy())));
     if let Some(config) = std::env::var_os("TF_CLI_CONFIG_FILE").filter(|config| Path::new(config).is_file()) {
         command.env("TF_CLI_CONFIG_FILE", std::path::absolute(config)?);

@@ -27,7 +27,8 @@ pub async fn run(
 ) -> Result<ExitCode> {
     let usual = match mode.trim().to_lowercase().as_str() {
         "doctor" => Workflow::Doctor,
-        "reconcile" | "sync" => Workflow::Workspaces,
+        "reconcile" | "sync" | "forget" => Workflow::Workspaces,
+        "pause" => Workflow::DeployWorkspaces,
         "status" => Workflow::Status,
         "propose" => Workflow::Propose,
         _ => Workflow::Fence,

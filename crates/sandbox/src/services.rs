@@ -1,6 +1,5 @@
 //! How the real services are configured and started.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,8 +12,8 @@ use crate::google::Caller;
 use crate::google::credentials::JWKS_PATH;
 use crate::layout::sibling;
 use crate::names::{
-    BROKER_BUCKET, DOCTOR_WORKFLOW_REF, ENVIRONMENT, EVIDENCE_KEY, Identity, PROJECT, PROPOSE_WORKFLOW_REF,
-    REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
+    BROKER_BUCKET, DEPLOY_WORKSPACES_WORKFLOW_REF, DOCTOR_WORKFLOW_REF, ENVIRONMENT, EVIDENCE_KEY, Identity, PROJECT,
+    PROPOSE_WORKFLOW_REF, REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_BUCKET, WORKSPACES_WORKFLOW_REF,
 };
 use crate::world::World;
 
@@ -121,20 +120,24 @@ fn broker(world: &World, command: Command) -> Command {
 }
 
 pub fn has_workspaces(world: &World) -> bool {
-    let configuration = world.layout.image(&world.workspaces_deployed.lock()).join("checkout/cellfence.toml");
-    fs::read_to_string(configuration).is_ok_and(|text| text.lines().any(|line| line.trim().starts_with("[workspaces")))
+    !world.workspaces_deployed.lock().is_empty()
 }
 
 pub async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
     if world.workspaces.is_kept() {
         world.workspaces.restart().await;
-    } else if has_workspaces(world) {
+    } else {
         let metadata = world.metadata_server(Identity::Workspaces.into()).await?;
         let (binary, owner) = (sibling("cellfence-workspaces")?, world.clone());
         world.workspaces.keep(0, world.layout.clone(), move |disk| {
-            let (mut command, urls) =
-                (baked(&owner, &owner.workspaces_deployed.lock().clone(), service(&binary, disk)), &owner.urls);
+            let (commit, urls) = (owner.workspaces_deployed.lock().clone(), &owner.urls);
+            let (mut command, context) =
+                (baked(&owner, &commit, service(&binary, disk)), owner.layout.workspaces_context(&commit));
             command
+                .env("CELLFENCE_IMAGE_DIR", context.join("image"))
+                .env("TF_CLI_CONFIG_FILE", context.join("terraformrc"))
+                .env("CELLFENCE_GITHUB_DEPLOY_WORKFLOW_REF", DEPLOY_WORKSPACES_WORKFLOW_REF)
+                .envs(owner.settings.parallelism.map(|it| ("CELLFENCE_PARALLELISM", it.to_string())))
                 .env("GCE_METADATA_HOST", &metadata)
                 .env("CELLFENCE_BUCKET", WORKSPACES_BUCKET)
                 .env("CELLFENCE_GITHUB_WORKFLOW_REF", WORKSPACES_WORKFLOW_REF)
@@ -146,5 +149,5 @@ pub async fn deploy_workspaces(world: &Arc<World>) -> Result<()> {
             command
         });
     }
-    if has_workspaces(world) { world.workspaces.ready(world).await } else { Ok(()) }
+    world.workspaces.ready(world).await
 }

@@ -9,18 +9,22 @@ use cellfence_core::{
     workspaces::{
         Condition, InFlight, Limits, StateLocation, describe, objections,
         policy::{Decision, Operation},
+        with_retries_as_creates,
     },
 };
 use cellfence_engine::plans::digest_of;
 use cellfence_formats::root;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     now,
-    render::{Locations, cells_root, render},
+    outputs::{self, Outputs},
+    records::Stored,
+    render::{cells_root, render},
+    run::Run,
     service::Service,
     state::WorkspaceState,
-    work_list::Entry,
 };
 
 /// A bucket takes one write a second to a name, and Terraform does not retry the upload of its state.
@@ -30,61 +34,71 @@ pub(crate) type Ending = (Condition, Vec<String>);
 
 /// The caller holds the lease, releases the state lock afterwards, and records a failure.
 pub(crate) async fn execute(
-    service: &Service,
-    entry: &mut Entry,
+    run: &Run<'_>,
+    stored: &mut Stored,
     (operation, decision): (Operation, Decision),
-    locations: &Locations,
+    outputs: &Outputs,
+    interrupt: &CancellationToken,
 ) -> Result<Ending> {
-    let record = entry.stored.record.clone();
+    let (service, record) = (run.service, stored.record.clone());
     let state = WorkspaceState::new(service, &record.state);
     if let Some(why) = open_fence(service, &record.state).await {
         return Ok((Condition::Deferred, vec![why]));
     }
-    let (dir, mut variables) =
+    let (dir, (mut variables, _account)) =
         (service.workdir.private_dir()?, service.variables(record.service_account.as_deref()).await?);
     for (name, version) in cells_root(service, &record).map(|root| root.secret_variables).unwrap_or_default() {
         let secret = service.secrets.access(&version).await.with_context(|| format!("cannot read {version}"))?;
         variables.push((format!("TF_VAR_{name}"), secret));
     }
     state.create_if_missing().await?;
-    let terraform = render(service, &record, locations, &dir.path().join("root"), &variables).await?;
+    let outputs = match record.unclaimed {
+        true => &outputs::for_deletion(service, &record.desired, &run.locations).await?,
+        false => outputs,
+    };
+    let terraform = render(service, &record, outputs, &dir.path().join("root"), &variables, interrupt).await?;
     if let Some(why) = state.lock().await? {
         return Ok((Condition::Deferred, vec![why]));
     }
     let state_writable_at = Instant::now() + WRITE_INTERVAL;
     let file = dir.path().join("workspace.tfplan");
-    terraform.plan_whole(decision.destroys(), &file, &variables).await?;
+    let has_changes = terraform.plan_changes(decision.destroys(), &file, &variables).await?;
     let plan_digest = digest_of(&tokio::fs::read(&file).await?);
     let plan = terraform.show(&file, &variables).await?;
-    let changes: Vec<String> = plan.changes.iter().map(describe).collect();
+    let mut changes: Vec<String> = plan.changes.iter().map(describe).collect();
+    changes.extend(
+        (has_changes && changes.is_empty() && !decision.destroys()).then(|| "only its outputs change".to_owned()),
+    );
 
     // An empty plan would still raise the state's serial, and so spoil a plan that somebody else is reading.
     if !decision.mutates() || (operation == Operation::Sync && changes.is_empty()) {
-        entry.stored.record.succeed(operation, Some(changes.len()), now());
+        stored.record.succeed(operation, Some(changes.len()), now());
         return Ok((if changes.is_empty() { Condition::InSync } else { Condition::Drifted }, changes));
     }
     let limits = Limits {
-        policy: record.desired.policies.general,
+        policy: record.policies().general,
         allowed_deletes: &record.desired.allowed_deletes,
         inspect_plans: service.settings.inspect_plans,
         has_cells: declares_cells(service, &record.state),
     };
-    let objections = objections(&plan, limits);
+    let tainted = if record.half_made.is_empty() { Default::default() } else { state.inventory().await?.tainted };
+    let objections = objections(&with_retries_as_creates(&plan, &record.half_made, &tainted), limits);
     if !objections.is_empty() {
-        entry.stored.record.refuse(operation, changes.len(), now());
+        stored.record.refuse(operation, changes.len(), now());
         return Ok((Condition::Refused, objections));
     }
     if let Some(why) = open_fence(service, &record.state).await {
         return Ok((Condition::Deferred, vec![why]));
     }
     sleep_until(state_writable_at).await;
+    ensure!(!interrupt.is_cancelled(), "the run was cut short");
     ensure!(digest_of(&tokio::fs::read(&file).await?) == plan_digest, "the saved plan changed after it was checked");
     let creating = plan.changes.iter().filter(|change| matches!(change.action, Action::Create | Action::Replace));
     let creates = creating.map(|change| change.address.clone()).collect();
-    entry.stored.record.begin_apply(InFlight { operation, plan_digest, creates });
-    service.records.save(&mut entry.stored).await.context("nothing was applied")?;
+    stored.record.begin_apply(InFlight { operation, plan_digest, creates });
+    service.records.save(stored).await.context("nothing was applied")?;
     terraform.apply(&file, false, &variables).await?;
-    entry.stored.record.succeed(operation, None, now());
+    stored.record.succeed(operation, None, now());
     Ok((if decision.destroys() { Condition::Deleted } else { Condition::Applied }, changes))
 }
 

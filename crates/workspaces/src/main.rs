@@ -1,6 +1,10 @@
 //! `cellfence-workspaces`: reconciles and syncs claims, as far as each one's policy allows.
 
 mod execute;
+mod impersonation;
+mod modules;
+mod outputs;
+mod pause;
 mod reconciler;
 mod records;
 mod render;
@@ -9,7 +13,6 @@ mod run;
 mod service;
 mod settings;
 mod state;
-mod work_list;
 
 use std::sync::Arc;
 

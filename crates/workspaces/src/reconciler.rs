@@ -1,66 +1,99 @@
-//! Bringing one workspace in line with its claim. Whatever goes wrong here stops no other.
+//! Bringing one workspace in line with its claim. Whatever goes wrong here stops only those that wait for it.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use cellfence_core::{
-    api::workspaces::Request,
+    api::workspaces::Mode,
     workspaces::{
         Condition, MAX_RETRIES, Situation, Standing, Work,
-        policy::{Decision, Operation, Policy},
+        policy::{Decision, Operation},
+        run_plan::{Hold, Step},
         work,
     },
 };
 use cellfence_engine::{lease::Held, terraform};
-use cellfence_service::runs::Reporter;
+use cellfence_formats::{claims::Claim, schedule::Schedule};
 
 use crate::{
     execute::{Ending, execute},
     now,
-    render::Locations,
-    service::Service,
+    outputs::{self, Outputs},
+    records::Stored,
+    render,
+    run::Run,
     state::WorkspaceState,
-    work_list::Entry,
 };
 
 pub(crate) struct Reconciler<'a> {
-    pub service: &'a Service,
-    pub request: &'a Request,
-    pub locations: &'a Locations,
-    pub reporter: &'a Reporter,
-    pub entry: Entry,
+    pub run: &'a Run<'a>,
+    pub step: &'a Step,
+    pub stored: Stored,
+    pub is_named: bool,
+    pub source_was_applied: bool,
+    /// Why it must change nothing in this run.
+    pub wait: Option<Hold>,
+    pub outputs: Outputs,
     pub operation: Option<Operation>,
     pub touched: bool,
 }
 
-impl Reconciler<'_> {
+impl<'a> Reconciler<'a> {
     pub(crate) async fn standing(mut self) -> Standing {
-        let (condition, details) =
+        let (condition, mut details) =
             self.reconcile().await.unwrap_or_else(|error| (Condition::Failed, vec![format!("{error:#}")]));
-        let record = &self.entry.stored.record;
+        let record = &self.stored.record;
+        details.extend(record.why_weaker().filter(|_| condition >= Condition::Drifted));
         let since = record.last_good_check.unwrap_or(record.first_seen);
-        let due = self.entry.schedule.as_ref().and_then(|schedule| schedule.after(since));
+        let due = self.schedule().filter(|_| !record.forgotten).and_then(|schedule| schedule.after(since));
         Standing {
             operation: self.operation,
             last_good_check: record.last_good_check,
             touched: self.touched,
-            ..Standing::new(&record.desired.claim, condition, details)
+            ..Standing::new(&self.step.name, condition, details)
         }
-        .unless_overdue(due, now(), self.service.waits.overdue_after)
+        .unless_overdue(due, now(), self.run.service.waits.overdue_after)
+    }
+
+    fn claim(&self) -> Option<&'a Claim> {
+        self.step.claim.map(|at| &self.run.service.repository.claims[at])
+    }
+
+    fn schedule(&self) -> Option<&'a Schedule> {
+        self.claim()?.schedule.as_ref()
     }
 
     async fn reconcile(&mut self) -> Result<Ending> {
-        let service = self.service;
-        let (lease, state) = (
-            service.lease(&self.entry.stored.record.id).await,
-            WorkspaceState::new(service, &self.entry.stored.record.state),
-        );
+        let service = self.run.service;
+        if self.run.mode == Mode::Forget
+            || (self.stored.record.forgotten && self.step.claim.is_none() && self.step.hold.is_none())
+        {
+            return self.forget().await;
+        }
+        if let Some(Hold { condition, why }) = self.step.hold.clone() {
+            // A new claim that is held has no state yet, and its id may be another record's.
+            if self.step.stored.is_some() {
+                service.records.save(&mut self.stored).await?;
+            }
+            return Ok((condition, vec![why]));
+        }
+        let record = &mut self.stored.record;
+        if let Some(at) = self.step.claim {
+            self.outputs = outputs::read(service, &record.desired, &self.run.locations).await?;
+            record.see_inputs(outputs::inputs(
+                &record.desired,
+                &self.outputs,
+                service.repository.wanted[at].modules.as_ref(),
+            ));
+        }
+        let (lease, state) = (service.lease(&record.id).await, WorkspaceState::new(service, &record.state));
         let due = self.work(&state).await?;
-        let interrupted = self.entry.stored.record.in_flight.is_some() || lease.is_taken().await?;
+        let interrupted = self.stored.record.in_flight.is_some() || lease.is_taken().await?;
         if !interrupted && !matches!(due, Work::Run(..)) {
             return self.conclude(due, None).await;
         }
+        let _slot = self.run.slots.acquire().await?;
         let busy = Ok((Condition::Deferred, vec!["another run is working on it".to_owned()]));
         let Some(held) = lease.take_unless_alive().await? else { return busy };
-        let ending = match service.records.is_current(&self.entry.stored).await {
+        let ending = match service.records.is_current(&self.stored).await {
             Ok(true) => self.under_lease(&state, &held).await,
             Ok(false) => busy,
             Err(error) => Err(error),
@@ -70,12 +103,29 @@ impl Reconciler<'_> {
         ending.and_then(|ending| unlocked.and(released.map_err(Into::into)).map(|()| ending))
     }
 
+    /// A record whose claim is still there stays, marked, or the next run would take the claim for new.
+    async fn forget(&mut self) -> Result<Ending> {
+        let (records, record) = (&self.run.service.records, &mut self.stored.record);
+        let state = format!(
+            "nothing was destroyed; its state stays in gs://{}/{}",
+            record.state.bucket,
+            record.state.state_object()
+        );
+        if self.step.claim.is_none() || record.disputed {
+            records.delete(&self.stored).await?;
+            return Ok((Condition::Forgotten, vec![state]));
+        }
+        record.forget();
+        records.save(&mut self.stored).await?;
+        Ok((Condition::Forgotten, vec![state, "now remove its claim".to_owned()]))
+    }
+
     async fn under_lease(&mut self, state: &WorkspaceState<'_>, held: &Held) -> Result<Ending> {
         release_own_lock(state, held).await?;
-        if self.entry.stored.record.in_flight.is_some() {
-            self.entry.stored.record.recover(&state.inventory().await?.addresses, now());
+        if self.stored.record.in_flight.is_some() {
+            self.stored.record.recover(&state.inventory().await?.addresses, now());
             // Even a run that names the workspace must first show what it found.
-            if !self.entry.stored.record.orphans.is_empty() {
+            if !self.stored.record.orphans.is_empty() {
                 return self.conclude(Work::HoldForOrphans, None).await;
             }
         }
@@ -84,43 +134,62 @@ impl Reconciler<'_> {
     }
 
     async fn work(&self, state: &WorkspaceState<'_>) -> Result<Work> {
-        let Entry { stored, claimed, schedule } = &self.entry;
-        let (record, now) = (&stored.record, now());
+        let (record, now, claimed) = (&self.stored.record, now(), self.step.claim.is_some());
         let matters = !claimed || record.applied.is_none();
+        let has_new_inputs = self.source_was_applied && record.inputs != record.applied_inputs;
         let situation = Situation {
-            mode: self.request.mode,
+            mode: self.run.mode,
             now,
-            claimed: *claimed,
-            named: self.request.workspace.is_some(),
-            sync_due: schedule.as_ref().is_some_and(|schedule| schedule.is_due(record.last_run, record.last_sync, now)),
+            claimed,
+            named: self.is_named,
+            sync_due: self
+                .schedule()
+                .is_some_and(|it| has_new_inputs || it.is_due(record.last_run, record.last_sync, now)),
             state_has_resources: !matters || !state.inventory().await?.addresses.is_empty(),
-            backoff: self.service.waits.backoff,
+            backoff: self.run.service.waits.backoff,
         };
         Ok(work(record, situation))
     }
 
+    /// Why the work must not start now.
+    fn deferral(&self, due: Work) -> Option<String> {
+        let must_stop = self.run.service.turns.is_paused() || self.run.reporter.stop.is_cancelled();
+        match due {
+            Work::Run(..) if must_stop => Some("the service is about to be replaced".to_owned()),
+            Work::Run(Operation::Sync, Decision::Plan) => None,
+            Work::Run(..) | Work::Forget | Work::Idle => self.wait.as_ref().map(|it| it.why.clone()),
+            _ => None,
+        }
+    }
+
     /// Does the work, and leaves the record as it then is.
     async fn conclude(&mut self, due: Work, held: Option<&Held>) -> Result<Ending> {
-        let record = &self.entry.stored.record;
-        let ending = match (due, held) {
-            (Work::Run(operation, decision), Some(held)) => self.run(operation, decision, held).await,
-            (Work::Forget, _) => (Condition::Deleted, vec!["its claim is gone and its state is empty".to_owned()]),
-            (Work::HoldForOrphans, _) => (
-                Condition::Orphaned,
-                record.orphans.iter().map(|it| format!("{it} may exist outside the state")).collect(),
-            ),
-            (Work::AwaitRetry(due), _) => {
+        let record = &self.stored.record;
+        let ending = match (due, held, self.deferral(due)) {
+            (_, _, Some(why)) => {
+                self.operation = if let Work::Run(operation, _) = due { Some(operation) } else { None };
+                (Condition::Deferred, vec![why])
+            }
+            (Work::Run(operation, decision), Some(held), _) => self.run(operation, decision, held).await,
+            (Work::Forget, ..) => (Condition::Deleted, vec!["its claim is gone and its state is empty".to_owned()]),
+            (Work::HoldForOrphans, ..) => {
+                self.operation = record.failure.as_ref().map(|failure| failure.operation);
+                (
+                    Condition::Orphaned,
+                    record.orphans.iter().map(|it| format!("{it} may exist outside the state")).collect(),
+                )
+            }
+            (Work::AwaitRetry(due), ..) => {
                 let when = due
                     .map_or_else(|| format!("all {MAX_RETRIES} retries failed"), |due| format!("next retry at {due}"));
                 self.operation = record.failure.as_ref().map(|failure| failure.operation);
                 (Condition::Failed, record.failure.iter().map(|it| it.message.clone()).chain([when]).collect())
             }
-            (Work::Refuse(operation), _) => {
+            (Work::Refuse(operation), ..) => {
                 self.operation = Some(operation);
-                let (policy, needed) = (record.desired.policies.general, Policy::allowing(operation).join(" or "));
-                (Condition::Refused, vec![format!("{policy} does not allow {operation}; that needs {needed}")])
+                (Condition::Refused, vec![record.policies().general.why_refused(operation)])
             }
-            (Work::Pending(operation), _) => {
+            (Work::Pending(operation), ..) => {
                 (Condition::Drifted, vec![format!("{operation} is pending; run `reconcile`")])
             }
             _ if record.drift > 0 => {
@@ -129,39 +198,46 @@ impl Reconciler<'_> {
             _ => (Condition::Unchanged, Vec::new()),
         };
         match ending.0 {
-            Condition::Deleted => self.service.records.delete(&self.entry.stored).await?,
-            _ => self.service.records.save(&mut self.entry.stored).await?,
+            Condition::Deleted => self.run.service.records.delete(&self.stored).await?,
+            _ => self.run.service.records.save(&mut self.stored).await?,
         }
         Ok(ending)
     }
 
     async fn run(&mut self, operation: Operation, decision: Decision, held: &Held) -> Ending {
-        let record = &self.entry.stored.record;
-        let retry = if record.failure.is_some() { "RETRY of " } else { "" };
-        self.reporter.say(format!("{}: {retry}{operation}, so {}", record.desired.claim, decision.as_str()));
+        let (run, claim) = (self.run, self.claim());
+        let retry = if self.stored.record.failure.is_some() { "RETRY of " } else { "" };
+        run.reporter.say(format!("{}: {retry}{operation}, so {}", self.step.name, decision.as_str()));
         self.operation = Some(operation);
+        let interrupt = run.reporter.stop.child_token();
+        let lose_lease = async {
+            held.lease_guard().ended().await;
+            interrupt.cancel();
+            std::future::pending().await
+        };
         let executed = tokio::select! {
-            executed = execute(self.service, &mut self.entry, (operation, decision), self.locations) => Some(executed),
-            () = held.lease_guard().ended() => None,
-            () = self.reporter.stop.cancelled() => None,
+            executed = execute(run, &mut self.stored, (operation, decision), &self.outputs, &interrupt) => executed,
+            never = lose_lease => never,
         };
-        let record = &mut self.entry.stored.record;
+        let record = &mut self.stored.record;
         self.touched =
-            record.in_flight.is_some() || matches!(executed, Some(Ok((Condition::Applied | Condition::Deleted, _))));
+            record.in_flight.is_some() || matches!(executed, Ok((Condition::Applied | Condition::Deleted, _)));
         let error = match executed {
-            Some(Ok(ending)) => return ending,
-            Some(Err(error)) => error,
-            None => anyhow!("the run was cut short"),
-        };
-        let mut message = format!("{error:#}");
-        // Only a Terraform that ended by itself has written down all that it created.
-        match error.downcast_ref::<terraform::Error>() {
-            Some(failed @ terraform::Error::Failed { .. }) => {
-                message.extend(failed.keep_text(&self.service.bucket).await.map(|place| format!(". {place}")));
-                record.fail(operation, message.clone(), now());
+            Ok(ending) => return ending,
+            Err(_) if interrupt.is_cancelled() && record.in_flight.is_none() => {
+                return (Condition::Deferred, vec!["the run was cut short before it applied anything".to_owned()]);
             }
-            _ if record.in_flight.is_none() => record.fail(operation, message.clone(), now()),
-            _ => {}
+            Err(error) => error,
+        };
+        let (mut message, failed) = (format!("{error:#}"), error.downcast_ref::<terraform::Error>());
+        if let Some(failed) = failed {
+            if let Some((place, claim)) = failed.place().zip(claim) {
+                message = render::at_claim(&message, place, claim, &record.desired);
+            }
+            message.extend(failed.keep_text(&run.service.bucket).await.map(|place| format!(". {place}")));
+        }
+        if record.in_flight.is_none() || failed.is_some_and(terraform::Error::has_ended_by_itself) {
+            record.fail(operation, message.clone(), now());
         }
         (Condition::Failed, vec![message])
     }

@@ -3,9 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use cellfence_core::workspaces::{RECORD_VERSION, Record};
 use cellfence_google::storage::{ABSENT, Bucket, Upload};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 const PREFIX: &str = "records/";
 const MAX_BYTES: usize = 64 << 20;
+/// How many workspaces are looked at together.
+pub(crate) const MAX_READS: usize = 32;
 
 pub(crate) struct Records(pub Bucket);
 
@@ -21,6 +24,10 @@ impl Stored {
         Self { record, saved: None }
     }
 
+    pub(crate) fn with(&self, record: Record) -> Self {
+        Self { record, saved: self.saved.clone() }
+    }
+
     fn generation(&self) -> i64 {
         self.saved.as_ref().map_or(ABSENT, |(generation, _)| *generation)
     }
@@ -29,18 +36,21 @@ impl Stored {
 impl Records {
     /// All or nothing: a claim whose record could not be read would pass for new.
     pub(crate) async fn all(&self) -> Result<Vec<Stored>> {
-        let mut all = Vec::new();
-        for object in self.0.list(PREFIX).await.context("cannot list the records")? {
-            let unreadable = || format!("cannot read gs://{}/{}", self.0.name(), object.name);
-            let Some((found, bytes)) = self.0.read(&object.name, MAX_BYTES).await.with_context(unreadable)? else {
-                continue;
-            };
-            // The parser's own message could quote a claim's values.
-            let record: Record = serde_json::from_slice(&bytes).ok().with_context(unreadable)?;
-            ensure!(record.version == RECORD_VERSION, "{}: a newer release wrote it", unreadable());
-            all.push(Stored { saved: Some((found.generation, record.clone())), record });
-        }
-        Ok(all)
+        let objects = self.0.list(PREFIX).await.context("cannot list the records")?;
+        let names = Vec::from_iter(objects.into_iter().map(|object| object.name));
+        let all: Vec<_> = stream::iter(names).map(|name| self.read(name)).buffered(MAX_READS).try_collect().await?;
+        Ok(all.into_iter().flatten().collect())
+    }
+
+    async fn read(&self, name: String) -> Result<Option<Stored>> {
+        let unreadable = || format!("cannot read gs://{}/{name}", self.0.name());
+        let Some((found, bytes)) = self.0.read(&name, MAX_BYTES).await.with_context(unreadable)? else {
+            return Ok(None);
+        };
+        // The parser's own message could quote a claim's values.
+        let record: Record = serde_json::from_slice(&bytes).ok().with_context(unreadable)?;
+        ensure!(record.version == RECORD_VERSION, "{}: a newer release wrote it", unreadable());
+        Ok(Some(Stored { saved: Some((found.generation, record.clone())), record }))
     }
 
     /// Whether nobody has written the record since it was read.

@@ -2,63 +2,89 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use anyhow::{Context, Result, anyhow};
-use cellfence_core::workspaces::{Module, Record, StateLocation};
+use anyhow::{Context, Result, anyhow, ensure};
+use cellfence_core::workspaces::{Desired, Module, Record};
 use cellfence_engine::{
     terraform::{Terraform, Variables},
     workdir::copy_tree,
 };
 use cellfence_formats::{
-    claims::references::{self, Reference},
+    claims::{
+        Claim,
+        references::{self, Reference},
+    },
     config::Root,
+    sources::Place,
 };
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
-use crate::{service::Service, state::WorkspaceState};
+use crate::{modules, outputs::Outputs, service::Service};
 
-/// Where each claim's state is.
-pub(crate) type Locations = BTreeMap<String, StateLocation>;
+/// It sorts last, so it wins over what the module brings. It has one value a line, from the second on.
+const VALUES_FILE: &str = "zz_cellfence.auto.tfvars.json";
 
 /// Fills `top`, which must not exist yet, and initialises the result.
 pub(crate) async fn render(
     service: &Service,
     record: &Record,
-    locations: &Locations,
+    outputs: &Outputs,
     top: &Path,
     variables: &Variables,
+    interrupt: &CancellationToken,
 ) -> Result<Terraform> {
     let spec = &record.desired.spec;
-    let (values, providers) = (values(service, &spec.values, locations).await?, providers(service, &spec.providers)?);
-    let dir = match &spec.module {
+    let (values, providers) = (values(service, &spec.values, outputs).await?, providers(service, &spec.providers)?);
+    let (dir, is_baked) = match &spec.module {
         // The whole checkout, since a root may use modules beside it.
-        Module::Local { dir, .. } => copy_tree(&service.image.checkout, top).map(|()| dir.as_str())?,
-        Module::Inline(_) | Module::Remote(_) => "",
+        Module::Local { dir, .. } => copy_tree(&service.image.checkout, top).map(|()| (dir.as_str(), true))?,
+        Module::Inline(_) | Module::Remote(_) => ("", modules::restore(service, record, top).await?),
     };
+    ensure!(top.join(dir).is_dir(), "{dir} is gone from the repository; put it back until the workspace is deleted");
     let write = |name: &str, text: &str| {
         let path = top.join(dir).join(name);
         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text))
     };
-    fs::create_dir_all(top.join(dir))?;
     let root = Root {
         workspace: record.state.workspace.clone(),
         ..cells_root(service, record).unwrap_or(Root::plain(dir, ""))
     };
-    let terraform = Terraform::new(service.engine.clone(), &service.workdir, top, root)?.without_locking();
+    let terraform = Terraform::new(service.engine.clone(), &service.workdir, top, root)?
+        .without_locking()
+        .interrupted_by(interrupt.clone());
     match &spec.module {
         Module::Inline(text) => write("main.tf", text)?,
-        Module::Remote(address) => terraform.fetch_module(address, variables).await?,
-        Module::Local { .. } => {}
+        Module::Remote(address) if !is_baked => terraform.fetch_module(address, variables).await?,
+        Module::Remote(_) | Module::Local { .. } => {}
     }
     spec.files.iter().try_for_each(|(name, text)| write(name, text))?;
     if !providers.is_empty() {
         write("cellfence.tf.json", &json!({ "provider": providers }).to_string())?;
     }
-    // These two sort last, so they win over what the module brings.
     write("zz_cellfence_override.tf.json", &json!({ "terraform": { "backend": { "gcs": {} } } }).to_string())?;
-    write("zz_cellfence.auto.tfvars.json", &values.to_string())?;
+    let lines = values.as_object().into_iter().flatten().map(|(key, value)| format!("{}: {value}", json!(key)));
+    write(VALUES_FILE, &format!("{{\n{}\n}}\n", Vec::from_iter(lines).join(",\n")))?;
     terraform.init(&record.state, variables).await?;
     Ok(terraform)
+}
+
+/// The message with the place that Terraform named changed to where the author wrote that line.
+pub(crate) fn at_claim(message: &str, (file, line): (String, u32), claim: &Claim, desired: &Desired) -> String {
+    let key = (line as usize).checked_sub(2).and_then(|at| desired.spec.values.as_object()?.keys().nth(at));
+    let written = match &desired.spec.module {
+        _ if file == VALUES_FILE => {
+            format!("{} line {}", claim.file, claim.line_of_value(key.map_or("", String::as_str)))
+        }
+        Module::Inline(_) => {
+            let found =
+                claim.finding_at(desired, &Place { file: file.clone().into(), line: Some(line as usize) }, "", "");
+            format!("{} line {}", found.file, found.line)
+        }
+        Module::Local { dir, .. } => format!("{dir}/{file} line {line}"),
+        Module::Remote(_) => format!("{file} line {line} of the module that {} names", claim.file),
+    };
+    message.replace(&format!("{file} line {line})"), &format!("{written})"))
 }
 
 /// A root that declares cells runs with the variables that a fence of it would have.
@@ -79,23 +105,14 @@ fn providers<'a>(service: &'a Service, names: &[String]) -> Result<BTreeMap<&'a 
     Ok(blocks)
 }
 
-async fn values(service: &Service, values: &Value, locations: &Locations) -> Result<Value> {
-    let mut known = BTreeMap::new();
+async fn values(service: &Service, values: &Value, outputs: &Outputs) -> Result<Value> {
+    let mut known = outputs.clone();
     for reference in references::all(values) {
-        let value = match &reference {
-            Reference::Output { claim, key } => {
-                let location = locations.get(claim).with_context(|| format!("{reference} names no workspace"))?;
-                WorkspaceState::new(service, location).inventory().await?.outputs.remove(key)
-            }
-            Reference::Secret { name } => {
-                let missing =
-                    || format!("{reference} is not configured; add it to [workspaces.secrets] in cellfence.toml");
-                let version = service.settings.secrets.get(name).with_context(missing)?;
-                let secret = service.secrets.access(version).await.with_context(|| format!("cannot read {version}"))?;
-                Some(secret.expose_secret().into())
-            }
-        };
-        known.extend(value.map(|value| (reference, value)));
+        let Reference::Secret { name } = &reference else { continue };
+        let missing = || format!("{reference} is not configured; add it to [workspaces.secrets] in cellfence.toml");
+        let version = service.settings.secrets.get(name).with_context(missing)?;
+        let secret = service.secrets.access(version).await.with_context(|| format!("cannot read {version}"))?;
+        known.insert(reference, secret.expose_secret().into());
     }
     references::resolve(values, &known).map_err(|why| anyhow!(why))
 }

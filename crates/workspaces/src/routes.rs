@@ -9,8 +9,8 @@ use axum::{
     routing::{get, post},
 };
 use cellfence_core::api::{
-    broker::Progress,
-    workspaces::{RUNS_PATH, Request},
+    broker::{DEPLOYED_PATH, Deployed, Progress},
+    workspaces::{Mode, RUNS_PATH, Request},
 };
 use cellfence_service::{
     auth::{Follow, Rejection},
@@ -24,7 +24,11 @@ use crate::{run, service::Service};
 type App = (Result<Arc<Service>, String>, Runs);
 
 pub(crate) fn router(service: Result<Arc<Service>, String>, runs: Runs) -> Router {
-    Router::new().route(RUNS_PATH, post(follow)).route("/readyz", get(ready)).with_state((service, runs))
+    Router::new()
+        .route(RUNS_PATH, post(follow))
+        .route(DEPLOYED_PATH, get(deployed))
+        .route("/readyz", get(ready))
+        .with_state((service, runs))
 }
 
 async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
@@ -32,6 +36,12 @@ async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
         Ok(service) => (StatusCode::OK, format!("ready at {}", service.image.bake.commit)),
         Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem),
     }
+}
+
+/// The commit that this service was baked from, and the files of it that count.
+#[utoipa::path(get, path = "/v1/deployed", responses((status = OK, body = Deployed)))]
+async fn deployed(State((service, _)): State<App>) -> Result<Json<Deployed>, Rejection> {
+    Ok(Json(service.map_err(Rejection::misconfigured)?.deployed.clone()))
 }
 
 /// Starts a run or follows it, waiting up to 20 seconds for news. Repeat the call until `report` is set.
@@ -42,7 +52,11 @@ async fn ready(State((service, _)): State<App>) -> (StatusCode, String) {
 ))]
 async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
     let service = service.map_err(Rejection::misconfigured)?;
-    let admitted = service.authenticator.admit::<Request>(&service.workflow, &[], call).await?;
+    let admitted =
+        service.authenticator.admit::<Request>(&service.workflow, service.deploy_workflow.as_slice(), call).await?;
+    if admitted.request.mode == Mode::Forget && admitted.request.workspace.is_none() {
+        return Err(Rejection::bad("mode `forget` needs `workspace`"));
+    }
     let mode = admitted.request.mode.as_str();
     admitted.follow_as(mode, &runs, |request, actor, reporter| run::run(service, request, actor, reporter)).await
 }
@@ -50,7 +64,7 @@ async fn follow(State((service, runs)): State<App>, call: Call) -> Result<Json<P
 #[derive(OpenApi)]
 #[openapi(
     info(title = "cellfence workspaces", description = "It takes the same two tokens as the broker."),
-    paths(follow)
+    paths(follow, deployed)
 )]
 struct Description;
 

@@ -1,20 +1,39 @@
-//! One run of `reconcile` or `sync`, over every workspace or one.
+//! One run over every workspace or some: each starts when those that it waits for have ended.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
+use anyhow::Result;
 use cellfence_client::http::shorten;
 use cellfence_core::{
     Check, Reason,
     api::{
         broker::{Outcome, Report},
-        workspaces::Request,
+        workspaces::{Mode, Request},
     },
-    workspaces,
+    workspaces::{self, Condition, Standing, run_plan::RunPlan},
 };
 use cellfence_service::runs::Reporter;
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, SetOnce};
 use tracing::Instrument;
 
-use crate::{now, reconciler::Reconciler, render::Locations, service::Service, work_list::work_list};
+use crate::{
+    now,
+    outputs::{self, Locations},
+    reconciler::Reconciler,
+    records::{MAX_READS, Stored},
+    service::Service,
+};
+
+/// What the workspaces of one run share.
+pub(crate) struct Run<'a> {
+    pub service: &'a Service,
+    pub mode: Mode,
+    pub reporter: &'a Reporter,
+    pub locations: Locations,
+    /// One for each workspace that may run Terraform.
+    pub slots: Semaphore,
+}
 
 /// If the service must stop, the run ends with no report, and the caller asks again.
 pub(crate) async fn run(service: Arc<Service>, request: Request, actor: String, reporter: Reporter) {
@@ -25,35 +44,95 @@ pub(crate) async fn run(service: Arc<Service>, request: Request, actor: String, 
 }
 
 async fn report(service: &Service, request: &Request, reporter: &Reporter) -> Option<Report> {
+    if request.mode == Mode::Pause {
+        return reporter.stop.run_until_cancelled(service.turns.pause(reporter)).await;
+    }
     let commit = Check::equal("commit", Reason::WrongCommit, &service.image.bake.commit, &request.commit);
     if !commit.passed() {
         return Some(Report::new(Outcome::Refused, Reason::WrongCommit, commit.to_string()));
     }
-    // Two runs of this process would only find each other's leases.
-    let _turn = reporter.stop.run_until_cancelled(service.turn.lock()).await?;
-    let records = match service.records.all().await {
-        Ok(records) => records,
-        Err(error) => return Some(Report::new(Outcome::Refused, Reason::StorageUnavailable, format!("{error:#}"))),
+    let _turn = reporter.stop.run_until_cancelled(service.turns.take()).await?;
+    let report = carry_out(service, request, reporter).await;
+    let report =
+        report.unwrap_or_else(|error| Report::new(Outcome::Refused, Reason::StorageUnavailable, format!("{error:#}")));
+    Some(report).filter(|_| !reporter.stop.is_cancelled())
+}
+
+async fn carry_out(service: &Service, request: &Request, reporter: &Reporter) -> Result<Report> {
+    let (stored, name) = (service.records.all().await?, request.workspace.as_deref());
+    let records = Vec::from_iter(stored.iter().map(|it| it.record.clone()));
+    let facts = service.repository.facts(name.filter(|_| request.mode == Mode::Reconcile), now());
+    let mut plan = RunPlan::new(&records, &facts);
+    // A claim comes before a record that once had its name.
+    let locations = plan.steps.iter().rev().map(|step| (step.name.clone(), step.record.state.clone())).collect();
+    let run = Run { service, mode: request.mode, reporter, locations, slots: Semaphore::new(service.parallelism) };
+    let chosen = match (request.mode, name) {
+        (Mode::Forget, _) => to_forget(&plan, name.unwrap_or_default()),
+        (_, Some(name)) => plan.with_readers(name),
+        (_, None) => (0..plan.steps.len()).collect(),
     };
-    let mut work_list = work_list(service, records, now());
-    let claimed = work_list.entries.iter().map(|entry| &entry.stored.record);
-    let locations: Locations = claimed.map(|record| (record.desired.claim.clone(), record.state.clone())).collect();
-    if let Some(name) = &request.workspace {
-        work_list.entries.retain(|entry| entry.stored.record.desired.answers_to(name));
-        work_list.invalid.retain(|_| work_list.entries.is_empty());
-        if work_list.entries.is_empty() && work_list.invalid.is_empty() {
-            let message = format!("There is no workspace {}. Give the name of its claim.", shorten(name));
-            return Some(Report::new(Outcome::Refused, Reason::NotFound, message));
-        }
+    let unread = service.repository.unread.iter().filter(|_| name.is_none() || chosen.is_empty());
+    let mut standings =
+        Vec::from_iter(unread.map(|(what, why)| Standing::new(what, Condition::Invalid, vec![why.clone()])));
+    if let Some(name) = name.filter(|_| chosen.is_empty() && standings.is_empty()) {
+        let message = format!("There is no workspace {}, or several. Give the name of its claim.", shorten(name));
+        return Ok(Report::new(Outcome::Refused, Reason::NotFound, message));
     }
-    let mut standings = work_list.invalid;
-    for entry in work_list.entries {
-        let reconciler =
-            Reconciler { service, request, locations: &locations, reporter, entry, operation: None, touched: false };
-        standings.push(reconciler.standing().await);
-        if reporter.stop.is_cancelled() {
-            return None;
-        }
+    adopt_inputs(&run, &mut plan).await?;
+    standings.extend(perform(&run, &plan, &stored, &chosen, name).await);
+    Ok(workspaces::report(&standings))
+}
+
+/// A record by its last claim's name, or else the one workspace that answers to the name.
+fn to_forget(plan: &RunPlan, name: &str) -> BTreeSet<usize> {
+    let steps = || plan.steps.iter().enumerate().filter(|(_, step)| step.stored.is_some());
+    let exact = BTreeSet::from_iter(steps().filter(|(_, it)| it.record.desired.claim == name).map(|(at, _)| at));
+    let alike = steps().filter(|(_, it)| it.answers_to(name)).map(|(at, _)| at).collect();
+    [exact, alike].into_iter().find(|it| it.len() == 1).unwrap_or_default()
+}
+
+/// Takes what an earlier release applied to have had today's inputs, before this run changes any.
+async fn adopt_inputs(run: &Run<'_>, plan: &mut RunPlan) -> Result<()> {
+    for step in plan.steps.iter_mut().filter(|step| step.record.lacks_applied_inputs()) {
+        let Some(claim) = step.claim else { continue };
+        let (desired, modules) = (&step.record.desired, run.service.repository.wanted[claim].modules.as_ref());
+        let inputs = outputs::inputs(desired, &outputs::read(run.service, desired, &run.locations).await?, modules);
+        (step.record.inputs, step.record.applied_inputs) = (inputs.clone(), inputs);
     }
-    Some(workspaces::report(&standings))
+    Ok(())
+}
+
+async fn perform(
+    run: &Run<'_>,
+    plan: &RunPlan,
+    stored: &[Stored],
+    chosen: &BTreeSet<usize>,
+    name: Option<&str>,
+) -> Vec<Standing> {
+    let ended: Vec<SetOnce<Standing>> = plan.steps.iter().map(|_| SetOnce::new()).collect();
+    let (ended, readers) = (&ended, &Semaphore::new(MAX_READS));
+    let perform = async |at: usize| {
+        let step = &plan.steps[at];
+        let mut source_was_applied = false;
+        for before in step.after.iter().filter(|it| chosen.contains(it)) {
+            source_was_applied |= ended[*before].wait().await.touched;
+        }
+        let _reading = readers.acquire().await;
+        let reconciler = Reconciler {
+            run,
+            step,
+            stored: step
+                .stored
+                .map_or_else(|| Stored::new(step.record.clone()), |at| stored[at].with(step.record.clone())),
+            is_named: name.is_some_and(|name| step.answers_to(name)),
+            source_was_applied,
+            wait: plan.wait(at, |other| ended[other].get()),
+            outputs: Default::default(),
+            operation: None,
+            touched: false,
+        };
+        let _ = ended[at].set(Box::pin(reconciler.standing()).await);
+    };
+    join_all(chosen.iter().map(|at| perform(*at))).await;
+    ended.iter().filter_map(SetOnce::get).cloned().collect()
 }

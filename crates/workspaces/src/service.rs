@@ -1,6 +1,6 @@
 //! Everything that runs share: the image with its claims, and the clients.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cellfence_client::{
@@ -8,13 +8,14 @@ use cellfence_client::{
     endpoint::Endpoint,
 };
 use cellfence_client::{http::Http, metadata::Metadata};
+use cellfence_core::api::broker::Deployed;
 use cellfence_engine::{
     image::Image,
     lease::Lease,
     terraform::{Engine, Variables},
     workdir::Workdir,
 };
-use cellfence_formats::{claims::Claims, workspaces::Workspaces};
+use cellfence_formats::{claims::Repository, workspaces::Workspaces};
 use cellfence_google::{
     Api,
     accounts::Accounts,
@@ -26,6 +27,8 @@ use cellfence_service::auth::{Authenticator, Workflow};
 use tokio::sync::Mutex;
 
 use crate::{
+    impersonation::Impersonation,
+    pause::Turns,
     records::Records,
     settings::{ServiceSettings, Waits},
 };
@@ -36,9 +39,13 @@ const PASSED_ON: [&str; 3] = ["GCE_METADATA_HOST", "HTTPS_PROXY", "NO_PROXY"];
 pub(crate) struct Service {
     pub image: Image,
     pub settings: Workspaces,
-    pub claims: Claims,
+    pub image_dir: PathBuf,
+    pub repository: Repository,
+    pub deployed: Deployed,
+    pub parallelism: usize,
     pub authenticator: Authenticator,
     pub workflow: Workflow,
+    pub deploy_workflow: Option<Workflow>,
     pub waits: Waits,
     pub engine: Engine,
     pub director: Option<Director>,
@@ -48,7 +55,7 @@ pub(crate) struct Service {
     /// The private bucket. Its name is also the identity that marks our state locks.
     pub bucket: Bucket,
     pub records: Records,
-    pub turn: Mutex<()>,
+    pub turns: Turns,
     leases: Mutex<BTreeMap<String, Lease>>,
     pub workdir: Workdir,
 }
@@ -65,8 +72,16 @@ impl Service {
         let metadata = Metadata::from_env(http.clone());
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
         let storage = Storage(api(&own.storage));
+        let repository = Repository::read(&image.checkout, &image.config)?;
         Ok(Self {
-            claims: claims(&image.checkout, &settings.claims)?,
+            deployed: Deployed {
+                commit: image.bake.commit.clone(),
+                inputs: repository.inputs(&image.checkout, &image.config),
+            },
+            repository,
+            image_dir: own.image_dir,
+            parallelism: own.parallelism,
+            deploy_workflow: own.deploy_workflow,
             authenticator: Authenticator::new(http.clone(), &own.repository),
             workflow: own.workflow,
             waits: own.waits,
@@ -76,7 +91,7 @@ impl Service {
             accounts: Accounts(api(&own.accounts)),
             bucket: storage.bucket(&own.bucket),
             records: Records(storage.bucket(&own.bucket)),
-            turn: Mutex::default(),
+            turns: Turns::new(),
             leases: Mutex::default(),
             storage,
             image,
@@ -91,7 +106,7 @@ impl Service {
     }
 
     /// With no account of its own, a workspace runs as this service, through the metadata server.
-    pub(crate) async fn variables(&self, account: Option<&str>) -> Result<Variables> {
+    pub(crate) async fn variables(&self, account: Option<&str>) -> Result<(Variables, Option<Impersonation>)> {
         let passed = |name: &str| {
             PASSED_ON.contains(&name) || (name.starts_with("GOOGLE_") && name.ends_with("_CUSTOM_ENDPOINT"))
         };
@@ -99,23 +114,9 @@ impl Service {
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let mut variables: Variables =
             own.filter(|(name, _)| passed(name)).map(|(name, it)| (name, it.into())).collect();
-        if let Some(account) = account {
-            let token =
-                self.accounts.access_token(account).await.with_context(|| format!("cannot act as {account}"))?;
-            variables.push(("GOOGLE_OAUTH_ACCESS_TOKEN".to_owned(), token));
-        }
-        Ok(variables)
+        let Some(account) = account else { return Ok((variables, None)) };
+        let server = Impersonation::start(&self.accounts, account).await?;
+        variables.push(("GCE_METADATA_HOST".to_owned(), server.host.clone().into()));
+        Ok((variables, Some(server)))
     }
-}
-
-/// A path that is missing is an error, or a slip in a directory's name would delete every workspace in it.
-fn claims(checkout: &Path, paths: &[String]) -> Result<Claims> {
-    let mut claims = Claims::default();
-    for path in paths {
-        let advice =
-            || format!("cannot read {path}, which workspaces.claims names; an empty directory needs a .gitkeep");
-        claims.read_path(checkout, Path::new(path)).with_context(advice)?;
-    }
-    claims.reject_duplicates();
-    Ok(claims)
 }

@@ -1,12 +1,14 @@
 //! The service's settings. What the repository decides is under `[workspaces]` in `cellfence.toml` instead.
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZeroU8, path::PathBuf, time::Duration};
 
 use cellfence_client::endpoint::Endpoint;
 use cellfence_engine::terraform::Engine;
 use cellfence_google::{accounts, secrets, storage};
 use cellfence_process::settings::{Settings, variable};
 use cellfence_service::auth::{Repository, Workflow};
+
+use crate::records::MAX_READS;
 
 pub(crate) struct ServiceSettings {
     pub image_dir: PathBuf,
@@ -15,6 +17,9 @@ pub(crate) struct ServiceSettings {
     pub bucket: String,
     pub repository: Repository,
     pub workflow: Workflow,
+    /// It asks for a pause.
+    pub deploy_workflow: Option<Workflow>,
+    pub parallelism: usize,
     /// Needed only in a repository that has cells.
     pub director: Option<Endpoint>,
     pub storage: Endpoint,
@@ -35,7 +40,7 @@ impl ServiceSettings {
     pub(crate) fn read(read: &mut Settings) -> Option<Self> {
         let image_dir = read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence");
         let program = read.or("CELLFENCE_ENGINE", "terraform");
-        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "25m");
+        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "2h");
         let bucket = read.required("CELLFENCE_BUCKET", "example-cellfence-workspaces");
         let repository = Repository::read(read);
         let example = "org/repo/.github/workflows/workspaces.yml@refs/heads/main";
@@ -45,6 +50,7 @@ impl ServiceSettings {
         let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
         let accounts = read.or("CELLFENCE_IAM_CREDENTIALS_URL", accounts::DEFAULT_URL);
         let waits = waits(read);
+        let parallelism: Option<NonZeroU8> = read.or("CELLFENCE_PARALLELISM", "4");
         Some(Self {
             image_dir: image_dir?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
@@ -56,6 +62,12 @@ impl ServiceSettings {
                 environment: variable("CELLFENCE_GITHUB_ENVIRONMENT"),
                 events: &["push", "schedule", "workflow_dispatch"],
             },
+            deploy_workflow: variable("CELLFENCE_GITHUB_DEPLOY_WORKFLOW_REF").map(|reference| Workflow {
+                reference,
+                environment: None,
+                events: &["push", "workflow_dispatch"],
+            }),
+            parallelism: usize::from(parallelism?.get()).min(MAX_READS),
             director,
             storage: storage?,
             secrets: secrets?,

@@ -2,6 +2,7 @@
 
 use cellfence_core::Reason;
 use cellfence_core::api::broker::{Mode, Outcome, Report};
+use cellfence_core::api::workspaces;
 
 use crate::action::Ended;
 use crate::action::task::{Fence, Task};
@@ -14,7 +15,7 @@ pub(super) fn words(report: &Report, ended: &[Ended]) -> String {
         Some(Task::Status { .. }) => of_status(report),
         Some(Task::Propose(_)) => of_proposal(report.result).to_owned(),
         Some(Task::Doctor(_)) => diagnosis(report).to_owned(),
-        Some(Task::Workspaces { .. }) => workspaces_verdict(report.result).to_owned(),
+        Some(Task::Workspaces { request, .. }) => workspaces_verdict(request.mode, report.result).to_owned(),
     }
 }
 
@@ -65,8 +66,10 @@ fn of_status(report: &Report) -> String {
     }
 }
 
-fn workspaces_verdict(result: Outcome) -> &'static str {
+fn workspaces_verdict(mode: workspaces::Mode, result: Outcome) -> &'static str {
     match result {
+        Outcome::Observed => "Paused: the service can be deployed",
+        Outcome::InSync if mode == workspaces::Mode::Forget => "Forgotten: nothing was destroyed",
         Outcome::InSync => "In sync: every workspace matches its claim",
         Outcome::Drifted => "Drifted: a workspace differs from its claim",
         Outcome::Failed => "Failed: a workspace needs attention",

@@ -18,3 +18,8 @@ output "role_to_become_an_identity" {
   description = "What a workflow or a person holds on the one service account that is theirs."
   value       = local.file.role_to_become_an_identity
 }
+
+output "role_to_read_errors" {
+  description = "What a person holds on the objects with Terraform's own error text."
+  value       = local.file.role_to_read_errors
+}

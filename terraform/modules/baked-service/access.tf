@@ -50,3 +50,16 @@ resource "google_service_account_iam_member" "grant" {
   role               = each.value.role
   member             = each.value.member
 }
+
+resource "google_storage_bucket_iam_member" "errors" {
+  for_each = var.error_readers.members
+
+  bucket = google_storage_bucket.this.name
+  role   = var.error_readers.role
+  member = each.value
+
+  condition {
+    title      = "Only Terraform's error text"
+    expression = "resource.name.startsWith('projects/_/buckets/${var.bucket}/objects/errors/')"
+  }
+}

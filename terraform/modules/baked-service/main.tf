@@ -75,14 +75,14 @@ resource "google_cloud_run_v2_service" "this" {
 
     scaling {
       min_instance_count = 1
-      max_instance_count = 2
+      max_instance_count = var.max_instances
     }
 
     containers {
       image = var.base_image
 
       resources {
-        limits = { cpu = "1", memory = var.memory }
+        limits = { cpu = var.cpu, memory = var.memory }
         # Terraform runs between requests too.
         cpu_idle          = false
         startup_cpu_boost = true

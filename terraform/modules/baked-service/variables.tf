@@ -57,3 +57,21 @@ variable "deletion_protection" {
   description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
   type        = bool
 }
+
+variable "error_readers" {
+  description = "Who may read Terraform's error text in the bucket, and by which role."
+  type        = object({ members = set(string), role = string })
+  default     = { members = [], role = "" }
+}
+
+variable "max_instances" {
+  description = "How many instances may run at once."
+  type        = number
+  default     = 2
+}
+
+variable "cpu" {
+  description = "Processors of one instance."
+  type        = string
+  default     = "1"
+}

@@ -35,6 +35,8 @@ module "service" {
   deletion_protection = var.deletion_protection
   bucket              = local.bucket
 
+  error_readers = { members = var.error_readers, role = module.access.role_to_read_errors }
+
   grants = {
     service     = local.grants.broker_service
     account     = local.grants.broker_account

@@ -125,3 +125,9 @@ variable "deletion_protection" {
   type        = bool
   default     = true
 }
+
+variable "error_readers" {
+  description = "Who may read Terraform's own error text, such as group:on-call@example.com. That text can quote secrets."
+  type        = set(string)
+  default     = []
+}

@@ -12,10 +12,13 @@ locals {
 
   settings = {
     for name, value in {
-      CELLFENCE_DIRECTOR_URL         = var.director_url
-      CELLFENCE_GITHUB_ISSUER        = var.github.issuer
-      CELLFENCE_GITHUB_REPOSITORY_ID = var.github.repository_id
-      CELLFENCE_GITHUB_WORKFLOW_REF  = module.github.workflow_refs.reconciler
+      CELLFENCE_DIRECTOR_URL               = var.director_url
+      CELLFENCE_GITHUB_ISSUER              = var.github.issuer
+      CELLFENCE_GITHUB_REPOSITORY_ID       = var.github.repository_id
+      CELLFENCE_GITHUB_WORKFLOW_REF        = module.github.workflow_refs.reconciler
+      CELLFENCE_GITHUB_DEPLOY_WORKFLOW_REF = module.github.workflow_refs.deployer
+      CELLFENCE_PARALLELISM                = tostring(var.parallelism)
+      CELLFENCE_TERRAFORM_DEADLINE         = var.apply_deadline
     } : name => value if value != null
   }
 }
@@ -32,6 +35,11 @@ module "service" {
   memory              = var.memory
   deletion_protection = var.deletion_protection
   bucket              = local.bucket
+  cpu                 = var.cpu
+  error_readers       = { members = var.error_readers, role = module.access.role_to_read_errors }
+
+  # A second instance could be stopped in the middle of an apply when load falls, and would not hear of a deploy's pause.
+  max_instances = 1
 
   grants = {
     service     = local.grants.workspaces_service

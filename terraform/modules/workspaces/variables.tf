@@ -94,3 +94,37 @@ variable "deletion_protection" {
   type        = bool
   default     = true
 }
+
+variable "error_readers" {
+  description = "Who may read Terraform's own error text, such as group:on-call@example.com. That text can quote secrets."
+  type        = set(string)
+  default     = []
+}
+
+variable "apply_deadline" {
+  description = "How long one Terraform command may take before it is interrupted, such as 90m or 2h."
+  type        = string
+  default     = "2h"
+
+  validation {
+    condition     = can(regex("^[1-9][0-9]*[smh]$", var.apply_deadline))
+    error_message = "Write the deadline as a whole number and s, m or h."
+  }
+}
+
+variable "parallelism" {
+  description = "How many workspaces run Terraform side by side. Allow about 500 MiB of `memory` for each."
+  type        = number
+  default     = 4
+
+  validation {
+    condition     = contains(range(1, 33), var.parallelism)
+    error_message = "The parallelism must be a whole number from 1 to 32."
+  }
+}
+
+variable "cpu" {
+  description = "Processors of the instance. Cloud Run wants 2 for more than 4Gi of memory, and 4 for more than 8Gi."
+  type        = string
+  default     = "1"
+}

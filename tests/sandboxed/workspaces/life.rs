@@ -80,7 +80,16 @@ fn under_each_policy_exactly_the_permitted_steps_change_anything() {
     fs::remove_file(team.dir.join("repo/claims/broken.yaml")).unwrap();
     let refused = "refused MARKED_TO_DELETION";
     let standings = ["deleted", refused, refused, "deleted MARKED_TO_DELETION"];
-    assert_step(&team, &team.merge_and_reconcile(), "-new", standings, ["", "by-hand", "3", ""]);
+    let run = team.merge_and_reconcile();
+    assert_step(&team, &run, "-new", standings, ["", "by-hand", "3", ""]);
+
+    assert!(run.log.contains("run mode `forget`"), "{}", run.log);
+    team.only("forget", "apply-new").expect("invalid", "invalid-input", "");
+    for name in ["apply-new", "create-only-new"] {
+        assert_eq!(standing(&team.forget(name), name), "forgotten");
+    }
+    team.run("reconcile", "").expect("in-sync", "workspaces-in-sync", "");
+    assert_eq!(POLICIES.map(|policy| team.inputs(policy)), ["", "by-hand", "3", ""]);
 }
 
 fn drift_and_sync(team: &Team) {

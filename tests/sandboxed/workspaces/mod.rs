@@ -3,6 +3,7 @@
 mod cells;
 mod life;
 mod sources;
+mod stories;
 
 use std::{fs, ops::Deref};
 
@@ -13,7 +14,7 @@ use crate::{
     probes::{address, evidence, request, send},
 };
 
-pub const IDENTITIES: [&str; 2] = ["reconciler", "workspaces"];
+pub const IDENTITIES: [&str; 3] = ["deployer", "reconciler", "workspaces"];
 
 struct Team(Sandbox);
 
@@ -60,6 +61,10 @@ impl Team {
 
     fn only(&self, mode: &str, workspace: &str) -> Run {
         self.start(mode, "", &[&format!("workspace={workspace}")]).finish()
+    }
+
+    fn forget(&self, workspace: &str) -> Run {
+        self.start("forget", "", &[&format!("workspace={workspace}"), &format!("confirm=forget {workspace}")]).finish()
     }
 
     /// An object of the state bucket, replaced first if there is `content`.

@@ -37,8 +37,8 @@ fn remote_modules_variants_outputs_and_secrets_work_and_a_killed_create_is_repor
          [workspaces.own.source]\nservice_account = \"{admin}\""
     ));
     let variants = json!([{"name": "dr", "overrides": {"values": {"text": "spare"}}}]);
-    let module = remote_module(&team);
-    team.claim("source", "source", json!({"policy": "apply", "source": "remote", "module": module, "values": {"text": "main"}, "variants": variants}));
+    let address_of_module = remote_module(&team);
+    team.claim("source", "source", json!({"policy": "apply", "source": "remote", "module": address_of_module, "values": {"text": "main"}, "variants": variants}));
     team.write("claims/settings.yaml", "not: a claim");
     let files = json!([{"source": "settings.yaml", "destination": "etc/settings.yaml"}]);
     let module = ECHO.replace("input = var.text", "input = \"${file(\"etc/settings.yaml\")}\"");
@@ -51,15 +51,64 @@ fn remote_modules_variants_outputs_and_secrets_work_and_a_killed_create_is_repor
         json!({"policy": "apply", "module": ECHO, "context": {"providers": [{"name": "aws-prod"}]}}),
     );
 
-    let run = team.merge_and_reconcile();
+    let random =
+        "resource \"random_id\" \"a\" { byte_length = 4 }\nmodule \"far\" {\n source = \"FAR\"\n text = \"far\"\n}";
+    team.claim(
+        "random",
+        "random",
+        json!({"policy": "full-control", "module": random.replace("FAR", &address_of_module)}),
+    );
+    team.write("roots/near/main.tf", "module \"near\" {\n source = \"../../modules/near\"\n text = \"near\"\n}");
+    team.write("modules/near/main.tf", ECHO);
+    team.claim("near", "near", json!({"policy": "apply", "source": "remote", "module": "../roots/near"}));
+
+    // The service cannot reach a private module, so it must come in at `bake`.
+    team.call("commit", &[]);
+    let (reachable, hidden) = (team.dir.with_file_name("module"), team.dir.with_file_name("hidden"));
+    fs::rename(&reachable, &hidden).unwrap();
+    let run = team.run("reconcile", "");
+    fs::rename(&hidden, &reachable).unwrap();
+    assert_eq!(standing(&run, "random"), "applied CREATED", "{}", run.log);
     assert!(run.expect("failed", "workspace-failed", "").log.contains("the provider aws-prod is not configured"));
     let inputs = ["source", "source-dr", "a-reader", "files"].map(|id| team.inputs(id));
     assert_eq!(inputs, ["main", "spare", "spare/sandbox-canary-secret", "not: a claim"], "{}", run.log);
     leaks::assert_none(&team, &[&run]);
 
     fs::remove_file(team.dir.join("repo/claims/aws.yaml")).unwrap();
+    fs::remove_file(team.dir.join("repo/claims/random.yaml")).unwrap();
+    team.write("modules/near/main.tf", &ECHO.replace("input = var.text", "input = upper(var.text)"));
+    team.call("commit", &[]);
+    fs::rename(&reachable, &hidden).unwrap();
+    let run = team.run("reconcile", "");
+    assert_eq!(standing(&run, "random"), "deleted MARKED_TO_DELETION", "{}", run.log);
+    assert_eq!(team.inputs("near"), "NEAR");
+    fs::rename(&hidden, &reachable).unwrap();
+
+    stop_in_the_middle_of_a_create(&team);
     kill_in_the_middle_of_a_create(&team);
     assert_access_is_exact(&team, |identity| IDENTITIES.contains(&identity));
+}
+
+fn signal_service(team: &Team, signal: Signal) {
+    let service = team.json("urls")["workspaces_pids"][0].as_i64().unwrap();
+    kill_process(Pid::from_raw(service.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+fn stop_in_the_middle_of_a_create(team: &Team) {
+    let began = team.dir.with_file_name("began-first");
+    let module = format!(
+        "resource \"terraform_data\" \"a\" {{ input = \"kept\" }}\nresource \"terraform_data\" \"b\" {{\n input = terraform_data.a.input\n \
+         provisioner \"local-exec\" {{ command = \"if mkdir {}; then exec sleep 100; fi\" }}\n}}",
+        began.display()
+    );
+    team.claim("stopped", "stopped", json!({"policy": "create-only", "module": module}));
+    team.call("commit", &[]);
+    let job = team.start("reconcile", "", &[]);
+    wait_until("the create has begun", || began.exists());
+    signal_service(team, Signal::TERM);
+    assert_ne!(standing(&job.finish(), "stopped"), "orphaned CREATED");
+    assert_eq!(team.inputs("stopped"), "kept+kept", "Terraform had time to write its state");
+    team.only("reconcile", "stopped").expect("in-sync", "workspaces-in-sync", "");
 }
 
 fn kill_in_the_middle_of_a_create(team: &Team) {
@@ -73,13 +122,12 @@ fn kill_in_the_middle_of_a_create(team: &Team) {
     let job = team.start("reconcile", "", &[]);
     wait_until("the create has begun", || began.exists());
     assert_eq!(team.object("claims/slow/default.tflock", None)["Who"], "cellfence-workspaces");
-    let service = team.json("urls")["workspaces_pids"][0].as_i64().unwrap();
-    kill_process(Pid::from_raw(service.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+    signal_service(team, Signal::KILL);
 
     let run = job.finish();
     assert!(run.expect("failed", "possible-orphans", "").log.contains("terraform_data.slow may exist"), "{}", run.log);
     assert!(team.object("claims/slow/default.tflock", None).is_null());
-    assert_eq!(standing(&team.run("reconcile", ""), "slow"), "orphaned");
+    assert_eq!(standing(&team.run("reconcile", ""), "slow"), "orphaned CREATED");
     assert_eq!(team.inputs("slow"), "");
 
     team.only("reconcile", "slow").expect("in-sync", "workspaces-in-sync", "");

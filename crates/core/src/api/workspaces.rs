@@ -15,15 +15,21 @@ pub enum Mode {
     Reconcile,
     /// Check, or correct, the workspaces whose schedule is due.
     Sync,
+    /// Stop managing one workspace, and destroy nothing.
+    Forget,
+    /// Before a deploy: start no more Terraform, and wait for what is running. Any commit will do.
+    Pause,
 }
 
 impl Mode {
-    pub const ALL: [Mode; 2] = [Self::Reconcile, Self::Sync];
+    pub const ALL: [Mode; 4] = [Self::Reconcile, Self::Sync, Self::Forget, Self::Pause];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Reconcile => "reconcile",
             Self::Sync => "sync",
+            Self::Forget => "forget",
+            Self::Pause => "pause",
         }
     }
 }
@@ -35,7 +41,7 @@ pub struct Request {
     pub mode: Mode,
     /// It must be the service's own, so that an older instance never takes a newer claim for deleted.
     pub commit: Commit,
-    /// Only this workspace, by its claim's name or its Terraform name.
+    /// Only this workspace and its readers, by its claim's name or its Terraform name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<String>,
 }

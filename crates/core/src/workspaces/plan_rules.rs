@@ -44,6 +44,17 @@ pub fn objections(plan: &Plan, limits: Limits) -> Vec<String> {
     found
 }
 
+/// The plan as the rules should see it: replacing what our own failed create left tainted destroys nobody's work.
+pub fn with_retries_as_creates(plan: &Plan, half_made: &BTreeSet<String>, tainted: &BTreeSet<String>) -> Plan {
+    let mut plan = plan.clone();
+    for change in plan.changes.iter_mut().filter(|it| it.action == Action::Replace && !it.kind.is_group()) {
+        if half_made.contains(&change.address) && tainted.contains(&change.address) {
+            change.action = Action::Create;
+        }
+    }
+    plan
+}
+
 /// The address, the action and the attribute paths. A change holds no values.
 pub fn describe(change: &ResourceChange) -> String {
     let action = match change.action {

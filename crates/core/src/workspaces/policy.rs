@@ -105,6 +105,14 @@ impl Policies {
         Ok(Self { general: general_policy, sync_applies: sync == Policy::Apply.rule().name })
     }
 
+    pub(super) fn at_most(self, limit: Policy) -> Self {
+        // The variants go from strong to weak.
+        if limit as u8 <= self.general as u8 {
+            return self;
+        }
+        Self { general: limit, sync_applies: self.sync_applies && limit == Policy::Apply }
+    }
+
     pub fn decide(self, operation: Operation) -> Decision {
         let allowed = self.general.rule().allows.contains(&operation);
         match (self.general, operation) {
@@ -128,6 +136,12 @@ impl Policy {
     /// A fence is an update.
     pub fn allows_fence(self) -> bool {
         self.rule().allows.contains(&Updated)
+    }
+
+    /// For an operation that it refuses.
+    pub fn why_refused(self, operation: Operation) -> String {
+        let way_out = if operation == MarkedToDeletion { ". To keep the resources, run mode `forget`" } else { "" };
+        format!("{self} does not allow {operation}; that needs {}{way_out}", Self::allowing(operation).join(" or "))
     }
 
     /// The policies that list `operation`.

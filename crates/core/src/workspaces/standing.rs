@@ -18,12 +18,14 @@ const DETAILS_SHOWN: usize = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Condition {
-    /// Nothing was has_attempt, and the last check found no drift.
+    /// Nothing was due, and the last check found no drift.
     Unchanged,
     InSync,
     Applied,
     Deleted,
-    /// A fence or another run is at work on it. The next run tries again.
+    /// No longer managed. Its resources and state stay.
+    Forgotten,
+    /// It waits for a fence, a deploy, another run or another workspace. The next run tries again.
     Deferred,
     Drifted,
     Refused,
@@ -52,6 +54,7 @@ impl Condition {
             Self::InSync => ("in sync", Reason::WorkspacesInSync),
             Self::Applied => ("applied", Reason::WorkspacesInSync),
             Self::Deleted => ("deleted", Reason::WorkspacesInSync),
+            Self::Forgotten => ("forgotten", Reason::WorkspacesInSync),
             Self::Deferred => ("deferred", Reason::WorkspaceDeferred),
             Self::Drifted => ("drifted", Reason::WorkspaceDrifted),
             Self::Refused => ("refused", Reason::WorkspaceRefused),
@@ -113,7 +116,9 @@ impl Standing {
 pub fn report(standings: &[Standing]) -> Report {
     let worst = standings.iter().map(|standing| standing.condition).max().unwrap_or(Condition::Unchanged);
     let result = match worst {
-        Condition::Unchanged | Condition::InSync | Condition::Applied | Condition::Deleted => Outcome::InSync,
+        Condition::Unchanged | Condition::InSync | Condition::Applied | Condition::Deleted | Condition::Forgotten => {
+            Outcome::InSync
+        }
         Condition::Deferred => Outcome::Unfinished,
         Condition::Drifted => Outcome::Drifted,
         // `refused` promises that nothing at all changed.

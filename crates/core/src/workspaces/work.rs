@@ -48,7 +48,8 @@ pub fn work(record: &Record, situation: Situation) -> Work {
     }
     let event = match mode {
         Mode::Reconcile if !claimed && !situation.state_has_resources => return Work::Forget,
-        Mode::Reconcile => event(record, situation),
+        Mode::Reconcile => event(record, situation).or(named.then(|| on_demand(record))),
+        Mode::Forget | Mode::Pause => return Work::Idle,
         Mode::Sync => (claimed && (situation.sync_due || named)).then_some(Operation::Sync),
     };
     // A failed change holds back what would repeat it. A failed sync holds back nothing that is due anyway.
@@ -64,7 +65,7 @@ pub fn work(record: &Record, situation: Situation) -> Work {
             None => return pending(record, situation).map_or(Work::Idle, Work::Pending),
         },
     };
-    match record.desired.policies.decide(operation) {
+    match record.policies().decide(operation) {
         Decision::Refused => Work::Refuse(operation),
         decision => Work::Run(operation, decision),
     }
@@ -72,7 +73,7 @@ pub fn work(record: &Record, situation: Situation) -> Work {
 
 /// Under `observe` every claim stays unapplied, and its last plan says more than that.
 fn pending(record: &Record, situation: Situation) -> Option<Operation> {
-    event(record, situation).filter(|_| record.desired.policies.general != Policy::Observe)
+    event(record, situation).filter(|_| record.policies().general != Policy::Observe)
 }
 
 fn event(record: &Record, situation: Situation) -> Option<Operation> {
@@ -83,8 +84,15 @@ fn event(record: &Record, situation: Situation) -> Option<Operation> {
         None if situation.state_has_resources && !record.creating => Some(Operation::Updated),
         None => Some(Operation::Created),
         Some(applied) if (&applied.claim, &applied.name) != (&desired.claim, &desired.name) => Some(Operation::Renamed),
-        Some(applied) => (applied.digest != desired.digest).then_some(Operation::Updated),
+        Some(applied) => {
+            (applied.digest != desired.digest || record.applied_inputs != record.inputs).then_some(Operation::Updated)
+        }
     }
+}
+
+/// For an unchanged claim. A policy that allows no update gets a check, and not a refusal.
+fn on_demand(record: &Record) -> Operation {
+    if record.policies().decide(Operation::Updated).mutates() { Operation::Updated } else { Operation::Sync }
 }
 
 fn retry_at(failure: &Failure, backoff: Duration) -> Option<Time> {

@@ -9,23 +9,19 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use cellfence_core::{Commit, inputs::Inputs};
-use cellfence_formats::inputs;
+use cellfence_formats::{claims::Repository, inputs};
 use cellfence_github::api::GitHub;
 use cellfence_github::checkout::{self, Tree};
 use cellfence_github::review;
 use cellfence_process::log;
 use clap::value_parser;
 
+use super::Service;
+
 /// How far back the inputs are compared.
 const MAX_COMMITS: usize = 200;
 /// How many commits in a row may lack a review.
 const MAX_UNREVIEWED: usize = 20;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Service {
-    Broker,
-    Workspaces,
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "It reads GitHub as `bake` does, and needs a checkout with its history.")]
@@ -98,6 +94,8 @@ async fn with_the_same_inputs(args: &Args, commit: &Commit) -> Result<Option<Vec
     // `bake` says what is wrong with a configuration that cannot be read.
     let inputs = match (args.service, super::read_config(&exported)) {
         (Service::Broker, Ok(config)) => inputs::of_broker(&exported, &config),
+        (Service::Workspaces, Ok(config)) => Repository::read(&exported, &config)
+            .map_or_else(|_| Inputs::whole_repository(), |claims| claims.inputs(&exported, &config)),
         _ => Inputs::whole_repository(),
     };
     let is_alike = async |other: &Commit| {

@@ -70,7 +70,7 @@ impl BuildContext {
         self.image().join(bake::CHECKOUT_DIR)
     }
 
-    fn image(&self) -> PathBuf {
+    pub fn image(&self) -> PathBuf {
         self.0.path().join("image")
     }
 

@@ -1,4 +1,4 @@
-//! Makes a broker image of one clean, reviewed commit: a thin layer on the base image.
+//! Makes a service's image of one clean, reviewed commit: a thin layer on the base image.
 
 pub mod choice;
 mod context;
@@ -8,6 +8,7 @@ mod modules;
 mod program;
 mod proposals;
 mod providers;
+mod workspaces;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -32,11 +33,20 @@ use self::engine::Engine;
 use self::lock_file::LockFile;
 use self::providers::{Store, Unavailable};
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Service {
+    Broker,
+    Workspaces,
+}
+
 #[derive(clap::Args)]
 #[command(after_help = "The review is read from GitHub with GITHUB_REPOSITORY (owner/name), GITHUB_TOKEN and, for \
                         GitHub Enterprise, GITHUB_API_URL.")]
 pub struct Args {
-    /// The broker's base image, best named by digest
+    /// Whose modules and providers are added: the cells' roots', or the claims'
+    #[arg(long, default_value = "broker")]
+    service: Service,
+    /// The service's base image, best named by digest
     #[arg(long, value_name = "IMAGE")]
     base: ImageName,
     /// The name of the new image. It is not pushed
@@ -69,6 +79,12 @@ pub struct Args {
     engine: Engine,
 }
 
+impl Args {
+    fn cache(&self) -> Option<Store> {
+        self.provider_cache.clone().map(Store).or_else(Store::default_cache)
+    }
+}
+
 /// The input was understood, and the answer is no.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}. {fix}")]
@@ -98,7 +114,7 @@ async fn bake(args: &Args) -> Result<()> {
     let files = context.checkout();
     checkout::export(&checkout.root, &record.commit, &files).await?;
     let config = read_config(&files)?;
-    let roots = config.roots()?;
+    let roots = if args.service == Service::Broker { config.roots()? } else { BTreeSet::new() };
     for root in &roots {
         check_root(&files, root, args.engine).await?;
     }
@@ -108,6 +124,9 @@ async fn bake(args: &Args) -> Result<()> {
         if directories.insert(files.join(&root.dir).canonicalize()?) {
             complete_root(&context, root, &allowed, args).await?;
         }
+    }
+    if args.service == Service::Workspaces {
+        workspaces::complete(&context, &config, &allowed, args).await?;
     }
     context.complete(&record, &args.base, &roots)?;
 
@@ -178,7 +197,7 @@ async fn complete_root(context: &BuildContext, root: &Root, allowed: &BTreeSet<P
         log::line(&format!("{directory} gets the base image's providers: adding others takes Linux and {program}"));
         return Ok(());
     }
-    let cache = args.provider_cache.clone().map(Store).or_else(Store::default_cache);
+    let cache = args.cache();
     // A build checks the base image's providers at once. A context alone is not checked until somebody builds it.
     let base_may_do = args.context_only.is_none() || lock.suits_released_base();
     match providers::install(&lock, engine, cache.as_ref(), &context.providers()).await {

@@ -80,7 +80,7 @@ async fn fetch(root: &Path, var_files: &[String], engine: Engine) -> Result<Vec<
 }
 
 /// A clone's history is large, and its configuration may hold a token.
-fn remove_git_data(directory: &Path) -> Result<()> {
+pub fn remove_git_data(directory: &Path) -> Result<()> {
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         match entry.file_type()?.is_dir() {

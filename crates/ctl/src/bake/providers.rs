@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use cellfence_formats::provider::Provider;
 use cellfence_process::log;
 use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
@@ -38,6 +39,20 @@ impl Store {
         let directory = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let caches = directory("XDG_CACHE_HOME").or_else(|| Some(directory("HOME")?.join(".cache")))?;
         Some(Self(caches.join("cellfence/providers")))
+    }
+
+    /// Adds each provider of `earlier` that is wanted and that this store has in no version.
+    pub fn keep_from(&self, earlier: &Store, is_wanted: impl Fn(&Provider) -> bool) -> io::Result<()> {
+        let below = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mirror = earlier.0.join(MIRROR_DIR);
+        for from in below(mirror.clone()).flat_map(below).flat_map(below) {
+            let source = from.strip_prefix(&mirror).unwrap_or(&from);
+            let to = self.0.join(MIRROR_DIR).join(source);
+            if is_wanted(&Provider::new(&source.to_string_lossy())) && !to.exists() {
+                copy_packages(&from, &to, 2)?;
+            }
+        }
+        Ok(())
     }
 
     fn completed(&self, lock: &LockFile) -> PathBuf {

@@ -1,6 +1,7 @@
 //! Reading in the files that a claim names, so that the result stands by itself and has one digest.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
@@ -12,7 +13,11 @@ use cellfence_core::{
 use sha2::{Digest as _, Sha256};
 
 use super::{Claim, MAX_BYTES, Source, files_below};
-use crate::{file, text};
+use crate::{
+    file,
+    sources::{self, ModuleNeeds},
+    text,
+};
 
 impl Claim {
     /// `top` is the repository. The error names the cause and the fix.
@@ -43,6 +48,36 @@ impl Claim {
             spec,
         })
     }
+}
+
+/// The text of each source file of a module, by its path in the repository.
+pub(super) fn source_files(top: &Path, dir: &Path) -> Result<Vec<(PathBuf, String)>, String> {
+    let names = sources::file_names(top, dir).map_err(|error| format!("cannot list {}: {error}", dir.display()))?;
+    let files = names.iter().filter(|name| sources::is_source(name)).map(|name| dir.join(name));
+    files.map(|file| Ok((file.clone(), read(top, &file)?))).collect()
+}
+
+/// The local modules that a root calls, directly or not, outside its own directory. Terraform reports a missing one.
+pub(super) fn modules_beside(top: &Path, root: &Path) -> BTreeSet<PathBuf> {
+    let (mut seen, mut waiting) = (BTreeSet::new(), vec![root.to_owned()]);
+    while let Some(dir) = waiting.pop() {
+        if let Some(dir) = inside(top, &dir).ok().filter(|dir| seen.insert(dir.clone())) {
+            let files = source_files(top, &dir).unwrap_or_default();
+            let needs = ModuleNeeds::of(files.iter().map(|(_, text)| Some(text)));
+            waiting.extend(needs.local_modules.iter().map(|source| dir.join(source)));
+        }
+    }
+    seen.retain(|dir| !dir.starts_with(root));
+    seen
+}
+
+/// Of [`modules_beside`]. `None` if there are none.
+pub(super) fn modules_digest(top: &Path, root: &Path) -> Result<Option<Digest>, String> {
+    let mut hash = None::<Sha256>;
+    for dir in modules_beside(top, root) {
+        hash.get_or_insert_default().update(tree_digest(top, &dir)?.as_str());
+    }
+    Ok(hash.map(|hash| Digest::from_sha256(hash.finalize().into())))
 }
 
 fn joined_sources(top: &Path, dir: &Path) -> Result<String, String> {

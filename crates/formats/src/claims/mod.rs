@@ -1,8 +1,11 @@
 //! `TFWorkspaceClaim` files.
 
+mod defaults;
 mod desired;
+mod mistakes;
 mod reader;
 pub mod references;
+mod repository;
 mod schema;
 mod yaml;
 
@@ -15,24 +18,14 @@ use std::{
 
 use cellfence_core::workspaces::policy::Policies;
 
-use self::reader::Reader;
+pub use self::repository::Repository;
+use self::{reader::Reader, yaml::Node};
 use crate::{schedule::Schedule, text};
 
 pub const MAX_BYTES: usize = 2 << 20;
 const MAX_TOTAL_BYTES: usize = 96 << 20;
 const PLACES_SHOWN: usize = 5;
 const MAX_DEPTH: usize = 32;
-/// Named one by one, so that a slip in a claim's kind is an error and not a deletion.
-const OTHER_KINDS: [&str; 8] = [
-    "ArgoDeployClaim",
-    "ComponentClaim",
-    "DomainClaim",
-    "GroupClaim",
-    "OrgWebhookClaim",
-    "SecretsClaim",
-    "SystemClaim",
-    "UserClaim",
-];
 
 /// One workspace: a claim, or one variant of it.
 #[derive(Clone, Debug)]
@@ -51,6 +44,38 @@ pub struct Claim {
     pub policies: Policies,
     pub schedule: Option<Schedule>,
     pub allowed_deletes: BTreeSet<String>,
+    lines: Lines,
+    is_defaulted: bool,
+}
+
+/// Where a claim's parts are in its file.
+#[derive(Clone, Debug, Default)]
+struct Lines {
+    /// Of the keys under `providers.terraform`.
+    keys: BTreeMap<String, u64>,
+    values: BTreeMap<String, u64>,
+    /// The module is a block after `|`, so each of its lines is one of the file's.
+    module_is_block: bool,
+}
+
+impl Claim {
+    fn line_of(&self, key: &str) -> u64 {
+        self.lines.keys.get(key).copied().unwrap_or(self.line)
+    }
+
+    /// The line of the file that has this value.
+    pub fn line_of_value(&self, key: &str) -> u64 {
+        self.lines.values.get(key).copied().unwrap_or_else(|| self.line_of("values"))
+    }
+
+    /// The line of the file that has this line of an inline module, or else the line that names the module.
+    pub fn line_of_module(&self, line: u64) -> u64 {
+        self.line_of("module") + if self.lines.module_is_block { line } else { 0 }
+    }
+
+    pub fn finding(&self, severity: Severity, line: u64, cause: impl ToString, fix: impl ToString) -> Finding {
+        Finding { severity, file: self.file.clone(), line, cause: cause.to_string(), fix: fix.to_string() }
+    }
 }
 
 /// With the claim's `module`, if it has one.
@@ -97,29 +122,39 @@ impl Claims {
 
     /// Adds every claim of one file. With `mixed`, documents of Firestartr's other kinds are passed over.
     pub fn read(&mut self, file: &str, source: impl Read, mixed: bool) -> io::Result<()> {
+        self.read_with(file, source, mixed, None)
+    }
+
+    /// The text and its documents. What is wrong with either becomes a finding.
+    fn documents(&mut self, file: &str, source: impl Read) -> io::Result<Option<(String, Vec<Node>)>> {
         let bytes = crate::file::read_from(source, MAX_BYTES)?;
-        let documents = match text::decode(&bytes) {
+        let read = match text::decode(&bytes) {
             _ if bytes.len() > MAX_BYTES => Err((1, format!("the file is larger than {} MiB", MAX_BYTES >> 20))),
-            Ok(text) => yaml::documents(&text),
+            Ok(text) => yaml::documents(&text).map(|documents| (text, documents)),
             Err(error) => Err((1, error.to_string())),
         };
-        let documents =
-            documents.and_then(|all| if all.is_empty() { Err((1, "the file is empty".into())) } else { Ok(all) });
-        for document in documents.unwrap_or_else(|(line, cause)| {
-            self.reject(file, line, cause, "correct the YAML there");
-            Vec::new()
-        }) {
-            let kind = document.get("kind").map(yaml::Node::to_json);
-            if mixed && kind.is_some_and(|kind| OTHER_KINDS.iter().any(|other| kind == *other)) {
-                continue;
-            }
+        Ok(read.map_err(|(line, cause)| self.reject(file, line, cause, "correct the YAML there")).ok())
+    }
+
+    fn read_with(&mut self, file: &str, source: impl Read, mixed: bool, defaults: Option<&Node>) -> io::Result<()> {
+        let Some((text, documents)) = self.documents(file, source)? else { return Ok(()) };
+        if documents.is_empty() {
+            self.reject(file, 1, "the file is empty".into(), "correct the YAML there");
+        }
+        let blocks =
+            BTreeSet::from_iter((1..).zip(text.lines()).filter(|(_, it)| starts_a_block(it)).map(|(at, _)| at));
+        for mut document in documents.into_iter().filter(|it| !mixed || !is_of_another_kind(it)) {
+            let is_defaulted = defaults.is_some_and(|defaults| defaults::fill(&mut document, defaults));
             self.hold(schema::weight(&document))?;
             let mut reader = Reader { file, findings: Vec::new() };
             let claims = schema::read(&mut reader, &document);
             reader.findings.sort_by_key(|finding| finding.line);
             let sound = reader.findings.iter().all(|finding| finding.severity == Severity::Warning);
             self.hold(reader.findings.iter().map(|it| size_of::<Finding>() + it.to_string().len()).sum())?;
-            self.valid.extend(claims.filter(|_| sound).unwrap_or_default());
+            for mut claim in claims.filter(|_| sound).unwrap_or_default() {
+                claim.lines.module_is_block = claim.lines.keys.get("module").is_some_and(|line| blocks.contains(line));
+                self.valid.push(Claim { is_defaulted, ..claim });
+            }
             self.findings.extend(reader.findings);
         }
         Ok(())
@@ -140,8 +175,17 @@ impl Claims {
     pub fn read_path(&mut self, top: &Path, path: &Path) -> io::Result<()> {
         let mixed = top.join(path).is_dir();
         let files = if mixed { files_below(top, path)? } else { vec![path.to_owned()] };
+        let mut known: BTreeMap<PathBuf, Option<Vec<Node>>> = BTreeMap::new();
         for file in files.iter().filter(|it| !mixed || it.extension().is_some_and(|it| it == "yaml" || it == "yml")) {
-            self.read(&file.display().to_string(), fs::File::open(top.join(file))?, mixed)?;
+            let place = defaults::candidates(file).find(|it| top.join(it).is_file());
+            if let Some(place) = place.as_ref().filter(|it| !known.contains_key(*it)) {
+                let read = self.documents(&place.display().to_string(), fs::File::open(top.join(place))?)?;
+                known.insert(place.clone(), read.map(|(_, documents)| documents));
+            }
+            // Without its defaults a claim could have another policy, so it is not read at all.
+            let Some(documents) = place.map_or(Some(&[][..]), |it| known[&it].as_deref()) else { continue };
+            let (name, source) = (file.display().to_string(), fs::File::open(top.join(file))?);
+            self.read_with(&name, source, mixed, defaults::section(documents).as_ref())?;
         }
         // A YAML file that a claim copies into its workspace is no claim.
         let sources = self.valid.iter().flat_map(|claim| {
@@ -187,6 +231,17 @@ impl Claims {
             fix: fix.to_owned(),
         });
     }
+}
+
+/// A slip in a workspace's kind must be an error, or it would be a deletion.
+fn is_of_another_kind(document: &Node) -> bool {
+    let kind = document.get("kind").map(Node::to_json).unwrap_or_default();
+    let is_other = kind.as_str().is_some_and(|kind| kind.ends_with("Claim") && !kind.to_lowercase().starts_with("tf"));
+    is_other && document.get("providers").and_then(|it| it.get("terraform")).is_none()
+}
+
+fn starts_a_block(line: &str) -> bool {
+    line.split_once("module:").is_some_and(|(_, rest)| rest.trim_start().starts_with('|'))
 }
 
 /// Sorted, relative to `top`, and without what is hidden or behind a link to a directory.

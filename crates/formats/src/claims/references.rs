@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cellfence_core::workspaces::Desired;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
@@ -21,6 +22,31 @@ pub fn all(values: &Value) -> BTreeSet<Reference> {
         Ok(Value::from(""))
     });
     found
+}
+
+/// The claims whose outputs it reads.
+pub fn sources(desired: &Desired) -> BTreeSet<String> {
+    let source = |reference| if let Reference::Output { claim, .. } = reference { Some(claim) } else { None };
+    all(&desired.spec.values).into_iter().filter_map(source).collect()
+}
+
+/// Whether some text in it is meant as a reference and is none. Other uses of `${{ }}`, such as GitHub's, have no colon.
+pub(super) fn has_mistyped(value: &Value) -> bool {
+    let is_meant = |inner: &str| {
+        let keyword = inner.trim().split_once(':').map(|(keyword, _)| keyword.trim_end());
+        keyword.is_some_and(|it| {
+            !it.is_empty() && it.chars().all(|each| each.is_ascii_alphabetic() || "-_".contains(each))
+        })
+    };
+    match value {
+        Value::Array(items) => items.iter().any(has_mistyped),
+        Value::Object(fields) => fields.values().any(has_mistyped),
+        Value::String(text) => text.split("${{").skip(1).any(|opened| match opened.split_once("}}") {
+            Some((inner, _)) => is_meant(inner) && parse(inner).is_none(),
+            None => is_meant(opened),
+        }),
+        _ => false,
+    }
 }
 
 /// A value that is just one reference takes its type. Inside longer text only text fits.
@@ -55,6 +81,7 @@ fn replace_in_text(text: &str, lookup: Lookup) -> Result<Value, String> {
         match lookup(&reference)? {
             whole if rest.len() == text.len() && before.is_empty() && after.is_empty() => return Ok(whole),
             Value::String(part) => (done, rest) = (done + before + &part, after),
+            Value::Null => (done, rest) = (done + before, after),
             _ => return Err(format!("{reference} is not text, so it must be the whole of its value")),
         }
     }

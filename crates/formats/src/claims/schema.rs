@@ -6,7 +6,7 @@ use cellfence_core::workspaces::policy::{Policies, Policy, PolicyError};
 use jiff::tz::TimeZone;
 
 use super::{
-    Claim, Severity, Source,
+    Claim, Lines, Severity, Source,
     reader::{Place, Reader},
     yaml::{Content, Node},
 };
@@ -103,6 +103,7 @@ fn workspace(reader: &mut Reader, at: &Place, claim: &str, allowed_deletes: &BTr
     reader.text(at.get("valuesSchema"));
     let (policies, schedule) = policies_and_schedule(reader, at, claim)?;
     let (providers, backend) = context?;
+    let lines = Lines { keys: at.node.lines(), values: values.as_ref()?.node.lines(), module_is_block: false };
     Some(Claim {
         file: reader.file.to_owned(),
         line: at.node.line,
@@ -117,6 +118,8 @@ fn workspace(reader: &mut Reader, at: &Place, claim: &str, allowed_deletes: &BTr
         files,
         policies,
         schedule,
+        lines,
+        is_defaulted: false,
     })
 }
 

@@ -58,6 +58,12 @@ impl Node {
         }
     }
 
+    /// The line of each key.
+    pub(super) fn lines(&self) -> BTreeMap<String, u64> {
+        let Content::Map(entries) = &self.content else { return BTreeMap::new() };
+        entries.iter().map(|(key, node)| (key.clone(), node.line)).collect()
+    }
+
     pub(super) fn to_json(&self) -> Value {
         match &self.content {
             Content::Scalar(value) => value.clone(),

@@ -3,6 +3,7 @@
 //! Nothing here evaluates Terraform. What is not written out is unknown, and `mocking` helps to ask Terraform itself.
 
 mod files;
+mod interface;
 mod json;
 mod mocking;
 mod module;
@@ -20,11 +21,11 @@ use std::{
 pub use cellfence_core::fences::plan::hold_back::without_keys;
 pub use cellfence_core::fences::plan::{REGIONAL_GROUP, ZONAL_GROUP};
 
-pub(crate) use self::module::is_override;
 pub use self::{
     files::{file_names, is_read_unasked, is_source, read_text, tidy},
     needs::{Backend, ModuleNeeds, Setting},
 };
+pub(crate) use self::{interface::Interface, module::is_override};
 use cellfence_core::fences::preserved::{Preserved, PreservedKind};
 
 use self::{

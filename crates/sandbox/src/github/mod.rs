@@ -23,8 +23,9 @@ use crate::faults::Fault;
 use crate::http::{Call, Reply};
 use crate::keys::SigningKey;
 use crate::names::{
-    AUTHOR, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER, PROPOSE_WORKFLOW_REF, REPOSITORY,
-    REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
+    AUTHOR, DEPLOY_WORKSPACES_WORKFLOW_REF, DOCTOR_WORKFLOW_REF, ENVIRONMENT, OTHER_WORKFLOW_REF, OWNER,
+    PROPOSE_WORKFLOW_REF, REPOSITORY, REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF,
+    random_id,
 };
 use crate::world::World;
 
@@ -111,6 +112,7 @@ pub fn workflow_ref(world: &World, workflow: Workflow) -> &'static str {
         Workflow::Fence => WORKFLOW_REF,
         Workflow::Doctor => DOCTOR_WORKFLOW_REF,
         Workflow::Workspaces => WORKSPACES_WORKFLOW_REF,
+        Workflow::DeployWorkspaces => DEPLOY_WORKSPACES_WORKFLOW_REF,
         Workflow::Status | Workflow::Watch => STATUS_WORKFLOW_REF,
         Workflow::Propose => PROPOSE_WORKFLOW_REF,
     }
@@ -120,6 +122,7 @@ pub fn event(workflow: Workflow) -> &'static str {
     match workflow {
         Workflow::Fence | Workflow::Status | Workflow::Propose => "workflow_dispatch",
         Workflow::Doctor | Workflow::Workspaces | Workflow::Watch => "schedule",
+        Workflow::DeployWorkspaces => "push",
     }
 }
 

@@ -11,8 +11,8 @@ use super::{ApiError, ApiResult, Caller};
 use crate::http::{Call, Reply, borrowed, form_value, text};
 use crate::keys::SigningKey;
 use crate::names::{
-    Cell, DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT, PROPOSE_WORKFLOW_REF, REPOSITORY_ID,
-    STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
+    Cell, DEPLOY_WORKSPACES_WORKFLOW_REF, DOCTOR_WORKFLOW_REF, IDENTITY_PROVIDER, Identity, PROJECT,
+    PROPOSE_WORKFLOW_REF, REPOSITORY_ID, STATUS_WORKFLOW_REF, WORKFLOW_REF, WORKSPACES_WORKFLOW_REF, random_id,
 };
 use crate::world::{Shared, World};
 
@@ -171,6 +171,7 @@ fn account_of_workflow(claims: &Value) -> Option<Identity> {
         DOCTOR_WORKFLOW_REF if is_ours => Some(Identity::Doctor),
         STATUS_WORKFLOW_REF | PROPOSE_WORKFLOW_REF if is_ours => Some(Identity::Observer),
         WORKSPACES_WORKFLOW_REF if is_ours => Some(Identity::Reconciler),
+        DEPLOY_WORKSPACES_WORKFLOW_REF if is_ours => Some(Identity::Deployer),
         _ => None,
     }
 }

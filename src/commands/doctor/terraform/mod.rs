@@ -6,6 +6,7 @@ mod copy;
 mod engine;
 mod output;
 mod probe;
+mod validate;
 
 use cellfence_formats::sources::{self, Place};
 
@@ -13,6 +14,7 @@ pub use self::engine::{Engine, EngineChoice};
 pub(crate) use self::{
     output::DataSource,
     probe::{Session, Survey},
+    validate::validate,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -114,6 +114,10 @@ impl Change {
 }
 
 impl Diagnostic {
+    pub fn is_error(&self) -> bool {
+        self.severity == "error"
+    }
+
     /// Terraform's own titles are plain words. A provider's may quote a value, as may any detail.
     pub fn without_values(&self) -> String {
         let is_title = self.summary.starts_with(|it: char| it.is_ascii_uppercase())

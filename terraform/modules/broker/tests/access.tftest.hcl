@@ -101,6 +101,7 @@ run "the_roles_hold_the_access_table" {
       "resource \"google_secret_manager_secret_iam_member\" \"grant\"",
       "resource \"google_service_account_iam_member\" \"grant\"",
       "resource \"google_service_account_iam_member\" \"workflow\"",
+      "resource \"google_storage_bucket_iam_member\" \"errors\"",
       "resource \"google_storage_bucket_iam_member\" \"grant\"",
     ])
     error_message = "Access is granted outside access.json."

@@ -140,13 +140,21 @@ run "the_service_gets_its_account_and_settings" {
 
   assert {
     condition = { for it in module.service.service.template[0].containers[0].env : it.name => it.value } == {
-      CELLFENCE_BUCKET               = "control-cellfence-workspaces"
-      CELLFENCE_DIRECTOR_URL         = "https://director.example.com"
-      CELLFENCE_GITHUB_ISSUER        = "https://token.actions.githubusercontent.com"
-      CELLFENCE_GITHUB_REPOSITORY_ID = "42"
-      CELLFENCE_GITHUB_WORKFLOW_REF  = "org/infra/.github/workflows/workspaces.yml@refs/heads/main"
+      CELLFENCE_BUCKET                     = "control-cellfence-workspaces"
+      CELLFENCE_DIRECTOR_URL               = "https://director.example.com"
+      CELLFENCE_GITHUB_ISSUER              = "https://token.actions.githubusercontent.com"
+      CELLFENCE_GITHUB_REPOSITORY_ID       = "42"
+      CELLFENCE_GITHUB_WORKFLOW_REF        = "org/infra/.github/workflows/workspaces.yml@refs/heads/main"
+      CELLFENCE_GITHUB_DEPLOY_WORKFLOW_REF = "org/infra/.github/workflows/deploy-workspaces.yml@refs/heads/main"
+      CELLFENCE_PARALLELISM                = "4"
+      CELLFENCE_TERRAFORM_DEADLINE         = "2h"
     }
     error_message = "A setting is missing or wrong."
+  }
+
+  assert {
+    condition     = module.service.service.template[0].scaling[0].max_instance_count == 1
+    error_message = "A deploy's pause reaches one instance only."
   }
 }
 

@@ -1,20 +1,20 @@
-//! `cellfence claims check` and `cellfence claims next`
+//! `cellfence claims next`, and what the commands on claims share.
+
+pub(super) mod check;
+pub(super) mod diff;
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use cellfence_core::Time;
-use cellfence_formats::claims::{Claims, Severity};
+use cellfence_formats::claims::Claims;
+use cellfence_formats::{
+    config::{self, Config},
+    file,
+};
 use cellfence_process::log;
 
 use super::{Exit, Input, complain};
-
-#[derive(clap::Args)]
-pub struct CheckArgs {
-    /// Claim files, directories of them, or - for standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<Input>,
-}
 
 #[derive(clap::Args)]
 pub struct NextArgs {
@@ -43,22 +43,11 @@ fn read(inputs: &[Input]) -> anyhow::Result<Claims> {
     Ok(claims)
 }
 
-pub(super) fn check(args: &CheckArgs) -> anyhow::Result<Exit> {
-    let claims = read(&args.paths)?;
-    if claims.valid.is_empty() && claims.findings.is_empty() {
-        bail!("found no TFWorkspaceClaim in any .yaml or .yml file there");
-    }
-    let in_workflow = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
-    for finding in &claims.findings {
-        complain(&finding.to_string());
-        if in_workflow {
-            let level = if finding.severity == Severity::Error { "error" } else { "warning" };
-            log::annotate_file(level, &finding.file, finding.line, &format!("{}; {}", finding.cause, finding.fix));
-        }
-    }
-    let errors = claims.errors().count();
-    log::line(&format!("valid workspaces: {}, errors: {errors}", claims.valid.len()));
-    Ok(if errors == 0 { Exit::Yes } else { Exit::No })
+/// `None` if the directory has none.
+fn configuration(top: &Path) -> anyhow::Result<Option<Config>> {
+    let path = top.join(config::FILE_NAME);
+    let read = || anyhow::Ok(config::read(&file::read(&path, config::MAX_BYTES)?)?);
+    path.exists().then(read).transpose().with_context(|| format!("cannot use {}", config::FILE_NAME))
 }
 
 pub(super) fn next(args: &NextArgs) -> anyhow::Result<Exit> {

@@ -1,0 +1,67 @@
+//! The modules that `bake` downloaded. The image that first lacks a claim lacks its modules too, so the bucket keeps a
+//! copy for the deletion.
+
+use std::{collections::BTreeMap, fs, io, os::unix::fs::PermissionsExt, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use cellfence_core::workspaces::Record;
+use cellfence_engine::workdir::copy_tree;
+use cellfence_formats::bake;
+use cellfence_google::storage::{ABSENT, Upload};
+
+use crate::service::Service;
+
+const MAX_BYTES: usize = 128 << 20;
+
+/// Each file's mode and content, by its path.
+type Files = BTreeMap<String, (u32, String)>;
+
+/// Makes `top`, which must not exist yet, and tells whether it has the modules.
+pub(crate) async fn restore(service: &Service, record: &Record, top: &Path) -> Result<bool> {
+    let place = bake::modules_of(&record.desired.spec);
+    let (baked, object) = (service.image_dir.join(&place), format!("{place}.json"));
+    if baked.is_dir() {
+        copy_tree(&baked, top)?;
+        if service.bucket.stat(&object).await.context("cannot read the kept modules")?.is_none() {
+            let mut files = Files::new();
+            pack(top, Path::new(""), &mut files)?;
+            let bytes = serde_json::to_vec(&files)?;
+            ensure!(bytes.len() <= MAX_BYTES, "its modules take over {} MiB", (MAX_BYTES / 4 * 3) >> 20);
+            let upload = Upload { bytes: &bytes, if_generation: Some(ABSENT), ..Upload::default() };
+            service.bucket.write(&object, upload).await.context("cannot keep its modules")?;
+        }
+        return Ok(true);
+    }
+    fs::create_dir(top)?;
+    if !record.unclaimed {
+        return Ok(false);
+    }
+    let Some((_, bytes)) = service.bucket.read(&object, MAX_BYTES).await.context("cannot read the kept modules")?
+    else {
+        return Ok(false);
+    };
+    for (name, (mode, content)) in
+        serde_json::from_slice::<Files>(&bytes).ok().context("the kept modules are damaged")?
+    {
+        let path = top.join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(&path, BASE64_STANDARD.decode(content)?)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
+    }
+    Ok(true)
+}
+
+fn pack(top: &Path, dir: &Path, files: &mut Files) -> io::Result<()> {
+    for entry in fs::read_dir(top.join(dir))? {
+        let entry = entry?;
+        let (name, path) = (dir.join(entry.file_name()), entry.path());
+        if entry.file_type()?.is_dir() {
+            pack(top, &name, files)?;
+        } else if path.is_file() {
+            let file = (path.metadata()?.permissions().mode(), BASE64_STANDARD.encode(fs::read(&path)?));
+            files.insert(name.display().to_string(), file);
+        }
+    }
+    Ok(())
+}

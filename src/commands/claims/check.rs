@@ -1,0 +1,77 @@
+//! `cellfence claims check`
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::bail;
+use cellfence_formats::bake;
+use cellfence_formats::claims::{Claim, Claims, Finding, Severity};
+use cellfence_formats::workspaces::Workspaces;
+use cellfence_process::log;
+
+use super::{configuration, read};
+use crate::commands::doctor::terraform::{Engine, EngineChoice, validate};
+use crate::commands::{Exit, Input, complain};
+
+const TOP: &str = ".";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Claim files, directories of them, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<Input>,
+    /// The program that validates each module. It downloads the module's providers
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    engine: EngineChoice,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    let (engine, claims) = (Engine::find(args.engine)?, read(&args.paths)?);
+    if claims.valid.is_empty() && claims.findings.is_empty() {
+        bail!("found no TFWorkspaceClaim in any .yaml or .yml file there");
+    }
+    let settings = configuration(Path::new(TOP))?.and_then(|config| config.workspaces);
+    let mut mistakes = mistakes(&claims, settings.as_ref());
+    mistakes.extend(ask_engine(&engine, &claims, &mistakes));
+    // A file by itself may be missing what its repository has.
+    if settings.is_none() && !args.paths.iter().any(|it| it.0.is_dir()) {
+        mistakes.iter_mut().for_each(|finding| finding.severity = Severity::Warning);
+    }
+    let is_error = |finding: &&Finding| finding.severity == Severity::Error;
+    let valid =
+        claims.valid.iter().filter(|claim| !mistakes.iter().filter(is_error).any(|it| it.file == claim.file)).count();
+    let findings = [claims.findings, mistakes].concat();
+    let in_workflow = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
+    for finding in &findings {
+        complain(&finding.to_string());
+        if in_workflow {
+            let level = if is_error(&finding) { "error" } else { "warning" };
+            log::annotate_file(level, &finding.file, finding.line, &format!("{}; {}", finding.cause, finding.fix));
+        }
+    }
+    let errors = findings.iter().filter(is_error).count();
+    log::line(&format!("valid workspaces: {valid}, errors: {errors}"));
+    Ok(if errors == 0 { Exit::Yes } else { Exit::No })
+}
+
+/// References may lead to any claim of the repository, and not only to those that were named.
+fn mistakes(named: &Claims, settings: Option<&Workspaces>) -> Vec<Finding> {
+    let (mut all, names) = (named.clone(), BTreeSet::from_iter(named.valid.iter().map(|it| &it.claim)));
+    let others = settings.and_then(|settings| Claims::configured(Path::new(TOP), settings).ok()).unwrap_or_default();
+    all.valid.extend(others.valid.into_iter().filter(|it| !names.contains(&it.claim)));
+    let mut found = all.mistakes(Path::new(TOP), settings, |claim| names.contains(&claim.claim));
+    // A variant repeats its claim's mistakes.
+    let mut seen = BTreeSet::new();
+    found.retain(|finding| seen.insert(finding.to_string()));
+    found
+}
+
+/// Once for each module, and not for a file that has a mistake already.
+fn ask_engine(engine: &Engine, claims: &Claims, known: &[Finding]) -> Vec<Finding> {
+    let (faulty, mut seen) = (BTreeSet::from_iter(known.iter().map(|it| &it.file)), BTreeSet::new());
+    let ask = |claim: &Claim| {
+        let desired = claim.desired(Path::new(TOP)).ok().filter(|it| seen.insert(bake::modules_of(&it.spec)))?;
+        validate(engine, Path::new(TOP), claim, &desired)
+    };
+    claims.valid.iter().filter(|it| !faulty.contains(&it.file)).filter_map(ask).collect()
+}
