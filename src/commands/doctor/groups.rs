@@ -62,8 +62,9 @@ pub(super) fn declaration(variable: &str) -> String {
 pub(super) fn of_other_kind(group: &Group) -> Group {
     let (from, to) = if group.is_regional { (REGIONAL_GROUP, ZONAL_GROUP) } else { (ZONAL_GROUP, REGIONAL_GROUP) };
     // A group that may not exist says nothing about a cell.
-    let address = if group.address.contains(UNKNOWN_KEY) { String::new() } else { group.address.replace(from, to) };
-    Group { address, ..group.clone() }
+    let mut other = group.clone();
+    other.address = if group.address.contains(UNKNOWN_KEY) { String::new() } else { group.address.replace(from, to) };
+    other
 }
 
 /// The cell whose group this is, if `address` names it.
