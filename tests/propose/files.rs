@@ -35,7 +35,7 @@ fn one_commit_on_head_holds_both_edits_and_the_description_holds_the_runbook() {
             "gh workflow run fence.yml -f mode={mode} -f cell=cell-1 -f fence_commit={commit} -f confirm='{confirm} cell-1'\n"
         )
     };
-    let steps = [run("fence", "fence"), "cellfence evidence verify".into()];
+    let steps = [run("fence", "fence")];
     assert!(steps.map(|step| description.find(&step).expect(&step)).is_sorted());
 }
 

@@ -143,7 +143,7 @@ fn status_shows_what_it_can_when_a_part_is_down(sandbox: &Sandbox) {
     let first_cell =
         || serde_json::from_str::<Value>(&command("status cell-1 --json").exits(0).out).unwrap()["cells"][0].take();
     assert_has(&first_cell(), &json!({"cell": "cell-1", "standing": "fenced", "live_size": 0, "alarm": null}));
-    assert!(!command("status").exits(0).says("cell-3  healthy").out.contains('\u{1b}'));
+    assert!(!command("status").exits(0).says("cell-3 (us-central1-c)  healthy").out.contains('\u{1b}'));
     let forced = operator.set("CLICOLOR_FORCE", "1");
     assert!(forced.run_program("cellfence", "status").out.contains('\u{1b}'));
     assert!(!forced.set("NO_COLOR", "1").run_program("cellfence", "status").out.contains('\u{1b}'));

@@ -153,9 +153,28 @@ impl World {
         }
     }
 
+    /// With new names and new content at once and no key, nothing says that a claim is the old one, so it is not.
+    fn part_strangers(&mut self, before: &[Claim]) {
+        for at in 0..self.claims.len() {
+            let now = &self.claims[at];
+            let is_stranger = |old: &Claim| {
+                let has_new_names = old.name != now.name && old.terraform_name != now.terraform_name;
+                old.owner == now.owner
+                    && has_new_names
+                    && old.key.is_none()
+                    && old.wanted().desired.digest != now.wanted().desired.digest
+            };
+            if before.iter().any(is_stranger) && before.iter().all(|old| old.name != now.name) {
+                let owner = self.number();
+                (self.claims[at].owner, self.claims[at].resources) = (owner, [self.resource(owner)].into());
+            }
+        }
+    }
+
     fn merge(&mut self, rng: &mut Rng, now: Time) {
         let before = self.claims.clone();
         (0..rng.u8(1..=2)).for_each(|_| self.edit(rng, &before));
+        self.part_strangers(&before);
         self.last_policy.extend(self.claims.iter().map(|it| (it.owner, it.policy)));
         let [old, new] = [&before, &self.claims].map(|claims| Vec::from_iter(claims.iter().map(Claim::wanted)));
         let changes = preview(&old, &facts(&new, now), true);

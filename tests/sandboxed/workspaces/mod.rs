@@ -1,4 +1,4 @@
-//! `reconcile` and `sync`, with real OpenTofu.
+//! `reconcile` and `sync`, with real OpenTofu and Terraform.
 
 mod cells;
 mod life;
@@ -28,7 +28,12 @@ impl Deref for Team {
 
 impl Team {
     fn up() -> Self {
-        let team = Self(Sandbox::up(&["--engine", "tofu"]));
+        Self::on("tofu")
+    }
+
+    /// Only Terraform finds a provider that is named without its registry in the tests' mirror.
+    fn on(engine: &str) -> Self {
+        let team = Self(Sandbox::up(&["--engine", engine]));
         let state = format!("{{ bucket = \"{}\", prefix = \"claims\" }}", address(&team, "state_bucket"));
         team.configure(&format!("[workspaces]\nclaims = [\"claims\"]\nstate = {state}"));
         team.write("claims/.gitkeep", "");

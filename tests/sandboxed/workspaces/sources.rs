@@ -30,7 +30,7 @@ fn remote_module(team: &Team) -> String {
 
 #[test]
 fn remote_modules_variants_outputs_and_secrets_work_and_a_killed_create_is_reported() {
-    let team = Team::up();
+    let team = Team::on("terraform");
     let (project, admin) = (address(&team, "project"), address(&team, "admin_account"));
     team.configure(&format!(
         "[workspaces.secrets]\n\"vault.join\" = \"projects/{project}/secrets/join-token/versions/1\"\n\

@@ -18,7 +18,7 @@ struct Story<'a> {
 
 impl Team {
     fn with_google() -> Self {
-        let team = Self::up();
+        let team = Self::on("terraform");
         let (project, admin) = (address(&team, "project"), address(&team, "admin_account"));
         team.configure(&format!("[workspaces.providers.production]\ngoogle = {{ project = \"{project}\" }}"));
         for name in ["probe", "db"] {
@@ -150,7 +150,7 @@ fn outputs_travel_along_the_graph_and_deletions_against_it() {
         story.merge(1);
         let run = story.merge(2);
         assert_standings(&run, &["net", "mid", "direct", "app"].map(|name| (name, "applied UPDATED")));
-        assert_says(&run, "only its outputs change");
+        assert!(run.output("evidence").contains("only its outputs change"));
         assert_eq!([story.inputs("direct"), story.inputs("app")], ["v2", "v2"]);
         assert_standings(&team.only("reconcile", "mid"), &[("mid", "applied UPDATED"), ("app", "unchanged")]);
     });

@@ -82,20 +82,25 @@ async fn add(
     let mut further = modules::install(scratch.path(), &Root::plain("root", "default"), args.engine).await?;
     let (has_modules, is_pinned) = (dir.join(".terraform").exists(), spec.files.contains_key(lock_file::FILE_NAME));
     further.remove(&Provider::new(IN_BASE));
-    require_allowed("of the claim", &further, allowed)?;
-    if !args.base_providers && (is_pinned || !further.is_empty()) {
+    let add_providers = async {
+        require_allowed("of the claim", &further, allowed)?;
+        if args.base_providers || (!is_pinned && further.is_empty()) {
+            return Ok(());
+        }
         init(&[]).await?;
         let mut lock = LockFile::of(scratch.path(), "root")?.context("the engine locked no provider")?;
         lock.providers.retain(|it| is_pinned || further.contains(&Provider::new(&it.source)));
-        providers::install(&lock, args.engine, args.cache().as_ref(), &context.providers()).await?;
-        remove(&dir.join(".terraform/providers"))?;
-    }
+        providers::install(&lock, args.engine, args.cache().as_ref(), &context.providers()).await
+    };
+    // The base image may have the providers, so the modules are kept either way.
+    let added = add_providers.await;
+    remove(&dir.join(".terraform/providers"))?;
     remove(&dir.join(lock_file::FILE_NAME))?;
     if has_modules || matches!(spec.module, Module::Remote(_)) {
         target.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::rename(&dir, target)?;
     }
-    Ok(())
+    added
 }
 
 fn remove(path: &Path) -> std::io::Result<()> {

@@ -40,9 +40,10 @@ run "the_roles_hold_the_access_table" {
       for scope, grants in local.grants : [for it in grants : formatlist("${it.identity} ${scope} %s", it.permissions)]
       ])) == toset(flatten([
       for identity, entry in jsondecode(file("../../access.json")).identities : [
-        for scope, permissions in merge(entry.permissions, try(entry.outside_sandbox, {})) :
-        formatlist("${identity} ${scope} %s", permissions)
-        if scope != "director_service" && !(identity == "deployer" && startswith(scope, "broker_"))
+        for table in [entry.permissions, try(entry.outside_sandbox, {})] : [
+          for scope, permissions in table : formatlist("${identity} ${scope} %s", permissions)
+          if scope != "director_service" && !(identity == "deployer" && startswith(scope, "broker_"))
+        ]
       ] if contains(["workspaces", "reconciler", "deployer"], identity)
     ]))
     error_message = "Every row of access.json about this service, its workflow and its deployer must be granted here, and no other."
