@@ -157,10 +157,23 @@ fn openapi_descriptions_are_made_from_the_code() {
 fn links_between_pages_lead_somewhere() {
     let manual = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
     let pages = manual.filter(|path| path.extension().is_some_and(|it| it == "md"));
-    for page in pages.chain(["README.md".into(), "ARCHITECTURE.md".into()]) {
-        for target in read(&page).split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            let exists = target.contains("://") || page.parent().unwrap().join(target).exists();
-            assert!(exists, "{} links to {target}", page.display());
+    for page in pages.chain(["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "SECURITY.md"].map(Into::into)) {
+        let text = read(&page);
+        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://"))
+        {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let slug = |heading: &str| {
+                heading
+                    .trim()
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
+            };
+            let has_anchor = || {
+                read(&target).lines().any(|line| line.starts_with('#') && slug(line.trim_start_matches('#')) == anchor)
+            };
+            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{} links to {link}", page.display());
         }
     }
 }
@@ -175,4 +188,19 @@ fn every_reason_names_a_next_step() {
         let mut openings = advice.split(['.', ',', ':']).filter_map(|clause| clause.split_whitespace().next());
         assert!(openings.any(|word| STEPS.split_whitespace().any(|step| step == word)), "{reason}: {advice}");
     }
+}
+
+#[test]
+fn the_director_module_counts_with_the_directors_own_pool() {
+    assert!(read("crates/director/src/store/mod.rs").contains("connections: 21,"));
+    assert!(read("terraform/modules/director/capacity.tf").contains("connections_per_instance = 21\n"));
+}
+
+#[test]
+fn the_checks_run_in_a_merge_queue_and_the_deploy_logs_in_to_both_registries() {
+    let workflow = |name: &str| read(format!(".github/workflows/{name}.yml"));
+    for name in ["fence-check", "claims-check", "ci"] {
+        assert!(workflow(name).contains("\n  merge_group:\n"), "{name}");
+    }
+    assert!(workflow("bake-and-deploy").contains(r#"in "${IMAGE%%/*}" "${BASE%%/*}""#));
 }

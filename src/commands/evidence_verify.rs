@@ -15,9 +15,9 @@ use super::{Exit, Input, complain};
 pub struct Args {
     /// The `evidence` output, or what `cellfence-ctl evidence` prints
     file: Input,
-    /// The public key of the key version that signed it, in PEM
-    #[arg(long, visible_alias = "public-key", value_name = "PEM")]
-    key: Input,
+    /// The public key of the key version that signed it, in PEM; repeat it to try several
+    #[arg(long, visible_alias = "public-key", value_name = "PEM", required = true)]
+    key: Vec<Input>,
     /// Fail unless it is about this cell
     #[arg(long)]
     cell: Option<CellId>,
@@ -34,9 +34,10 @@ fn commit(text: &str) -> Result<Commit, InvalidId> {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let key = evidence::read_key(&args.key.bytes(evidence::MAX_BYTES)?).with_context(|| args.key.name())?;
+    let read = |key: &Input| evidence::read_key(&key.bytes(evidence::MAX_BYTES)?).with_context(|| key.name());
+    let keys = args.key.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
     let envelope = evidence::read(&args.file.bytes(evidence::MAX_BYTES)?).with_context(|| args.file.name())?;
-    let verified = evidence::verify(&envelope, &key).map_err(|invalid| invalid.to_string());
+    let verified = evidence::verify_with_any(&envelope, &keys).map_err(|invalid| invalid.to_string());
     match verified.and_then(|statement| as_expected(args, statement.predicate)) {
         Ok(signed) => {
             describe(&signed).iter().try_for_each(|line| writeln!(io::stdout(), "{}", log::inert(line)))?;

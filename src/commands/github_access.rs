@@ -54,7 +54,7 @@ impl Access {
         Ok(())
     }
 
-    async fn repository(&self, checkout: &Path) -> anyhow::Result<RepositoryName> {
+    pub(super) async fn repository(&self, checkout: &Path) -> anyhow::Result<RepositoryName> {
         match (&self.repo, variable("GITHUB_REPOSITORY")) {
             (Some(named), _) => Ok(named.clone()),
             (None, Some(name)) => name.parse().map_err(|why| anyhow!("GITHUB_REPOSITORY is {why}")),

@@ -30,7 +30,7 @@ pub enum Command {
     /// Work with the signed record of an attempt
     #[command(subcommand)]
     Evidence(EvidenceCommand),
-    /// Write cellfence.toml and the workflows for a Terraform root, then run `doctor`
+    /// Write cellfence.toml, the workflows and the control root for a Terraform root, then run `doctor`
     Init(init::cli::Args),
     /// Find what in a checkout could stop a fence. Needs no credentials, state or cloud
     Doctor(doctor::cli::Args),

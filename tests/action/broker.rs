@@ -110,7 +110,7 @@ fn a_broker_at_an_older_commit_is_waited_for() {
     job.mock.once(Route::Broker, [wrong_commit(), wrong_commit()]);
     job.run().is(FENCED).says(&format!("The broker is still at {OTHER}"));
     let comparisons = job.mock.calls(Route::Compare);
-    assert_eq!((comparisons.len(), keys(&job).len()), (2, 3));
+    assert_eq!((comparisons.len(), keys(&job).len()), (3, 3));
     assert!(comparisons[1].path.ends_with(&format!("/{OTHER}...{}", job.commit)));
 }
 

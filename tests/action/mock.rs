@@ -40,6 +40,7 @@ pub enum Route {
     Broker,
     Deployed,
     Commit,
+    Events,
 }
 
 #[derive(Clone)]
@@ -248,6 +249,7 @@ fn route(path: &str) -> Route {
         ["repos", "acme", "infra", "collaborators", _, "permission"] => Route::Permission,
         ["repos", "acme", "infra", "compare", _] => Route::Compare,
         ["repos", "acme", "infra", "git", "commits", _] => Route::Commit,
+        ["repos", "acme", "infra", "issues", "7", "events"] => Route::Events,
         ["v1", "deployed"] => Route::Deployed,
         ["oidc"] => Route::Oidc,
         ["v1", "token"] => Route::Sts,
@@ -275,6 +277,7 @@ impl World {
             Route::Pulls => json!([pull(segment)]),
             Route::Reviews => json!([review("reviewer", "APPROVED")]),
             Route::Permission => json!({"permission": if segment == "outsider" { "read" } else { "write" }}),
+            Route::Events => json!([]),
             Route::Commit => json!({"committer": {"date": "2020-01-01T00:00:00Z"}}),
             Route::Deployed => json!({"commit": OTHER, "inputs": {"paths": [""], "modules": []}}),
             Route::Compare => json!({"status": "ahead"}),

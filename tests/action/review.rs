@@ -128,6 +128,24 @@ fn required_approvals_counts_people() {
 }
 
 #[test]
+fn when_the_first_api_version_has_ended_the_merge_event_names_the_commit() {
+    let job = Job::new();
+    job.mock.once(Route::Pulls, [Reply::json(410, json!({"message": "Gone"}))]);
+    job.mock.always(Route::Pulls, Reply::json(200, json!([with(pull(OTHER), "/merge_commit_sha", Value::Null)])));
+    let merged = |commit: &str| json!([{"event": "labeled"}, {"event": "merged", "commit_id": commit}]);
+    run_with(&job, Route::Events, merged(&job.commit)).is(FENCED);
+    assert_eq!(job.mock.calls(Route::Pulls)[1].headers["x-github-api-version"], "2026-03-10");
+    run_with(&job, Route::Events, merged(OTHER)).is(UNREVIEWED);
+}
+
+#[test]
+fn a_renamed_repository_is_named_as_the_cause() {
+    let job = Job::new();
+    job.mock.always(Route::Repository, Reply::json(301, json!({"message": "Moved Permanently"})));
+    job.run().says("renamed or moved");
+}
+
+#[test]
 fn a_withdrawal_on_a_later_page_is_seen() {
     let job = Job::new();
     let first = Reply::json(200, json!([approval()])).header("link", format!("<{}/next>; rel=\"next\"", job.mock.url));

@@ -40,12 +40,16 @@ impl Google {
     }
 
     pub fn token(&self, account: &str, audience: &str, machine: Option<u32>) -> String {
+        let place = |id: u32| json!({"project_id": "p", "zone": "us-east1-b", "instance_id": id.to_string()});
+        self.token_on(account, audience, machine.map(place))
+    }
+
+    pub fn token_on(&self, account: &str, audience: &str, machine: Option<serde_json::Value>) -> String {
         let mut claims = json!({
             "iss": "https://accounts.google.com", "aud": audience, "email": format!("{account}@example.com"),
             "email_verified": true, "exp": jsonwebtoken::get_current_timestamp() + 3600,
         });
-        if let Some(id) = machine {
-            let place = json!({"project_id": "p", "zone": "us-east1-b", "instance_id": id.to_string()});
+        if let Some(place) = machine {
             claims["google"] = json!({ "compute_engine": place });
         }
         let mut header = Header::new(Algorithm::RS256);

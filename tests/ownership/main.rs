@@ -5,6 +5,7 @@
 mod checker;
 mod database;
 mod fault_run;
+mod first_day;
 mod fleet;
 mod google;
 mod histories;

@@ -41,6 +41,7 @@ fn doctor_finds_nothing_in_the_example_and_then_each_problem() {
         let clean = sandbox.run("doctor", "");
         clean.expect("observed", "no-findings", "");
         assert_eq!(clean.summary.matches("plan of a fence").count(), 3, "{}", clean.summary);
+        assert_eq!(clean.summary.matches("| held | held |").count(), 6, "{}", clean.summary);
     });
     assert_only_looked(&sandbox);
     assert_eq!(lease_takings(&sandbox), 3, "one for each cell, so that a fence can come between");

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     ctl::{Ctl, Said},
     harness::{Run, Sandbox, assert_has},
-    probes::{address, evidence},
+    probes::{address, evidence, request, send},
 };
 
 /// `cellfence evidence verify`, with no way to reach anything.
@@ -30,6 +30,23 @@ fn verify_independently(sandbox: &Sandbox, envelope: &Value) -> Option<Value> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() || complaint.contains("VerificationError"), "{complaint}");
     serde_json::from_slice(&output.stdout).ok()
+}
+
+/// With the manual's own command.
+fn cosign_verifies(sandbox: &Sandbox, envelope: &Value, original: &Value) -> bool {
+    fs::write(sandbox.dir.join("evidence.json"), envelope.to_string()).unwrap();
+    let (_, rest) = include_str!("../../docs/evidence.md").split_once("```sh\ncosign ").unwrap();
+    let digest = original["attempt"]["binding"]["plan_digest"].as_str().unwrap();
+    let command = format!("cosign {}", rest.split_once("```").unwrap().0.replace("PLAN_SHA256", digest));
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", &command])
+        .current_dir(&sandbox.dir)
+        .env("HOME", &sandbox.dir)
+        .env("HTTPS_PROXY", "http://127.0.0.1:1");
+    let output = shell.output().unwrap();
+    println!("{}", String::from_utf8_lossy(&output.stderr));
+    output.status.success()
 }
 
 fn with(envelope: &Value, field: &str, value: Value) -> Value {
@@ -54,7 +71,8 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
         assert_eq!(check(&changed), Err(Invalid::BadSignature), "byte {at}");
     }
     let forged = with(envelope, "payload", BASE64_STANDARD.encode(changed).into());
-    verify(sandbox, &forged, "").exits(1).says("no signature fits");
+    verify(sandbox, &forged, "").exits(1).says("changed or forged");
+    assert!(!cosign_verifies(sandbox, &forged, envelope) && cosign_verifies(sandbox, envelope, envelope));
     assert_eq!(verify_independently(sandbox, &forged), None);
     verify(sandbox, &with(envelope, "payloadType", json!("text/plain")), "").exits(1);
     verify(sandbox, &with(envelope, "adopted", json!(true)), "").exits(1).says("not what was signed");
@@ -62,7 +80,9 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
     let (other, other_file) =
         (rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(), sandbox.dir.join("other.pub"));
     fs::write(&other_file, other.public_key_pem()).unwrap();
-    verify(sandbox, envelope, &format!("--key {}", other_file.display())).exits(1).says("no signature fits");
+    verify(sandbox, envelope, &format!("--key {}", other_file.display())).exits(1).says("a key that you did not give");
+    verify(sandbox, envelope, &format!("--key {} --key {}/evidence.pub", other_file.display(), sandbox.dir.display()))
+        .exits(0);
     let pem = fs::read_to_string(sandbox.dir.join("evidence.pub")).unwrap();
     let der = BASE64_STANDARD.decode(pem.lines().filter(|line| !line.starts_with('-')).collect::<String>()).unwrap();
     assert_eq!(der.len(), other.subject_public_key_info().len());
@@ -106,6 +126,8 @@ fn a_key_that_is_down_stops_no_fence_and_a_later_run_signs_what_an_independent_l
     let envelope = evidence(sandbox.run("resume", "cell-2").fenced());
     sandbox.run("resume", "cell-1").expect("refused", "no-attempt", "prepare");
     assert_eq!(serde_json::from_str::<Value>(&kept(&fenced).exits(0).out).unwrap(), envelope);
+    assert_eq!(operator.run("evidence --cell cell-2").exits(0).out, kept(&fenced).out);
+    operator.run("evidence --cell cell-1").exits(1).says("never been fenced");
     assert_eq!(evidence(sandbox.run("apply", "cell-2").fenced()), envelope, "it is signed once");
 
     let statement = verify_independently(&sandbox, &envelope).expect("securesystemslib verifies it");
@@ -132,4 +154,15 @@ fn a_key_that_is_down_stops_no_fence_and_a_later_run_signs_what_an_independent_l
     verify(&sandbox, &called_off, "").exits(0).says("proves no fence");
     verify(&sandbox, &called_off, "--result fenced").exits(1);
     nothing_but_the_original_verifies(&sandbox, &envelope);
+    googles_own_clients_accept_the_stand_ins(&sandbox);
+}
+
+fn googles_own_clients_accept_the_stand_ins(sandbox: &Sandbox) {
+    let mut python = crate::probes::python("google_clients.py");
+    let output = python.arg(sandbox.call("urls", &[])).arg(sandbox.call("token", &["admin"])).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    let (director, token) =
+        (address(sandbox, "director"), |url: &str| sandbox.call("token", &["monitor", "--audience", url]));
+    let status = |path: &str| send(request("GET", &format!("{director}{path}")).bearer_auth(token(&director))).status;
+    assert_eq!([status("/healthz"), status("/health")], [404, 200], "Cloud Run keeps the first for itself");
 }

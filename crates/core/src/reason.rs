@@ -79,7 +79,7 @@ reasons! {
     OidcNotPermitted = "oidc-not-permitted", "The job may not ask GitHub for an OIDC token.",
         "Give the job `id-token: write` under `permissions`, then run this mode again.";
     IdentityDenied = "identity-denied", "Google would not exchange the job's token for one of the service account.",
-        "Check `workload_identity_provider`, `service_account`, and the account's `roles/iam.workloadIdentityUser` binding. Then run this mode again.";
+        "Check `workload_identity_provider`, `service_account`, and the account's `roles/iam.workloadIdentityUser` binding. If the repository was renamed, give the control root its new name and apply. Then run this mode again.";
     IdentityUnavailable = "identity-unavailable", "GitHub's token service, Google STS or Google IAM gave no usable answer.",
         "Run this mode again. It is safe to repeat.";
     BrokerDenied = "broker-denied", "Cloud Run does not let the service account call the broker.",
@@ -224,6 +224,9 @@ reasons! {
         "Correct what the message names and propose again, or edit both files by hand in a pull request.";
     ProposalDenied = "proposal-denied", "GitHub would not take the branch or the pull request.",
         "Give the job `contents: write` and `pull-requests: write`, and let Actions create pull requests in the repository's settings. Then propose again.";
+
+    AssumptionBroken = "assumption-broken", "Google or GitHub does not behave as cellfence assumes.",
+        "Do not rely on a fence yet. Give the check's text to cellfence's maintainers.";
 
     // Workspaces.
     WorkspacesInSync = "workspaces-in-sync", "Every workspace matches its claim, as of its last good check.",

@@ -4,7 +4,7 @@ use cellfence_core::{CellId, Link, Reason};
 use cellfence_google::token::{self, Verifier};
 use cellfence_process::settings::{Settings, list};
 
-use crate::Error;
+use crate::{Error, fleets::Fleet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -40,6 +40,7 @@ enum CellAccount {
 pub(crate) struct Roles {
     members: Vec<(String, Role)>,
     cells: Vec<CellAccount>,
+    fleets: Vec<Fleet>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +50,8 @@ pub(crate) struct Caller {
     pub machine: Option<Link>,
     roles: Vec<Role>,
     cell: Option<CellId>,
+    /// Whose share of the director the caller uses.
+    quota: String,
 }
 
 impl Roles {
@@ -62,13 +65,37 @@ impl Roles {
                 Some(CellAccount::Named { email: email.to_ascii_lowercase(), cell: cell.parse().ok()? })
             }
         };
-        let cells = list("CELLFENCE_ROLE_CELL").iter().map(account).collect::<Option<_>>().or_else(|| {
-            read.problem("each entry of CELLFENCE_ROLE_CELL is either relay-{cell}@DOMAIN or EMAIL=CELL".into())
-        })?;
-        Some(Self { members: ROLE_VARIABLES.into_iter().flat_map(members).collect(), cells })
+        let (shared, own): (Vec<_>, Vec<_>) = list("CELLFENCE_ROLE_CELL").into_iter().partition(|it| it.contains('/'));
+        let (cells, fleets) = (own.iter().map(account).collect(), shared.iter().map(|it| Fleet::parse(it)).collect());
+        let (Some(cells), Some(fleets)) = (cells, fleets) else {
+            let forms = "relay-{cell}@DOMAIN, EMAIL=CELL or EMAIL=PROJECT/relay-{cell}";
+            return read.problem(format!("each entry of CELLFENCE_ROLE_CELL is one of {forms}"));
+        };
+        let roles = Self { members: ROLE_VARIABLES.into_iter().flat_map(members).collect(), cells, fleets };
+        match roles.ambiguous_account() {
+            Some(email) => read.problem(format!(
+                "CELLFENCE_ROLE_CELL shares {email}, so it needs one pattern in a project and no other role"
+            )),
+            None => Some(roles),
+        }
     }
 
-    fn caller(&self, token::Account { email, machine }: token::Account) -> Caller {
+    fn ambiguous_account(&self) -> Option<&str> {
+        let is_ambiguous = |Fleet { email, project, .. }: &&Fleet| {
+            self.fleets.iter().filter(|it| (&it.email, &it.project) == (email, project)).count() > 1
+                || self.members.iter().any(|(it, _)| it == email)
+                || self.cells.iter().any(|it| matches!(it, CellAccount::Named { email: named, .. } if named == email))
+        };
+        self.fleets.iter().find(is_ambiguous).map(|fleet| fleet.email.as_str())
+    }
+
+    fn caller(&self, token::Account { email, machine, machine_name }: token::Account) -> Caller {
+        let mut fleets = self.fleets.iter().filter(|fleet| fleet.email == email).peekable();
+        if fleets.peek().is_some() {
+            let cell = machine_name.and_then(|(project, name)| fleets.find_map(|it| it.cell_of(&project, &name)));
+            let quota = cell.as_ref().map(CellId::to_string).unwrap_or_default();
+            return Caller { email, machine, roles: Vec::new(), cell, quota };
+        }
         let roles: Vec<Role> = self.members.iter().filter(|(it, _)| *it == email).map(|(_, role)| *role).collect();
         let cell = self.cells.iter().find_map(|account| match account {
             CellAccount::Named { email: named, cell } => (*named == email).then(|| cell.clone()),
@@ -76,7 +103,9 @@ impl Roles {
             CellAccount::Pattern { .. } if !roles.is_empty() => None,
             CellAccount::Pattern { before, after } => email.strip_prefix(before)?.strip_suffix(after)?.parse().ok(),
         });
-        Caller { email, machine, roles, cell }
+        // Anybody can make accounts, so all without a role have one share.
+        let quota = if roles.is_empty() && cell.is_none() { String::new() } else { email.clone() };
+        Caller { email, machine, roles, cell, quota }
     }
 }
 
@@ -89,9 +118,8 @@ impl Caller {
         self.cell.as_ref().is_some_and(|own| own.as_str() == cell)
     }
 
-    /// Whose share of the director the caller uses. Anybody can make accounts, so all without a role have one share.
     pub(crate) fn quota(&self) -> &str {
-        if self.roles.is_empty() && self.cell.is_none() { "" } else { &self.email }
+        &self.quota
     }
 
     pub(crate) fn forbidden(&self) -> Error {

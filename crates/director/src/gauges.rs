@@ -23,3 +23,13 @@ pub async fn read(store: Store) -> anyhow::Result<Gauges> {
     gauges.set("ledger_restored", "1 while a restored database waits for `cellfence-ctl recover`", restored);
     Ok(gauges)
 }
+
+/// One log line with the numbers that alerts need.
+pub async fn log(store: &Store) -> anyhow::Result<()> {
+    let census = store.census().await?;
+    let silent_cells: usize = census.iter().filter(|it| it.standing == Standing::Open).map(|it| it.silent).sum();
+    let (broken_fences, oldest_attempt) = store.troubles().await?;
+    let (oldest_attempt_seconds, ledger_restored) = (oldest_attempt.as_secs(), store.is_restored().await?);
+    tracing::info!(silent_cells, broken_fences, oldest_attempt_seconds, ledger_restored, "census");
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 mod auth;
 mod error;
+mod fleets;
 pub mod gauges;
 pub mod routes;
 pub mod settings;

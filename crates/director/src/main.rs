@@ -1,12 +1,16 @@
 //! `cellfence-director`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cellfence_director::{gauges, routes, settings::DirectorSettings, store::Store};
 use cellfence_service::{metrics, serve};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+const CENSUS_EVERY: Duration = Duration::from_secs(60);
+/// Within the two minutes that the module's startup probe allows.
+const DATABASE_PATIENCE: Duration = Duration::from_secs(100);
+const DATABASE_PAUSE: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
@@ -18,14 +22,42 @@ async fn run() -> anyhow::Result<()> {
     serve::log_as_json();
     let stop = serve::stop_signal()?;
     let settings = DirectorSettings::from_environment()?;
-    let store = Store::open(&settings.database_url, settings.terms.clone())
-        .await
+    let Some(store) = stop.run_until_cancelled(open(&settings)).await else { return Ok(()) };
+    let store = store
         .context("cannot open the database that CELLFENCE_DATABASE_URL names")?
         .with_permit_term(settings.permit_term);
+    tokio::spawn(log_census_regularly(store.clone()));
     tokio::spawn(prune_regularly(store.clone()));
     let scraped = store.clone();
     metrics::before_scrape(move || gauges::read(scraped.clone()));
     serve::serve(routes::router(store, &settings)?, &stop, async {}).await
+}
+
+/// On a first deploy the database, its user or the grant to reach it may come a little after the director.
+async fn open(settings: &DirectorSettings) -> Result<Store, sqlx::Error> {
+    let (end, is_remote) = (Instant::now() + DATABASE_PATIENCE, settings.database_url.starts_with("postgres"));
+    loop {
+        match Store::open(&settings.database_url, settings.terms.clone()).await {
+            Err(error @ (sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::Database(_)))
+                if is_remote && Instant::now() < end =>
+            {
+                tracing::warn!(%error, "waiting for the database");
+                tokio::time::sleep(DATABASE_PAUSE).await;
+            }
+            opened => return opened,
+        }
+    }
+}
+
+/// The module's alerts read this line, and its absence.
+async fn log_census_regularly(store: Store) {
+    let mut ticks = tokio::time::interval(CENSUS_EVERY);
+    loop {
+        ticks.tick().await;
+        if let Err(error) = gauges::log(&store).await {
+            tracing::warn!(%error, "cannot count the cells");
+        }
+    }
 }
 
 async fn prune_regularly(store: Store) {

@@ -18,6 +18,7 @@ use crate::{bulk, text};
 
 pub const MAX_BYTES: usize = 4 << 20;
 const MAX_SIGNATURES: usize = 16;
+const MAX_KEY_NAME_CHARS: usize = 300;
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +41,12 @@ pub enum Invalid {
     Unsigned,
     #[error("no signature fits this key; the evidence was changed, or another key version signed it")]
     BadSignature,
+    #[error("no signature fits, though it names this very key; the evidence was changed or forged, so do not trust it")]
+    Forged,
+    #[error(
+        "no signature fits, and it names a key that you did not give: {0}. If that key is yours, add it with --key"
+    )]
+    UnknownKey(String),
     #[error("it is signed, and is no evidence that this release of cellfence knows; try a newer one")]
     OtherKind,
     #[error("the field {0:?} beside the payload is not what was signed")]
@@ -61,9 +68,15 @@ struct Signature {
     #[serde(default)]
     keyid: String,
     sig: String,
+    /// Of the public key in DER. It is not signed, so it only chooses the words of a refusal.
+    #[serde(rename = "publicKeySha256", skip_serializing_if = "Option::is_none")]
+    fingerprint: Option<String>,
 }
 
-pub struct PublicKey(ParsedPublicKey);
+pub struct PublicKey {
+    key: ParsedPublicKey,
+    fingerprint: String,
+}
 
 /// A statement that is ready to be signed.
 pub struct Unsigned {
@@ -85,7 +98,14 @@ impl Unsigned {
 
     /// `signature` is the key's name and what it made of the digest, in DER.
     pub fn seal(&self, signature: Option<(&str, &[u8])>) -> Value {
-        let signature = signature.map(|(key, der)| Signature { keyid: key.to_owned(), sig: STANDARD.encode(der) });
+        self.seal_naming(signature, None)
+    }
+
+    /// Also names the public key, so that a verifier can tell a forgery from a key that it lacks.
+    pub fn seal_naming(&self, signature: Option<(&str, &[u8])>, public_key: Option<&PublicKey>) -> Value {
+        let fingerprint = public_key.map(|key| key.fingerprint.clone());
+        let signature =
+            signature.map(|(key, der)| Signature { keyid: key.to_owned(), sig: STANDARD.encode(der), fingerprint });
         json!(Envelope {
             payload_type: PAYLOAD_TYPE.to_owned(),
             payload: STANDARD.encode(&self.payload),
@@ -107,7 +127,23 @@ pub fn read(bytes: &[u8]) -> Result<Envelope, Unreadable> {
 pub fn read_key(bytes: &[u8]) -> Result<PublicKey, Unreadable> {
     let der =
         SubjectPublicKeyInfoDer::from_pem_slice(text::decode(bytes)?.as_bytes()).map_err(|_| Unreadable::NoKey)?;
-    ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der.as_ref()).map(PublicKey).map_err(|_| Unreadable::NoKey)
+    let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der.as_ref()).map_err(|_| Unreadable::NoKey)?;
+    Ok(PublicKey { key, fingerprint: format!("{:x}", Sha256::digest(der)) })
+}
+
+/// With whichever of the keys fits.
+pub fn verify_with_any(envelope: &Envelope, keys: &[PublicKey]) -> Result<Statement, Invalid> {
+    if let Some(verdict) =
+        keys.iter().map(|key| verify(envelope, key)).find(|it| !matches!(it, Err(Invalid::BadSignature)))
+    {
+        return verdict;
+    }
+    let named = envelope.signatures.iter().find_map(|it| Some((it.fingerprint.as_ref()?, &it.keyid)));
+    Err(match named {
+        Some((named, _)) if keys.iter().any(|key| key.fingerprint == *named) => Invalid::Forged,
+        Some((_, name)) => Invalid::UnknownKey(name.chars().take(MAX_KEY_NAME_CHARS).collect()),
+        None => Invalid::BadSignature,
+    })
 }
 
 /// The payload is parsed only after its signature has been checked.
@@ -118,7 +154,7 @@ pub fn verify(envelope: &Envelope, key: &PublicKey) -> Result<Statement, Invalid
     let payload = decode(&envelope.payload).ok_or(Invalid::BadSignature)?;
     let message = signed_bytes(&envelope.payload_type, &payload);
     let mut signatures = envelope.signatures.iter().take(MAX_SIGNATURES).filter_map(|it| decode(&it.sig));
-    if !signatures.any(|signature| key.0.verify_sig(&message, &signature).is_ok()) {
+    if !signatures.any(|signature| key.key.verify_sig(&message, &signature).is_ok()) {
         return Err(Invalid::BadSignature);
     }
     let signed: Value = serde_json::from_slice(&payload).map_err(|_| Invalid::OtherKind)?;

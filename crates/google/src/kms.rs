@@ -1,4 +1,4 @@
-//! Cloud KMS: one signature over a SHA-256 digest.
+//! Cloud KMS: a signature over a SHA-256 digest, and the key that verifies it.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use crc::{CRC_32_ISCSI, Crc};
@@ -9,7 +9,7 @@ use crate::{Api, Error};
 
 pub const DEFAULT_URL: &str = "https://cloudkms.googleapis.com";
 const MAX_BYTES: usize = 16 << 10;
-const CRC32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+pub(crate) const CRC32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 
 #[derive(Clone, Debug)]
 pub struct Kms(pub Api);
@@ -25,6 +25,15 @@ struct Signed {
 }
 
 impl Kms {
+    /// In PEM. `None` if there is no such version.
+    pub async fn public_key(&self, key_version: &str) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        struct PublicKey {
+            pem: String,
+        }
+        Ok(self.0.find::<PublicKey>(&format!("/v1/{key_version}/publicKey")).await?.map(|key| key.pem))
+    }
+
     /// A signature is kept for ever, so the checksums of both directions are checked.
     pub async fn sign(&self, key_version: &str, sha256: [u8; 32]) -> Result<Vec<u8>, Error> {
         let body = json!({

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use cellfence_client::http::DEFAULT_LIMIT;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use cellfence_client::http::{DEFAULT_LIMIT, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Api, Error};
+use crate::{Api, Error, kms::CRC32C};
 
 pub const DEFAULT_URL: &str = "https://storage.googleapis.com";
 /// As a precondition, this means that no such object exists.
@@ -69,7 +70,7 @@ impl Bucket {
         let path = format!("{}?alt=media&ifGenerationMatch={}", self.path(&object.name), object.generation);
         let answer = self.api.send(self.api.request(Method::GET, &path), limit).await?;
         match answer.status {
-            StatusCode::OK => Ok(Some(answer.body)),
+            StatusCode::OK => intact(answer).map(Some),
             // A download's errors are not JSON, so the caller confirms them by another look at the metadata.
             StatusCode::NOT_FOUND | StatusCode::PRECONDITION_FAILED => Ok(None),
             _ => Err(answer.error()),
@@ -81,7 +82,7 @@ impl Bucket {
         let answer =
             self.api.send(self.api.request(Method::GET, &format!("{}?alt=media", self.path(name))), limit).await?;
         match answer.status {
-            StatusCode::OK => Ok(Some(answer.body)),
+            StatusCode::OK => intact(answer).map(Some),
             _ => Ok(self.read(name, limit).await?.map(|(_, bytes)| bytes)),
         }
     }
@@ -97,13 +98,25 @@ impl Bucket {
     }
 
     /// `None` if the precondition failed because of somebody else's write.
-    pub async fn write(&self, name: &str, mut upload: Upload<'_>) -> Result<Option<Object>, Error> {
+    pub async fn write(&self, name: &str, upload: Upload<'_>) -> Result<Option<Object>, Error> {
+        self.write_as(name, None, upload).await
+    }
+
+    /// As [`Self::write`], with the object's content type.
+    pub async fn write_as(
+        &self,
+        name: &str,
+        content_type: Option<&str>,
+        mut upload: Upload<'_>,
+    ) -> Result<Option<Object>, Error> {
+        let content_type =
+            content_type.filter(|it| !it.contains(char::is_control)).unwrap_or("application/octet-stream");
         let nonce = Uuid::new_v4().simple().to_string();
         upload.metadata.insert(NONCE_KEY.to_owned(), nonce.clone());
-        let head = json!({ "name": name, "metadata": upload.metadata });
+        let head = json!({ "name": name, "metadata": upload.metadata, "contentType": content_type, "crc32c": checksum(upload.bytes) });
         let head = format!(
             "--{nonce}\r\nContent-Type: application/json\r\n\r\n{head}\r\n\
-             --{nonce}\r\nContent-Type: application/octet-stream\r\n\r\n"
+             --{nonce}\r\nContent-Type: {content_type}\r\n\r\n"
         );
         let body = [head.as_bytes(), upload.bytes, format!("\r\n--{nonce}--\r\n").as_bytes()].concat();
         let path = format!("/upload/storage/v1/b/{}/o", encode(&self.name));
@@ -162,6 +175,22 @@ impl Bucket {
 
     fn path(&self, name: &str) -> String {
         format!("/storage/v1/b/{}/o/{}", encode(&self.name), encode(name))
+    }
+}
+
+/// As Cloud Storage writes a CRC32C.
+pub fn checksum(bytes: &[u8]) -> String {
+    STANDARD.encode(CRC32C.checksum(bytes).to_be_bytes())
+}
+
+/// The hash of an object that is stored compressed is not that of its download.
+fn intact(answer: Response) -> Result<Vec<u8>, Error> {
+    let values = |name| answer.headers.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
+    let stated = values("x-goog-hash").flat_map(|it| it.split(',')).find_map(|it| it.trim().strip_prefix("crc32c="));
+    let is_compressed = values("x-goog-stored-content-encoding").any(|it| it == "gzip");
+    match stated.filter(|stated| !is_compressed && *stated != checksum(&answer.body)) {
+        Some(_) => Err(Error::NotUnderstood("the object was damaged on its way".into())),
+        None => Ok(answer.body),
     }
 }
 

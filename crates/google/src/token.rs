@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cellfence_client::http::{self, Http};
+use cellfence_client::{
+    endpoint,
+    http::{self, Http},
+};
 use cellfence_core::Link;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -34,11 +37,15 @@ pub struct Account {
     pub email: String,
     /// Only in a token that a machine's metadata server gave in the full format.
     pub machine: Option<Link>,
+    /// That machine's project and name.
+    pub machine_name: Option<(String, String)>,
 }
 
 pub struct Verifier {
     http: Http,
     keys_url: String,
+    /// Where the issuer says where its keys are. It beats `keys_url`.
+    discovery_url: Option<String>,
     issuers: Vec<String>,
     keys: Mutex<Keys>,
     /// Held while fetching, so that tokens with a known key never wait for the issuer.
@@ -53,7 +60,13 @@ struct Keys {
 
 impl Verifier {
     pub fn new(http: Http, keys_url: String, issuers: Vec<String>) -> Self {
-        Self { http, keys_url, issuers, keys: Mutex::default(), last_refetch: Mutex::default() }
+        Self { http, keys_url, discovery_url: None, issuers, keys: Mutex::default(), last_refetch: Mutex::default() }
+    }
+
+    /// An enterprise's issuer has a path of its own, and its keys are not below that.
+    pub fn of_github(http: Http, issuer: &str) -> Self {
+        let discovery_url = Some(format!("{issuer}/.well-known/openid-configuration"));
+        Self { discovery_url, ..Self::new(http, format!("{issuer}/.well-known/jwks"), vec![issuer.to_owned()]) }
     }
 
     pub fn of_google(http: Http, keys_url: String) -> Self {
@@ -79,7 +92,9 @@ impl Verifier {
             let (project, zone, id) = (part("project_id")?, part("zone")?, part("instance_id")?);
             format!("projects/{project}/zones/{zone}/instances/{id}").parse().ok()
         };
-        let account = Account { email: claims.email.to_ascii_lowercase(), machine: machine() };
+        let machine_name =
+            part("project_id").zip(part("instance_name")).map(|(project, name)| (project.into(), name.into()));
+        let account = Account { email: claims.email.to_ascii_lowercase(), machine: machine(), machine_name };
         claims.email_verified.then_some(account).ok_or(Error::Rejected("has an email that is not verified"))
     }
 
@@ -128,6 +143,20 @@ impl Verifier {
         (keys.by_id.get(id).cloned(), keys.fetched.is_some_and(|at| at.elapsed() < KEYS_MAX_AGE))
     }
 
+    async fn current_keys_url(&self) -> Result<String, http::Error> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            jwks_uri: String,
+        }
+        let Some(url) = &self.discovery_url else { return Ok(self.keys_url.clone()) };
+        let answer = self.http.send(&self.http.client.get(url), MAX_KEYS_BYTES).await?;
+        if answer.status.is_client_error() {
+            return Ok(self.keys_url.clone());
+        }
+        let url = endpoint::private_url(&answer.json::<Discovery>()?.jwks_uri);
+        url.map(String::from).map_err(|why| http::Error::NotUnderstood(format!("the issuer's jwks_uri {why}")))
+    }
+
     async fn fetch(&self) -> Result<(), http::Error> {
         #[derive(Deserialize)]
         struct KeySet {
@@ -139,7 +168,8 @@ impl Verifier {
             n: Option<String>,
             e: Option<String>,
         }
-        let set: KeySet = self.http.send(&self.http.client.get(&self.keys_url), MAX_KEYS_BYTES).await?.json()?;
+        let set: KeySet =
+            self.http.send(&self.http.client.get(self.current_keys_url().await?), MAX_KEYS_BYTES).await?.json()?;
         let usable = |key: Key| Some((key.kid?, DecodingKey::from_rsa_components(&key.n?, &key.e?).ok()?));
         let by_id = set.keys.into_iter().filter_map(usable).collect();
         *self.keys.lock().await = Keys { by_id, fetched: Some(Instant::now()) };

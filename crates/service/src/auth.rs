@@ -98,11 +98,19 @@ impl Repository {
     }
 }
 
+impl Workflow {
+    /// The same file and branch under the repository's present name. The id is what says which repository it is.
+    fn reference_in(&self, repository: &str) -> String {
+        match self.reference.splitn(3, '/').nth(2).filter(|_| !repository.is_empty()) {
+            Some(file) => format!("{repository}/{file}"),
+            None => self.reference.clone(),
+        }
+    }
+}
+
 impl Authenticator {
     pub fn new(http: Http, repository: &Repository) -> Self {
-        let issuer = repository.issuer.as_str();
-        let verifier = Verifier::new(http, format!("{issuer}/.well-known/jwks"), vec![issuer.to_owned()]);
-        Self { verifier, repository_id: repository.id }
+        Self { verifier: Verifier::of_github(http, repository.issuer.as_str()), repository_id: repository.id }
     }
 
     /// Lets in `usual`, or the one of `others` that the token names.
@@ -118,8 +126,10 @@ impl Authenticator {
             body.ok_or_else(|| Rejection::bad(format!("the body must arrive whole, within {MAX_BODY_BYTES} bytes")))?;
         let claims: Claims =
             self.verifier.verify(bearer(&head.headers), &[audience(Sha256::digest(&body).into())]).await?;
-        let checks =
-            self.checks(others.iter().find(|it| it.reference == claims.workflow_ref).unwrap_or(usual), &claims);
+        let checks = self.checks(
+            others.iter().find(|it| it.reference_in(&claims.repository) == claims.workflow_ref).unwrap_or(usual),
+            &claims,
+        );
         if let Some(check) = blocking(&checks) {
             let message = format!("{check}. It was started by {}.", shorten(&claims.actor));
             let report = Report { checks, ..Report::new(Outcome::Refused, Reason::WrongWorkflow, message) };
@@ -151,11 +161,14 @@ impl Authenticator {
         };
         let mut checks = vec![
             claim("repository_id", &[&self.repository_id.to_string()], &claims.repository_id),
-            claim("workflow_ref", &[&workflow.reference], &claims.workflow_ref),
+            claim("workflow_ref", &[&workflow.reference_in(&claims.repository)], &claims.workflow_ref),
             claim("ref", &[workflow.reference.split_once('@').map_or("", |(_, branch)| branch)], &claims.r#ref),
         ];
         let observed = claims.environment.as_deref().unwrap_or("(none)");
-        checks.extend(workflow.environment.iter().map(|environment| claim("environment", &[environment], observed)));
+        // GitHub ignores the case of an environment's name.
+        let spelt =
+            |name: &'_ String| if name.eq_ignore_ascii_case(observed) { observed.to_owned() } else { name.clone() };
+        checks.extend(workflow.environment.iter().map(|name| claim("environment", &[&spelt(name)], observed)));
         checks.push(claim("event_name", workflow.events, &claims.event_name));
         checks
     }
@@ -227,5 +240,36 @@ impl IntoResponse for Rejection {
                 (status, Extension(progress.clone()), Json(progress)).into_response()
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_repository_and_another_case_of_the_environment_pass_and_another_repository_does_not() {
+        let repository = Repository { issuer: "https://issuer.example.com".parse().unwrap(), id: 7 };
+        let authenticator = Authenticator::new(Http::new(BODY_DEADLINE).unwrap(), &repository);
+        let file = ".github/workflows/fence.yml@refs/heads/main";
+        let workflow =
+            Workflow { reference: format!("org/old/{file}"), environment: Some("production".into()), events: &[""] };
+        let passes = |id: &str, owner_of_file: &str, environment: &str| {
+            let claims = Claims {
+                repository_id: id.into(),
+                repository: "org/new".into(),
+                workflow_ref: format!("{owner_of_file}/{file}"),
+                r#ref: "refs/heads/main".into(),
+                environment: Some(environment.into()),
+                ..Claims::default()
+            };
+            blocking(&authenticator.checks(&workflow, &claims)).is_none()
+        };
+        assert!(passes("7", "org/new", "Production"));
+        assert!(
+            !passes("8", "org/new", "production")
+                && !passes("7", "org/old", "production")
+                && !passes("7", "org/new", "staging")
+        );
     }
 }

@@ -31,7 +31,8 @@ pub async fn serve(
         .await
         .with_context(|| format!("cannot listen on {address}; set CELLFENCE_LISTEN to a free IP:PORT"))?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    let routes = metrics::measured(routes.route("/healthz", get(async || "ok")));
+    // Cloud Run's front end answers `/healthz` itself, so only a probe of the container reaches that one.
+    let routes = metrics::measured(routes.route("/healthz", get(async || "ok")).route("/health", get(async || "ok")));
     let server = connections::accept(listener, routes, connections::capacity(), stop);
     let wind_down = async {
         stop.cancelled().await;

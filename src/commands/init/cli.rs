@@ -7,9 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use cellfence_core::{Environment, fences::target::ProofKind};
+use cellfence_formats::{config, file, root};
+use cellfence_github::checkout;
 use cellfence_process::log;
 
+use super::{control, workflows};
 use crate::commands::doctor::terraform::{Engine, EngineChoice};
+use crate::commands::github_access::Access;
 use crate::commands::init::{self, Action, Choices, Proposal};
 use crate::commands::{Exit, doctor};
 
@@ -17,9 +21,17 @@ use crate::commands::{Exit, doctor};
 pub struct Args {
     /// The Terraform root, from the top of the repository [default: the only one that has groups]
     root: Option<PathBuf>,
-    /// The released action that the workflows use
+    /// The release that the workflows use. Without it, only cellfence.toml is written
     #[arg(long, value_name = "OWNER/cellfence@REF")]
-    action: Action,
+    action: Option<Action>,
+    /// The repository's default branch [default: as git knows it]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Also write the workflows of the workspaces service
+    #[arg(long, requires = "action")]
+    workspaces: bool,
+    #[command(flatten)]
+    access: Access,
     /// The top of the repository
     #[arg(long, value_name = "DIR", default_value = ".")]
     checkout: PathBuf,
@@ -38,31 +50,90 @@ pub struct Args {
     /// The program that plans the root, with mock providers and in a copy
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
     engine: EngineChoice,
+    #[command(flatten)]
+    control: control::Args,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     ensure!(args.checkout.is_dir(), "--checkout {} is not a directory", args.checkout.display());
-    let choices = Choices {
-        checkout: &args.checkout,
-        root: args.root.as_deref(),
-        action: &args.action,
-        environment: &args.environment,
-        var_files: &args.var_file,
-        fence_set_variable: args.fence_set_variable.as_deref(),
-    };
-    let engine = Engine::find(args.engine)?;
+    if let Some((project, action)) = args.control.project.as_deref().zip(args.action.as_ref()) {
+        return set_up(args, project, action);
+    }
+    let unused = "unused/unused@unused".parse().map_err(anyhow::Error::msg)?;
+    let (engine, choices) = (Engine::find(args.engine)?, choices(args, args.action.as_ref().unwrap_or(&unused)));
     let found = init::discover(&choices, &engine)?;
-    let files = init::files(&found.proposal, &choices)?;
-    let existing = files.iter().filter(|(path, _)| args.checkout.join(path).symlink_metadata().is_ok());
+    let mut files = Vec::from_iter(init::files(&found.proposal, &choices)?.into_iter().take(1));
+    files.extend(args.action.iter().flat_map(|action| workflow_files(args, action, &args.environment)));
+    let existing = files.iter().filter(|(path, _)| exists(args, path));
     let existing: Vec<String> = existing.map(|(path, _)| path.display().to_string()).collect();
     ensure!(args.force || existing.is_empty(), "wrote nothing; --force would replace {}", existing.join(", "));
-    for (path, text) in &files {
+    write_all(args, &files)?;
+    describe(&found.proposal);
+    Ok(doctor::cli::print(&found.examine(&args.checkout, &engine)?))
+}
+
+/// It follows the cellfence.toml that the rehearsal made, and is safe to repeat.
+fn set_up(args: &Args, project: &str, action: &Action) -> anyhow::Result<Exit> {
+    let (engine, mut files) = (Engine::find(args.engine)?, Vec::new());
+    let text = match exists(args, Path::new(config::FILE_NAME)) {
+        true => file::read(&args.checkout.join(config::FILE_NAME), config::MAX_BYTES)?,
+        false => {
+            let choices = choices(args, action);
+            files.extend(init::files(&init::discover(&choices, &engine)?.proposal, &choices)?.into_iter().take(1));
+            files.iter().flat_map(|(_, text)| text.bytes()).collect()
+        }
+    };
+    let config = config::read(&text).with_context(|| format!("cannot use {}", config::FILE_NAME))?;
+    let root = config.roots()?.pop_first().context("cellfence.toml names no root of cells")?;
+    let state = root::state_location(&args.checkout, &root).context("cannot tell which bucket has the cells' state")?;
+    let repository = runtime()?.block_on(args.access.repository(&args.checkout))?;
+    let found = control::Found { action, environment: &config.environment, repository, state_bucket: state.bucket };
+    files.extend(workflow_files(args, action, &config.environment));
+    files.extend(args.control.files(project, &found)?);
+    for (path, _) in files.extract_if(.., |(path, _)| exists(args, path) && !args.force) {
+        log::line(&format!("kept {}; --force would replace it", path.display()));
+    }
+    write_all(args, &files)?;
+    describe_guard(&root.dir);
+    let exit = doctor::cli::print(&doctor::report(&args.checkout, &engine)?);
+    log::line(&format!("Next: terraform -chdir={} init", control::DIR));
+    Ok(exit)
+}
+
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn workflow_files(args: &Args, action: &Action, environment: &Environment) -> Vec<(PathBuf, String)> {
+    let found = || runtime().ok()?.block_on(checkout::default_branch(&args.checkout));
+    let branch = args.branch.clone().or_else(found).unwrap_or_else(|| "main".to_owned());
+    workflows::render(action, environment, args.workspaces)
+        .map(|(path, text)| (path, workflows::on_branch(&text, &branch)))
+        .collect()
+}
+
+fn exists(args: &Args, path: &Path) -> bool {
+    args.checkout.join(path).symlink_metadata().is_ok()
+}
+
+fn write_all(args: &Args, files: &[(PathBuf, String)]) -> anyhow::Result<()> {
+    for (path, text) in files {
         write(&args.checkout.join(path), text, args.force)
             .with_context(|| format!("cannot write {}", path.display()))?;
         log::line(&format!("wrote {}", path.display()));
     }
-    describe(&found.proposal);
-    Ok(doctor::cli::print(&found.examine(&args.checkout, &engine)?))
+    Ok(())
+}
+
+fn choices<'a>(args: &'a Args, action: &'a Action) -> Choices<'a> {
+    Choices {
+        checkout: &args.checkout,
+        root: args.root.as_deref(),
+        action,
+        environment: &args.environment,
+        var_files: &args.var_file,
+        fence_set_variable: args.fence_set_variable.as_deref(),
+    }
 }
 
 fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
@@ -84,6 +155,10 @@ fn describe(proposal: &Proposal) {
     cells.iter().for_each(|(cell, address)| log::line(&format!("  {cell}  {address}")));
     log::line(&format!("It suggests route = \"{route}\" and proof = \"{proof}\". Check both in cellfence.toml."));
     left_out.iter().for_each(|line| log::line(&format!("left out: {line}")));
+    describe_guard(root);
+}
+
+fn describe_guard(root: &str) {
     log::line("");
     log::line("Your ordinary pipeline needs this between `terraform plan -out=tfplan` and `terraform apply tfplan`:");
     log::line("");

@@ -2,6 +2,7 @@
 
 pub(super) mod cli;
 mod configuration;
+mod control;
 mod search;
 mod workflows;
 
@@ -159,7 +160,7 @@ fn is_fixed(group: &Group, lists: &[String]) -> bool {
 pub fn files(proposal: &Proposal, choices: &Choices) -> anyhow::Result<Vec<(PathBuf, String)>> {
     let text = configuration::render(proposal, choices.environment);
     config::read(text.as_bytes()).context("these choices do not make a valid configuration")?;
-    let workflows = workflows::render(choices.action, choices.environment);
+    let workflows = workflows::render(choices.action, choices.environment, false);
     Ok([(config::FILE_NAME.into(), text)].into_iter().chain(workflows).collect())
 }
 

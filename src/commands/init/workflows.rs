@@ -21,6 +21,8 @@ const TEMPLATES: [(&str, &str); 7] = [
     template!("deploy-broker.yml"),
     template!("bake-and-deploy.yml"),
 ];
+const WORKSPACE_TEMPLATES: [(&str, &str); 3] =
+    [template!("workspaces.yml"), template!("deploy-workspaces.yml"), template!("claims-check.yml")];
 const OWN_CHECKOUT: &str = "- name: Check out the action";
 
 /// `OWNER/cellfence@REF`.
@@ -42,18 +44,38 @@ impl FromStr for Action {
     }
 }
 
-pub(super) fn render(Action(action): &Action, environment: &Environment) -> impl Iterator<Item = (PathBuf, String)> {
-    TEMPLATES.into_iter().map(move |(name, template)| {
-        // Mode `doctor` reads the repository, so there the checkout stays.
-        let text = match name {
-            "doctor.yml" => template.replace(OWN_CHECKOUT, "- name: Check out the repository"),
-            _ => template.split_inclusive("\n\n").filter_map(without_own_checkout).collect(),
-        };
-        let text = text
-            .replace("uses: ./\n", &format!("uses: {action}\n"))
-            .replace("environment: production\n", &format!("environment: \"{environment}\"\n"));
-        (Path::new(workflow::DIR).join(name), text)
-    })
+impl Action {
+    /// The repository and the ref.
+    pub(super) fn parts(&self) -> (&str, &str) {
+        self.0.split_once('@').unwrap_or_default()
+    }
+}
+
+/// Makes a workflow's push trigger follow the default branch.
+pub(super) fn on_branch(workflow: &str, branch: &str) -> String {
+    let is_word = branch.chars().all(|it| it.is_ascii_lowercase());
+    let listed = if is_word { branch.to_owned() } else { serde_json::json!(branch).to_string() };
+    workflow.replace("branches: [main]", &format!("branches: [{listed}]"))
+}
+
+pub(super) fn render(
+    Action(action): &Action,
+    environment: &Environment,
+    with_workspaces: bool,
+) -> impl Iterator<Item = (PathBuf, String)> {
+    TEMPLATES.into_iter().chain(WORKSPACE_TEMPLATES.into_iter().filter(move |_| with_workspaces)).map(
+        move |(name, template)| {
+            // Mode `doctor` reads the repository, so there the checkout stays.
+            let text = match name {
+                "doctor.yml" => template.replace(OWN_CHECKOUT, "- name: Check out the repository"),
+                _ => template.split_inclusive("\n\n").filter_map(without_own_checkout).collect(),
+            };
+            let text = text
+                .replace("uses: ./\n", &format!("uses: {action}\n"))
+                .replace("environment: production\n", &format!("environment: \"{environment}\"\n"));
+            (Path::new(workflow::DIR).join(name), text)
+        },
+    )
 }
 
 /// A step runs to the end of its paragraph.

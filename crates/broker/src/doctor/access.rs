@@ -15,6 +15,7 @@ use cellfence_core::{
 use cellfence_google::Error;
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::assumptions;
 use crate::{
     broker::Broker,
     outage::{compute_unknown, storage_unknown},
@@ -59,7 +60,10 @@ impl Access {
             checks.push(doctor::read(&format!("compute.{permission}"), &tried.map_err(compute_unknown)));
         }
         let unproven = |error| Unknown::new(Reason::ResizeUnproven, format!("testIamPermissions gave {error}"));
-        checks.push(doctor::resize_permission(&granted(broker, &project).await.map_err(unproven)));
+        let granted = granted(broker, &project).await.map_err(unproven);
+        checks.push(doctor::resize_permission(&granted));
+        checks.extend(granted.iter().map(assumptions::of_roles));
+        checks.extend(assumptions::of_compute(broker, &group.identity.link).await);
         checks.into_iter().map(|check| doctor::about(&project, check)).collect()
     }
 }
@@ -78,7 +82,7 @@ async fn granted(broker: &Broker, project: &str) -> Result<BTreeSet<String>, Err
         permissions: BTreeSet<String>,
     }
     let api = &broker.resource_manager;
-    let body = serde_json::json!({ "permissions": [doctor::RESIZE_PERMISSION] });
+    let body = serde_json::json!({ "permissions": assumptions::permissions() });
     let answer = api.send(api.post_json(&format!("/v1/{project}:testIamPermissions"), &body), DEFAULT_LIMIT).await?;
     Ok(answer.json::<Granted>()?.permissions)
 }

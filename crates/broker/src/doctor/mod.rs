@@ -1,12 +1,13 @@
 //! Mode `doctor`: looks at every cell and plans its fence. No plan is saved, and the gate is never open to a resize.
 
 mod access;
+mod assumptions;
 mod trial_plans;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use cellfence_core::{
-    CellId, Check, Sizes,
+    CellId, Check, Sizes, WorkflowRun,
     api::broker::DoctorRequest,
     fences::{
         doctor,
@@ -21,13 +22,20 @@ use self::{access::Access, trial_plans::TrialPlans};
 use crate::{broker::Broker, fence, outage::director_unknown};
 
 /// If the broker must stop, the run frees lock and lease and ends with no report. The caller then asks again.
-pub(crate) async fn run(broker: Arc<Broker>, request: DoctorRequest, actor: String, reporter: Reporter) {
+pub(crate) async fn run(
+    broker: Arc<Broker>,
+    request: DoctorRequest,
+    actor: String,
+    run: Option<WorkflowRun>,
+    reporter: Reporter,
+) {
     let whole = async move {
         let mut trial_plans = TrialPlans::new(broker.clone());
         let ended = reporter.stop.run_until_cancelled(examine(&broker, &request, &reporter, &mut trial_plans)).await;
         reporter.decided();
         trial_plans.release_lease().await;
-        if let Some(checks) = ended {
+        if let Some(mut checks) = ended {
+            checks.push(assumptions::of_token(run.as_ref()));
             let mut report = doctor::report(checks);
             report.broker_commit = Some(broker.image.bake.commit.clone());
             reporter.end(report);
@@ -43,7 +51,8 @@ async fn examine(
     trial_plans: &mut TrialPlans,
 ) -> Vec<Check> {
     let mut checks = vec![doctor::commit(&request.commit, &broker.image.bake.commit), access::own_bucket(broker).await];
-    let cells = match cells(broker).await {
+    checks.extend(assumptions::of_storage(broker).await);
+    let cells = match cells(broker, &mut checks).await {
         Ok(cells) => cells,
         Err(unknown) => {
             checks.push(doctor::about("director", unknown.check("cells", "a list")));
@@ -70,8 +79,10 @@ async fn examine(
 }
 
 /// Also those that only the state knows, since a cell that never sent a heartbeat cannot be fenced.
-async fn cells(broker: &Broker) -> Result<BTreeSet<CellId>, Unknown> {
+async fn cells(broker: &Broker, checks: &mut Vec<Check>) -> Result<BTreeSet<CellId>, Unknown> {
     broker.register_agentless_cells().await;
-    let known = broker.director.statuses().await.map_err(director_unknown)?;
+    let known = broker.director.statuses().await;
+    checks.extend(assumptions::of_cloud_run(&known));
+    let known = known.map_err(director_unknown)?;
     Ok(broker.declared_cells(known.into_iter().map(|it| it.cell)).await)
 }

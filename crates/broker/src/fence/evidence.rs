@@ -2,7 +2,7 @@
 
 use axum::http::Method;
 use cellfence_core::{Attempt, api::audit::History, fences::evidence::Statement};
-use cellfence_formats::evidence::Unsigned;
+use cellfence_formats::evidence::{Unsigned, read_key};
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -58,9 +58,12 @@ impl FenceRun {
             tracing::warn!(attempt_id = %id, problem, "cannot sign the evidence");
             NotSigned::Failed(problem)
         };
-        let signature = self.broker.kms.sign(key, unsigned.digest()).await;
-        let evidence =
-            unsigned.seal(Some((key, &signature.map_err(|error| failed(format!("Cloud KMS gave {error}")))?)));
+        let kms = &self.broker.kms;
+        let (signature, pem) = tokio::join!(kms.sign(key, unsigned.digest()), kms.public_key(key));
+        let signature = signature.map_err(|error| failed(format!("Cloud KMS gave {error}")))?;
+        // The evidence is as good without it, and an older role may not read it.
+        let public_key = pem.ok().flatten().and_then(|pem| read_key(pem.as_bytes()).ok());
+        let evidence = unsigned.seal_naming(Some((key, &signature)), public_key.as_ref());
         let kept = self
             .director
             .within(SHORT_DEADLINE)

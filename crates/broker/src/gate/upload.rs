@@ -7,6 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cellfence_formats::state::MAX_BYTES;
+use cellfence_google::storage::checksum;
 use serde::Deserialize;
 
 use super::rules::query;
@@ -17,6 +18,15 @@ pub(super) struct Incoming {
     pub name: String,
     pub bytes: Vec<u8>,
     pub kms_key: Option<String>,
+    pub content_type: Option<String>,
+    crc32c: Option<String>,
+}
+
+impl Incoming {
+    /// `None` if the bytes are not those that Terraform meant to send.
+    fn whole(self) -> Option<Received> {
+        self.crc32c.as_ref().is_none_or(|stated| *stated == checksum(&self.bytes)).then_some(Received::Whole(self))
+    }
 }
 
 pub(super) enum Received {
@@ -26,8 +36,11 @@ pub(super) enum Received {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Resource {
     name: Option<String>,
+    content_type: Option<String>,
+    crc32c: Option<String>,
 }
 
 /// `session` holds the chunks so far. `None` means that the request makes no sense.
@@ -42,10 +55,11 @@ pub(super) async fn receive(request: Request, origin: &str, session: &mut Option
         "resumable" => (body, None),
         _ => return None,
     };
-    let name = query.remove("name").or(serde_json::from_slice::<Resource>(&resource).unwrap_or_default().name)?;
-    let incoming = Incoming { name, bytes: Vec::new(), kms_key: query.remove("kmsKeyName") };
+    let Resource { name, content_type, crc32c } = serde_json::from_slice(&resource).unwrap_or_default();
+    let (name, kms_key) = (query.remove("name").or(name)?, query.remove("kmsKeyName"));
+    let incoming = Incoming { name, bytes: Vec::new(), kms_key, content_type, crc32c };
     Some(match bytes {
-        Some(bytes) => Received::Whole(Incoming { bytes: bytes.into(), ..incoming }),
+        Some(bytes) => Incoming { bytes: bytes.into(), ..incoming }.whole()?,
         None => {
             *session = Some(incoming);
             let location = format!("{origin}{}?uploadType=resumable&upload_id=1", head.uri.path());
@@ -76,5 +90,5 @@ fn chunk(headers: &HeaderMap, body: &[u8], session: &mut Option<Incoming>) -> Op
         // Google's Go client asks for its 308 in this form.
         return Some(Received::Part((StatusCode::OK, [("x-http-status-code-override", "308")]).into_response()));
     }
-    session.take().filter(|whole| total.parse() == Ok(whole.bytes.len())).map(Received::Whole)
+    session.take().filter(|whole| total.parse() == Ok(whole.bytes.len()))?.whole()
 }

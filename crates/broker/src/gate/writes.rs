@@ -50,7 +50,7 @@ impl Shared {
         let upload = Upload { bytes: &incoming.bytes, kms_key: incoming.kms_key.clone(), ..Upload::default() };
         if incoming.name == location.lock_object() {
             let metadata = [(OWNER_STAMP.to_owned(), self.upstream.owner.clone())].into();
-            let Some(lock) = self.write(&incoming.name, ABSENT, Upload { metadata, ..upload }).await? else {
+            let Some(lock) = self.write(&incoming, ABSENT, Upload { metadata, ..upload }).await? else {
                 return Ok(refusal(StatusCode::PRECONDITION_FAILED));
             };
             written.lock_generation = Some(lock.generation);
@@ -58,8 +58,7 @@ impl Shared {
         }
         let own_state = incoming.name == location.state_object() && written.lock_generation.is_some();
         let apply = self.purpose.apply().filter(|_| own_state).ok_or_else(|| stopped("a write to an object"))?;
-        let state =
-            self.write(&incoming.name, written.state_generation.unwrap_or(apply.state_generation), upload).await?;
+        let state = self.write(&incoming, written.state_generation.unwrap_or(apply.state_generation), upload).await?;
         let state = state.ok_or_else(|| Obstacle::new(Reason::KeepsChanging, "somebody else wrote the state"))?;
         written.state_generation = Some(state.generation);
         Ok(Json(state).into_response())
@@ -75,9 +74,10 @@ impl Shared {
         Ok(StatusCode::NO_CONTENT.into_response())
     }
 
-    async fn write(&self, name: &str, generation: i64, upload: Upload<'_>) -> Result<Option<Object>, Obstacle> {
+    async fn write(&self, to: &Incoming, generation: i64, upload: Upload<'_>) -> Result<Option<Object>, Obstacle> {
         let bucket = self.upstream.storage.bucket(&self.session()?.location.bucket);
-        Ok(bucket.write(name, Upload { if_generation: Some(generation), ..upload }).await.map_err(storage_unknown)?)
+        let upload = Upload { if_generation: Some(generation), ..upload };
+        Ok(bucket.write_as(&to.name, to.content_type.as_deref(), upload).await.map_err(storage_unknown)?)
     }
 
     fn session(&self) -> Result<&Session, Obstacle> {

@@ -94,6 +94,12 @@ pub fn read(name: &str, tried: &Fact<()>) -> Check {
     }
 }
 
+/// What cellfence takes for granted about a service. `otherwise` is what happened in its place.
+pub fn assumption(that: &str, otherwise: Option<String>) -> Check {
+    let observed = otherwise.as_ref().map_or_else(|| "held".to_owned(), |what| format!("not held: {what}"));
+    Check::new(&format!("assumption that {that}"), Reason::AssumptionBroken, "held", observed, otherwise.is_none())
+}
+
 /// A resize cannot be tried, so this rests on what `testIamPermissions` answered.
 pub fn resize_permission(granted: &Fact<BTreeSet<String>>) -> Check {
     let answer = |words, held| Check::new(RESIZE_PERMISSION, Reason::PermissionMissing, "granted", words, held);

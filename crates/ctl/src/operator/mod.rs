@@ -75,7 +75,11 @@ pub(crate) enum Command {
     },
     /// Print the signed evidence of an attempt, for `cellfence evidence verify`
     Evidence {
-        attempt: AttemptId,
+        #[arg(required_unless_present = "cell")]
+        attempt: Option<AttemptId>,
+        /// That of this cell's latest fence
+        #[arg(long, conflicts_with = "attempt")]
+        cell: Option<CellId>,
         #[command(flatten)]
         connection: Connection,
     },
@@ -134,8 +138,11 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
                 entries => entries.map(|entries| Printout::Yes(audit::render(&entries))),
             }
         }
-        Command::Evidence { attempt, connection } => {
-            let evidence = connection.open().await?.get::<serde_json::Value>(&format!("/v1/evidence/{attempt}")).await;
+        Command::Evidence { attempt, cell, connection } => {
+            let path = attempt
+                .map(|id| format!("/v1/evidence/{id}"))
+                .or(cell.map(|cell| format!("/v1/cells/{cell}/evidence")));
+            let evidence = connection.open().await?.get::<serde_json::Value>(&path.unwrap_or_default()).await;
             evidence.map(|evidence| Printout::Yes(evidence.to_string()))
         }
         Command::Cells { json, connection } => match table::rows(&connection.open().await?).await {
@@ -237,7 +244,7 @@ async fn is_fenced(director: &Director, cell: &CellId) -> Result<Printout, Error
     }
     Ok(match status.standing {
         Standing::Fenced => Printout::Yes(format!("{cell} is fenced.\nNext: its work may be given to another cell.")),
-        Standing::Open => no("it may serve", "to fence it, merge a commit that does so and run `prepare`"),
+        Standing::Open => no("it may serve", "to fence it, run `propose`, and after the merge `fence`"),
         Standing::Fencing => no("a fence has started and is not proved", "wait for that run, or run `resume`"),
         Standing::Unproven => no("two operators released its work without proof", "fence it once Google answers again"),
     })

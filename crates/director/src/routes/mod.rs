@@ -68,7 +68,7 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
     let aggregates = Access::Roles(&[Monitor, Requester, Workspaces, Operator, Broker]);
     let attempt_status = Access::Roles(&[Requester, Workspaces, Operator, Broker]);
     let steering = Access::Roles(&[Operator, Broker]);
-    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 28] = [
+    let table: [(&str, MethodRouter<Store>, Access, Bulkhead); 29] = [
         ("/v1/status/selector", get(status::selector), aggregates, Bulkhead::FleetReads),
         ("/v1/status/cells", get(status::cells), aggregates, Bulkhead::FleetReads),
         ("/v1/status/evacuation", get(status::evacuation), aggregates, Bulkhead::FleetReads),
@@ -100,6 +100,7 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
         ("/v1/recovery", post(recovery::recover), Access::Roles(&[Broker]), Bulkhead::Ledger),
         ("/v1/evidence/{id}", get(records::evidence), attempt_status, Bulkhead::Rest),
         ("/v1/evidence/{id}", put(records::keep_evidence), Access::Roles(&[Broker]), Bulkhead::Ledger),
+        ("/v1/cells/{cell}/evidence", get(records::latest_evidence), attempt_status, Bulkhead::Rest),
         ("/v1/audit", get(records::trail), steering, Bulkhead::Rest),
         ("/v1/audit", post(records::append), Access::Roles(&[Broker]), Bulkhead::Ledger),
     ];
@@ -250,6 +251,7 @@ impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> 
         records::append,
         records::histories,
         records::evidence,
+        records::latest_evidence,
         records::keep_evidence,
     )
 )]

@@ -71,6 +71,15 @@ pub(super) async fn evidence(
     store.evidence(&id).await.map(Json)
 }
 
+/// The signed evidence of the cell's latest fence. For requester, workspaces, operator and broker.
+#[utoipa::path(get, path = "/v1/cells/{cell}/evidence", params(("cell" = String, Path)), responses((status = OK, body = Object)))]
+pub(super) async fn latest_evidence(
+    State(store): State<Store>,
+    Checked(Path(cell)): Checked<Path<CellId>>,
+) -> Result<Json<Value>, Error> {
+    store.latest_evidence(&cell).await.map(Json)
+}
+
 /// Keeps signed evidence, unless the attempt has some. Answers with what is kept. For the broker.
 #[utoipa::path(put, path = "/v1/evidence/{id}", params(("id" = String, Path)), request_body = Object,
     responses((status = OK, body = Object)))]

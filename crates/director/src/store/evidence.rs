@@ -56,6 +56,17 @@ impl Store {
         self.kept(id).await?.ok_or_else(|| Error::refused(Reason::NotFound, missing))
     }
 
+    /// Evidence outlives its attempt, so the fence's own record says which attempt it was.
+    pub(crate) async fn latest_evidence(&self, cell: &CellId) -> Result<Value, Error> {
+        let select =
+            sqlx::query("SELECT * FROM fences WHERE cell = $1 AND kind = 'fenced' ORDER BY created_at DESC LIMIT 1");
+        let row = select.bind(cell.as_str()).fetch_optional(&self.pool).await?;
+        let fence: Value =
+            record(&row.ok_or_else(|| Error::refused(Reason::NotFound, format!("{cell} has never been fenced")))?)?;
+        let id = fence["attempt"]["id"].as_str().and_then(|id| id.parse().ok());
+        self.evidence(&id.ok_or_else(|| Error::Unavailable(format!("the fence of {cell} names no attempt")))?).await
+    }
+
     async fn kept(&self, id: &AttemptId) -> Result<Option<Value>, Error> {
         let select = sqlx::query("SELECT * FROM evidence WHERE attempt = $1").bind(id.as_str());
         select.fetch_optional(&self.pool).await?.as_ref().map(record).transpose()

@@ -170,6 +170,15 @@ impl Store {
         .await
     }
 
+    /// How many fences are broken, and how long the oldest open attempt has been open.
+    pub(crate) async fn troubles(&self) -> Result<(i64, Duration), Error> {
+        let select = sqlx::query_scalar("SELECT COUNT(*) FROM cells WHERE broken IS NOT NULL");
+        let (broken, now) = (select.fetch_one(&self.pool).await?, self.now().await?);
+        let oldest =
+            self.open_attempts().await?.iter().map(|it| now.since(it.started_at.unwrap_or(it.created_at))).max();
+        Ok((broken, oldest.unwrap_or_default()))
+    }
+
     pub async fn overview_of(&self, cell: &CellId) -> Result<Overview, Error> {
         let now = self.now().await?;
         self.overview_in(&mut *self.pool.acquire().await?, cell, now).await?.ok_or_else(cell::unknown)

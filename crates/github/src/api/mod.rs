@@ -9,6 +9,7 @@ mod pulls;
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cellfence_client::retry::{Failure, retry};
@@ -22,7 +23,7 @@ use jiff::Timestamp;
 use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderName, LINK};
-use reqwest::{Client, Method, Url};
+use reqwest::{Client, Method, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -32,8 +33,8 @@ pub use self::pulls::{GitCommit, PullRequest};
 use crate::review::{self, Facts, Review, ReviewState};
 
 pub const PUBLIC_API: &str = "https://api.github.com";
-/// Later versions drop `merge_commit_sha`.
-const API_VERSION: &str = "2022-11-28";
+/// The first ends on 10 March 2028, and then answers 410. The second has no `merge_commit_sha`, which costs a call more.
+const API_VERSIONS: [&str; 2] = ["2022-11-28", "2026-03-10"];
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RATE_LIMIT_PAUSE_SECONDS: u64 = 60;
 const MAX_PAGES: usize = 30;
@@ -56,7 +57,9 @@ impl FromStr for RepositoryName {
 }
 
 pub struct GitHub {
-    octocrab: Octocrab,
+    /// One for each of [`API_VERSIONS`].
+    versions: Vec<Octocrab>,
+    first_has_ended: AtomicBool,
     repository: RepositoryName,
     token: String,
 }
@@ -65,22 +68,31 @@ impl GitHub {
     /// Needs a Tokio runtime. Without a token, only a public repository can be read.
     pub fn new(client: Client, api: &Url, repository: RepositoryName, token: Option<&str>) -> Result<Self, Failure> {
         let unusable = |_| Failure::Denied("the address of GitHub's API is not usable".to_owned());
-        let mut builder = Octocrab::builder().base_uri(endpoint::base(api)).map_err(unusable)?;
-        builder = builder.add_header(HeaderName::from_static("x-github-api-version"), API_VERSION.to_owned());
-        if let Some(token) = token {
-            // octocrab panics on a token that cannot be a header.
-            check_token(token).map_err(|why| Failure::Denied(format!("the GitHub token {why}")))?;
-            builder = builder.personal_token(token.to_owned());
-        }
-        let octocrab = builder.build_with_reqwest(client).map_err(unusable)?;
-        Ok(Self { octocrab, repository, token: token.unwrap_or_default().to_owned() })
+        // octocrab panics on a token that cannot be a header.
+        token.map(check_token).transpose().map_err(|why| Failure::Denied(format!("the GitHub token {why}")))?;
+        let of_version = |version: &str| {
+            let builder = Octocrab::builder().base_uri(endpoint::base(api)).map_err(unusable)?;
+            let builder = builder.add_header(HeaderName::from_static("x-github-api-version"), version.to_owned());
+            let builder = token.into_iter().fold(builder, |builder, token| builder.personal_token(token.to_owned()));
+            builder.build_with_reqwest(client.clone()).map_err(unusable)
+        };
+        let versions = API_VERSIONS.into_iter().map(of_version).collect::<Result<_, _>>()?;
+        Ok(Self {
+            versions,
+            first_has_ended: AtomicBool::new(false),
+            repository,
+            token: token.unwrap_or_default().to_owned(),
+        })
     }
 
     /// Everything that [`review::judge`] needs to know about `commit`.
     pub async fn review_facts(&self, commit: &Commit) -> Result<Facts, Failure> {
         let pulls_path = format!("/commits/{commit}/pulls");
         let (repository, pulls) = tokio::try_join!(self.repository(), self.list(&pulls_path))?;
-        let pulls = pulls.unwrap_or_default();
+        let mut pulls: Vec<review::Pull> = pulls.unwrap_or_default();
+        for pull in pulls.iter_mut().filter(|it| it.merged_at.is_some() && it.merge_commit_sha.is_none()) {
+            pull.merge_commit_sha = self.merged_as(pull.number).await?;
+        }
         let reviews = async {
             let Some(pull) = review::landed_by(commit, &repository, &pulls) else { return Ok(Vec::new()) };
             self.list(&format!("/pulls/{}/reviews", pull.number)).await?.ok_or_else(|| self.no_access())
@@ -89,6 +101,16 @@ impl GitHub {
             tokio::try_join!(self.contains(&repository.default_branch, commit), reviews)?;
         let writers = self.writers_among(&reviews).await?;
         Ok(Facts { repository, on_default_branch, pulls, reviews, writers })
+    }
+
+    async fn merged_as(&self, pull: u64) -> Result<Option<String>, Failure> {
+        #[derive(Deserialize)]
+        struct Event {
+            event: String,
+            commit_id: Option<String>,
+        }
+        let events = self.list::<Event>(&format!("/issues/{pull}/events")).await?;
+        Ok(events.into_iter().flatten().find(|it| it.event == "merged").and_then(|it| it.commit_id))
     }
 
     /// Whether `commit` is `head`, a branch or commit, or one of its ancestors.
@@ -157,11 +179,27 @@ impl GitHub {
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response, Failure> {
+        let has_ended = self.first_has_ended.load(Ordering::Relaxed);
+        let answer = self.send_to(&self.versions[usize::from(has_ended)], &method, path, body).await?;
+        if has_ended || answer.status != StatusCode::GONE {
+            return Ok(answer);
+        }
+        self.first_has_ended.store(true, Ordering::Relaxed);
+        self.send_to(&self.versions[1], &method, path, body).await
+    }
+
+    async fn send_to(
+        &self,
+        api: &Octocrab,
+        method: &Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response, Failure> {
         let ask = async {
-            let response = match method {
-                Method::POST => self.octocrab._post(path, body).await,
-                Method::PATCH => self.octocrab._patch(path, body).await,
-                _ => self.octocrab._get(path).await,
+            let response = match *method {
+                Method::POST => api._post(path, body).await,
+                Method::PATCH => api._patch(path, body).await,
+                _ => api._get(path).await,
             };
             let response = response.map_err(|error| Error::no_answer(&error))?;
             Response::read_redacted(response.map(reqwest::Body::wrap).into(), &[&self.token]).await
@@ -199,6 +237,10 @@ fn interpret<T: DeserializeOwned>(answer: &Response, path: &str) -> Result<Optio
         return Err(Failure::Unknown { why, pause: Some(Duration::from_secs(seconds)) });
     }
     match (answer.status.as_u16(), message) {
+        (301 | 307, _) => Err(Failure::Denied(
+            "the repository was renamed or moved; correct the remote `origin`, or give its new name with --repo"
+                .to_owned(),
+        )),
         (404 | 422, Some(_)) => Ok(None),
         (status, Some(message)) if answer.is_refusal() => {
             Err(Failure::Denied(format!("HTTP {status} for {path}: {message}")))

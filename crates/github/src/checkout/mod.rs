@@ -139,6 +139,21 @@ pub async fn origin(path: &Path) -> Option<String> {
     String::from_utf8(in_time(git.line(&["config", "--get", "remote.origin.url"])).await.ok()?).ok()
 }
 
+/// The remote's default branch, or else the usual one if it exists, or else the one that is checked out.
+pub async fn default_branch(path: &Path) -> Option<String> {
+    let git = Git::open(path).ok()?;
+    let ask = async |arguments: &[&str]| String::from_utf8(in_time(git.line(arguments)).await.ok()?).ok();
+    if let Some(remote) = ask(&["symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"]).await {
+        return remote.strip_prefix("refs/remotes/origin/").map(str::to_owned);
+    }
+    for usual in ["main", "master"] {
+        if ask(&["rev-parse", "--quiet", "--verify", &format!("refs/heads/{usual}")]).await.is_some() {
+            return Some(usual.to_owned());
+        }
+    }
+    ask(&["symbolic-ref", "--quiet", "--short", "HEAD"]).await
+}
+
 async fn top_of(path: &Path) -> anyhow::Result<PathBuf> {
     if !path.is_dir() {
         bail!("there is no such directory");

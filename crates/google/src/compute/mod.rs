@@ -113,7 +113,8 @@ impl Compute {
         Ok(found.map_or_else(|| Stage::Done { operation: name.clone() }, Stage::from))
     }
 
-    async fn operation_of(&self, group: &Link, id: &RequestId) -> Result<Option<Stage>, Error> {
+    /// The operation that this request started, if Compute still lists one.
+    pub async fn operation_of(&self, group: &Link, id: &RequestId) -> Result<Option<Stage>, Error> {
         let filter = format!("clientOperationId = \"{id}\"");
         let found: Vec<OperationResource> = self.list(Method::GET, &operations(group), &[("filter", &filter)]).await?;
         Ok(found.into_iter().next().map(Stage::from))

@@ -90,6 +90,10 @@ async fn answer(world: &World, call: &Call) -> RestResult<Reply> {
     let github = &world.github;
     let token = call.bearer("authorization").or_else(|| call.header("authorization")?.strip_prefix("token "));
     match call.path() {
+        "/.well-known/openid-configuration" => Ok(Reply::ok(&json!({
+            "issuer": world.urls.github, "jwks_uri": format!("{}{JWKS_PATH}", world.urls.github),
+            "id_token_signing_alg_values_supported": ["RS256"],
+        }))),
         JWKS_PATH => Ok(Reply::ok(&github.key.jwks)),
         OIDC_PATH if token == Some(&github.oidc_request_token) => {
             let audience = call.query("audience").unwrap_or_else(|| format!("{}/{OWNER}", world.urls.github));

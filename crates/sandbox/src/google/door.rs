@@ -84,6 +84,10 @@ fn admit(world: &World, call: &Call, service_url: &str, scope: Scope) -> Result<
 }
 
 async fn forward(world: &World, fleet: &Fleet, call: &Call) -> Reply {
+    // Google's front end keeps this path for itself.
+    if call.path() == "/healthz" {
+        return Reply::html(404, "Not Found");
+    }
     let Some(instance) = fleet.pick().await else { return unavailable() };
     let mut headers = call.headers.clone();
     for name in HOP_HEADERS {

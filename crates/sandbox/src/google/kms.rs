@@ -32,7 +32,8 @@ pub async fn serve(world: Arc<World>, call: Call) -> Reply {
         Ok(caller) => caller,
         Err(error) => return refusal(&error),
     };
-    let perform = async { world.kms.sign(&world.iam, caller.identity, &call).unwrap_or_else(|error| refusal(&error)) };
+    let perform =
+        async { world.kms.answer(&world.iam, caller.identity, &call).unwrap_or_else(|error| refusal(&error)) };
     traffic::intercept(&world, Service::Kms, caller, &call, perform).await
 }
 
@@ -58,6 +59,18 @@ impl Kms {
         let der = self.0.public_key().as_der()?;
         let lines: String = der.as_ref().chunks(PEM_LINE_BYTES).map(|bytes| STANDARD.encode(bytes) + "\n").collect();
         Ok(format!("-----BEGIN PUBLIC KEY-----\n{lines}-----END PUBLIC KEY-----\n"))
+    }
+
+    fn answer(&self, iam: &Iam, who: Identity, call: &Call) -> ApiResult {
+        let name = call.path().strip_prefix("/v1/").and_then(|method| method.strip_suffix("/publicKey"));
+        let Some(name) = name.filter(|_| call.method == "GET") else { return self.sign(iam, who, call) };
+        iam.require(who, Scope::EvidenceKey, "cloudkms.cryptoKeyVersions.viewPublicKey")?;
+        let pem =
+            self.public_key_pem().ok().filter(|_| name == EVIDENCE_KEY).ok_or_else(|| ApiError::not_found(name))?;
+        Ok(Reply::ok(&json!({
+            "name": name, "algorithm": "EC_SIGN_P256_SHA256", "protectionLevel": "SOFTWARE",
+            "pemCrc32c": CRC32C.checksum(pem.as_bytes()).to_string(), "pem": pem,
+        })))
     }
 
     fn sign(&self, iam: &Iam, who: Identity, call: &Call) -> ApiResult {

@@ -1,10 +1,12 @@
 //! Cloud Storage: objects with generations, preconditions and the limit on rewriting one name.
 
+mod hashes;
 #[cfg(test)]
 mod tests;
 mod upload;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -12,6 +14,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use self::hashes::Hashes;
 use self::upload::{Progress, Sessions, Upload};
 use super::iam::{Iam, Scope};
 use super::{ApiError, ApiResult};
@@ -19,11 +22,13 @@ use crate::http::{Call, Reply, borrowed};
 use crate::names::{BROKER_BUCKET, Identity, LEASE_OBJECT, STATE_BUCKET, WORKSPACES_BUCKET};
 
 const REWRITE_INTERVAL: Duration = Duration::from_secs(1);
+const PAGE_SIZE: usize = 1000;
 
 pub struct Object {
     pub content: Bytes,
     generation: u64,
     content_type: String,
+    hashes: Hashes,
     metadata: Value,
     pub created: Timestamp,
     /// None if the sandbox wrote the object itself.
@@ -41,7 +46,7 @@ impl Object {
             "kind": "storage#object", "id": format!("{bucket}/{name}/{}", self.generation), "bucket": bucket,
             "name": name, "generation": self.generation.to_string(), "metageneration": "1",
             "size": self.content.len().to_string(), "contentType": self.content_type, "storageClass": "STANDARD",
-            "timeCreated": created, "updated": created,
+            "timeCreated": created, "updated": created, "crc32c": self.hashes.crc32c, "md5Hash": self.hashes.md5,
         });
         if !self.metadata.is_null() {
             resource["metadata"] = self.metadata.clone();
@@ -49,8 +54,18 @@ impl Object {
         resource
     }
 
-    fn download(&self) -> Reply {
-        Reply::bytes(200, &self.content_type, self.content.clone())
+    fn download(&self, call: &Call) -> Reply {
+        let size = self.content.len();
+        let reply = match call.header("range").and_then(|range| byte_range(range, size)) {
+            None => Reply::bytes(200, &self.content_type, self.content.clone()),
+            Some(range) if range.is_empty() => {
+                return Reply::empty(416).header("content-range", &format!("bytes */{size}"));
+            }
+            Some(range) => Reply::bytes(206, &self.content_type, self.content.slice(range.clone()))
+                .header("content-range", &format!("bytes {}-{}/{size}", range.start, range.end - 1)),
+        };
+        reply
+            .header("x-goog-hash", &format!("crc32c={},md5={}", self.hashes.crc32c, self.hashes.md5))
             .header("x-goog-generation", &self.generation.to_string())
             .header("x-goog-metageneration", "1")
             .header("x-goog-stored-content-length", &self.content.len().to_string())
@@ -66,6 +81,15 @@ pub struct Storage {
     pub throttles: bool,
     /// An adopted root names its own buckets.
     has_any_state_bucket: bool,
+}
+
+/// `bytes=FIRST-LAST`, where either may be missing. `None` if it is malformed, and is then ignored.
+fn byte_range(header: &str, size: usize) -> Option<Range<usize>> {
+    match header.strip_prefix("bytes=")?.split_once('-')? {
+        ("", last) => Some(size.saturating_sub(last.parse().ok()?)..size),
+        (first, "") => Some(first.parse().ok()?..size),
+        (first, last) => Some(first.parse().ok()?..size.min(last.parse::<usize>().ok()?.saturating_add(1))),
+    }
 }
 
 fn precondition(call: &Call) -> ApiResult<Option<u64>> {
@@ -136,7 +160,10 @@ impl Storage {
                 may(bucket, "create")?;
                 match self.receive(bucket, call)? {
                     Progress::Incomplete(reply) => Ok(reply),
-                    Progress::Complete(upload) => self.insert(upload, |bucket| may(bucket, "delete")),
+                    Progress::Complete(upload) => {
+                        Hashes::of(&upload.content).check(&upload.resource, call)?;
+                        self.insert(upload, |bucket| may(bucket, "delete"))
+                    }
                 }
             }
             ("GET", ["storage", "v1", "b", bucket, "o"]) => may(bucket, "list").map(|()| self.list(bucket, call)),
@@ -147,7 +174,7 @@ impl Storage {
                 may(bucket, "get")?;
                 let object = self.find(bucket, name, call)?;
                 let media = call.query("alt").as_deref() == Some("media");
-                Ok(if media { object.download() } else { Reply::ok(&object.describe(bucket, name)) })
+                Ok(if media { object.download(call) } else { Reply::ok(&object.describe(bucket, name)) })
             }
             ("DELETE", ["storage", "v1", "b", bucket, "o", name]) => {
                 may(bucket, "delete")?;
@@ -157,7 +184,7 @@ impl Storage {
             }
             ("GET" | "HEAD", [bucket, name @ ..]) if *bucket != "storage" => {
                 let object = may(bucket, "get").and_then(|()| self.find(bucket, &name.join("/"), call));
-                Ok(object.map_or_else(|error| xml_error(&error), Object::download))
+                Ok(object.map_or_else(|error| xml_error(&error), |object| object.download(call)))
             }
             _ => Err(ApiError::unsupported(call)),
         }
@@ -176,7 +203,13 @@ impl Storage {
         let prefix = call.query("prefix").unwrap_or_default();
         let delimiter = call.query("delimiter").filter(|delimiter| !delimiter.is_empty());
         let (mut items, mut prefixes) = (Vec::new(), BTreeSet::new());
-        for name in self.names(bucket, &prefix) {
+        let size = call.query("maxResults").and_then(|it| it.parse().ok()).unwrap_or(PAGE_SIZE).clamp(1, PAGE_SIZE);
+        let (from, mut next) = (call.query("pageToken").unwrap_or_default(), None);
+        for name in self.names(bucket, &prefix).into_iter().filter(|name| *name >= from) {
+            if items.len() + prefixes.len() == size {
+                next = Some(name);
+                break;
+            }
             match delimiter
                 .as_ref()
                 .and_then(|delimiter| Some((name[prefix.len()..].split_once(delimiter)?.0, delimiter)))
@@ -186,6 +219,9 @@ impl Storage {
             }
         }
         let mut page = json!({"kind": "storage#objects"});
+        if let Some(next) = next {
+            page["nextPageToken"] = next.into();
+        }
         if !items.is_empty() {
             page["items"] = items.into();
         }
@@ -226,6 +262,7 @@ impl Storage {
 
     fn store(&mut self, upload: Upload, uploaded: Option<Instant>) -> Value {
         let object = Object {
+            hashes: Hashes::of(&upload.content),
             content: upload.content,
             // Google promises that generations differ, not that they grow.
             generation: fastrand::u64(1_000_000_000_000_000..9_000_000_000_000_000),
