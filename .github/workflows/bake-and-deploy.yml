@@ -49,10 +49,15 @@ jobs:
           access_token_lifetime: 900s
           create_credentials_file: false
 
-      - name: Log in to the registry
+      - name: Log in to the registries
         env:
           TOKEN: ${{ steps.google.outputs.access_token }}
-        run: docker login --username oauth2accesstoken --password-stdin "${IMAGE%%/*}" <<<"$TOKEN"
+        run: |
+          for registry in "${IMAGE%%/*}" "${BASE%%/*}"; do
+            if [[ $registry == *-docker.pkg.dev ]]; then
+              docker login --username oauth2accesstoken --password-stdin "$registry" <<<"$TOKEN"
+            fi
+          done
 
       # Baking runs the engine to download a root's remote modules and the providers of its lock file.
       - name: Take cellfence-ctl and the engine from the base image

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  merge_group:
 
 permissions: {}
 
@@ -27,6 +28,17 @@ jobs:
         run: |
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
+
+      - name: Keep the tools and the dependencies' builds
+        uses: actions/cache@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+        with:
+          path: |
+            ~/.cargo/registry
+            .tools
+            target/debug/.fingerprint
+            target/debug/build
+            target/debug/deps
+          key: ci-${{ hashFiles('Cargo.lock', 'scripts/tools') }}
 
       # The scripts get the tools that the runner lacks from conda-forge.
       - name: Lint and test

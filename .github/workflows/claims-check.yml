@@ -3,6 +3,7 @@ name: Check workspace claims
 
 on:
   pull_request:
+  merge_group:
 
 permissions: {}
 
@@ -33,6 +34,7 @@ jobs:
           persist-credentials: false
 
       - name: Say what merging will do
+        if: github.event_name == 'pull_request'
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}

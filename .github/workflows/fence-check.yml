@@ -3,6 +3,7 @@ name: Check a fence commit
 
 on:
   pull_request:
+  merge_group:
 
 permissions: {}
 
@@ -33,6 +34,7 @@ jobs:
           persist-credentials: false
 
       - name: Say what merging will allow
+        if: github.event_name == 'pull_request'
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}

@@ -1,5 +1,6 @@
 # Releases the version in Cargo.toml. The tag goes on a new commit, outside the branch, whose action.yml names the
-# action's image by digest. So a fence never waits for a Rust build, and the branch still builds from source.
+# action's image by digest, as terraform/images.json does the others.
+# So a fence never waits for a Rust build, and the branch still builds from source.
 name: Release
 
 on:
@@ -12,14 +13,43 @@ concurrency:
   cancel-in-progress: false
 
 jobs:
-  release:
-    name: Build and publish
+  archive:
+    name: Archive for ${{ matrix.runner }}
     if: github.ref_name == github.event.repository.default_branch
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    permissions:
+      contents: read # to check out the code
+    strategy:
+      matrix:
+        # Ubuntu 24.04 would make binaries that need glibc 2.39.
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+
+      - name: Build it
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          rustup default 1.95
+          scripts/release
+
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
+        with:
+          name: ${{ matrix.runner }}
+          path: dist/*.tar.gz
+
+  release:
+    name: Publish
+    needs: archive
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     permissions:
       contents: write # to push the tag and create the release
       packages: write # to push the images
+      id-token: write # to sign the provenance
+      attestations: write # to store it
     defaults:
       run:
         shell: bash
@@ -44,8 +74,10 @@ jobs:
           fi
           echo "tag=$tag" >>"$GITHUB_OUTPUT"
 
-      - name: Build the archive
-        run: scripts/release
+      - uses: actions/download-artifact@d3f86a106a0bac45b974a628896c90dbdf5c8093 # v4.3.0
+        with:
+          path: dist
+          merge-multiple: true
 
       - name: Publish the images
         env:
@@ -66,6 +98,15 @@ jobs:
           publish workspaces-base images/broker-base.Dockerfile --target workspaces
           publish director images/director.Dockerfile
 
+      - name: List the checksums
+        working-directory: dist
+        run: sha256sum -- *.tar.gz images.txt >SHA256SUMS
+
+      # images.txt names each image by digest, so its provenance covers them.
+      - uses: actions/attest-build-provenance@977bb373ede98d70efdf65b84cb5f73e068dcc2a # v3.0.0
+        with:
+          subject-checksums: dist/SHA256SUMS
+
       - name: Pin the action, tag and release
         env:
           GH_TOKEN: ${{ github.token }}
@@ -73,9 +114,11 @@ jobs:
         run: |
           image=$(grep '/action@sha256:' dist/images.txt)
           sed -i "s|^  image: Dockerfile$|  image: docker://$image|" action.yml
-          # This fails if nothing was replaced.
+          grep -q "docker://$image" action.yml
+          jq --raw-input --null-input '[inputs | {(capture("/(?<name>[^/]+)@").name): .}] | add' dist/images.txt >terraform/images.json
+          git add terraform/images.json
           git -c user.name='github-actions[bot]' -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
-            commit --message "Release $TAG" action.yml
+            commit --message "Release $TAG" action.yml terraform/images.json
           git tag "$TAG"
           gh auth setup-git
           git push origin "refs/tags/$TAG"

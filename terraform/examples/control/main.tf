@@ -25,6 +25,8 @@ module "director" {
   workspaces_accounts       = module.workspaces[*].accounts.workspaces
   observer_accounts         = [module.broker.accounts.observer]
   cell_accounts             = { for id, cell in var.cells : id => cell.service_account }
+  cell_fleets               = var.cell_fleets
+  notification_channels     = var.notification_channels
   operators                 = var.operators
   database_password         = var.database_password
   database_password_version = var.database_password_version

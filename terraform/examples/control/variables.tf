@@ -35,6 +35,18 @@ variable "cells" {
   default     = {}
 }
 
+variable "cell_fleets" {
+  description = "Cells that share an account, by a label of your choice. The `fleet` output of the cells module fits."
+  type        = map(object({ account = string, project = string, base_instance_name = string }))
+  default     = {}
+}
+
+variable "notification_channels" {
+  description = "The Cloud Monitoring channels that get the alerts. Without any, there are no alerts."
+  type        = list(string)
+  default     = []
+}
+
 variable "github" {
   description = "The repository that holds the cells' root, its default branch, and the fence workflow's environment."
   type = object({
@@ -42,6 +54,7 @@ variable "github" {
     repository_id = string
     branch        = optional(string)
     environment   = optional(string)
+    issuer        = optional(string)
   })
 }
 

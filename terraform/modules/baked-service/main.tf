@@ -57,10 +57,12 @@ resource "google_artifact_registry_repository" "this" {
 }
 
 resource "google_cloud_run_v2_service" "this" {
-  project             = var.project
-  name                = var.name
-  location            = var.region
-  deletion_protection = var.deletion_protection
+  project  = var.project
+  name     = var.name
+  location = var.region
+
+  # It holds no data. If a first revision fails, Terraform must be able to replace the service.
+  deletion_protection = false
 
   # GitHub's runners come from the internet, so IAM is the door.
   ingress              = "INGRESS_TRAFFIC_ALL"

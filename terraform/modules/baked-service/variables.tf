@@ -54,7 +54,7 @@ variable "memory" {
 }
 
 variable "deletion_protection" {
-  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  description = "Whether Terraform refuses to delete a bucket that has objects."
   type        = bool
 }
 

@@ -1,8 +1,13 @@
+locals {
+  # GitHub ignores the case of an environment's name, and its token may have either spelling.
+  environment_spellings = distinct([var.github.environment, lower(var.github.environment), title(lower(var.github.environment)), upper(var.github.environment)])
+}
+
 module "github" {
   source = "../github-trust"
 
   project  = var.project
-  name     = var.name
+  name     = coalesce(var.identity_pool_id, var.name)
   github   = var.github
   accounts = { for identity, account in google_service_account.this : identity => account.name }
   role     = module.access.role_to_become_an_identity
@@ -10,7 +15,7 @@ module "github" {
   workflows = {
     requester = {
       file = var.github.fence_workflow
-      when = "assertion.event_name == 'workflow_dispatch' && assertion.environment == '${var.github.environment}'"
+      when = "assertion.event_name == 'workflow_dispatch' && assertion.environment in ['${join("', '", local.environment_spellings)}']"
     }
     doctor = {
       file = var.github.doctor_workflow

@@ -121,7 +121,7 @@ variable "memory" {
 }
 
 variable "deletion_protection" {
-  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  description = "Whether Terraform refuses to delete a bucket that has objects."
   type        = bool
   default     = true
 }
@@ -130,4 +130,10 @@ variable "error_readers" {
   description = "Who may read Terraform's own error text, such as group:on-call@example.com. That text can quote secrets."
   type        = set(string)
   default     = []
+}
+
+variable "identity_pool_id" {
+  description = "The id of the workflows' identity pool, if not the usual one. A deleted pool keeps its id for 30 days."
+  type        = string
+  default     = null
 }

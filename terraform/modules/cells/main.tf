@@ -10,21 +10,33 @@ locals {
   }
 
   # Spelled out instead of read from the resource, so that planning one group needs no access to IAM.
-  service_accounts = { for id in keys(var.cells) : id => "${var.name}-${id}@${var.project}.iam.gserviceaccount.com" }
+  service_accounts = { for id in keys(var.cells) : id => "${var.name}-${var.share_service_account ? "cells" : id}@${var.project}.iam.gserviceaccount.com" }
 }
 
-# The director tells cells apart by their account, so no cell can send another's heartbeat.
+# The director tells cells apart by their account, or else by their machine, so none can send another's heartbeat.
 resource "google_service_account" "cell" {
-  for_each = { for id, cell in var.cells : id => cell if var.create_service_accounts }
+  for_each = { for id, cell in var.cells : id => cell if var.create_service_accounts && !var.share_service_account }
 
   project      = var.project
   account_id   = "${var.name}-${each.key}"
   display_name = "Cell ${each.key} of ${var.name}"
 }
 
+resource "google_service_account" "shared" {
+  count = var.create_service_accounts && var.share_service_account ? 1 : 0
+
+  project      = var.project
+  account_id   = "${var.name}-cells"
+  display_name = "The cells of ${var.name}"
+}
+
+# For autohealing. It waits two minutes, since a recreated machine loses all that the cell was doing.
 resource "google_compute_health_check" "cells" {
-  project = var.project
-  name    = "${var.name}-cells"
+  project             = var.project
+  name                = "${var.name}-cells"
+  check_interval_sec  = 20
+  timeout_sec         = 10
+  unhealthy_threshold = 6
 
   http_health_check {
     port         = var.port

@@ -23,10 +23,19 @@ output "fenced_cells" {
 output "service_accounts" {
   description = "Each cell's service account, for the director's cell role and for your own grants."
   value       = local.service_accounts
-  depends_on  = [google_service_account.cell]
+  depends_on  = [google_service_account.cell, google_service_account.shared]
 }
 
 output "url_map" {
   description = "The URL map to put behind your HTTPS proxy."
   value       = google_compute_url_map.cells.self_link
+}
+
+output "fleet" {
+  description = "If the cells share an account, their entry for the director's cell_fleets."
+  value = !var.share_service_account ? null : {
+    account            = values(local.service_accounts)[0]
+    project            = var.project
+    base_instance_name = "${var.name}-{cell}"
+  }
 }

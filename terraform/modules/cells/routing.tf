@@ -1,6 +1,17 @@
 # Nothing here reads the fence set. A fenced cell keeps its backend and route, so that its clients get an error and
 # never reach another cell.
 
+# For the balancer, which should stop sending to a cell within ten seconds.
+resource "google_compute_health_check" "balancing" {
+  project = var.project
+  name    = "${var.name}-balancing"
+
+  http_health_check {
+    port         = var.port
+    request_path = var.health_check_path
+  }
+}
+
 resource "google_compute_backend_service" "cell" {
   for_each = var.cells
 
@@ -9,7 +20,7 @@ resource "google_compute_backend_service" "cell" {
   protocol                        = "HTTP"
   port_name                       = "http"
   load_balancing_scheme           = "EXTERNAL_MANAGED"
-  health_checks                   = [google_compute_health_check.cells.id]
+  health_checks                   = [google_compute_health_check.balancing.id]
   connection_draining_timeout_sec = var.draining_timeout_seconds
 
   backend {

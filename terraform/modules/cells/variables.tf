@@ -48,8 +48,8 @@ variable "cells" {
   }
 
   validation {
-    condition     = alltrue([for id in keys(var.cells) : length("${var.name}-${id}") <= 30])
-    error_message = "NAME-CELL names a service account, so it can have at most 30 characters."
+    condition     = alltrue([for id in keys(var.cells) : length("${var.name}-${id}") <= (var.share_service_account ? 36 : 30)])
+    error_message = "NAME-CELL can have at most 30 characters, or 36 if the cells share an account."
   }
 
   validation {
@@ -157,4 +157,10 @@ variable "create_service_accounts" {
   description = "Set this to false when another root creates the accounts NAME-CELL@PROJECT.iam.gserviceaccount.com."
   type        = bool
   default     = true
+}
+
+variable "share_service_account" {
+  description = "Run every cell as NAME-cells@PROJECT.iam.gserviceaccount.com. A project has 100 accounts unless its quota is raised."
+  type        = bool
+  default     = false
 }

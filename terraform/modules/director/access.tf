@@ -42,7 +42,10 @@ module "access" {
     workspaces = { for index, email in var.workspaces_accounts : "workspaces ${index}" => email }
     observer   = { for index, email in var.observer_accounts : "observer ${index}" => email }
     operator   = { for label, account in google_service_account.operator : "operator ${label}" => account.email }
-    cell       = { for cell, email in var.cell_accounts : "cell ${cell}" => email }
+    cell = merge(
+      { for cell, email in var.cell_accounts : "cell ${cell}" => email },
+      { for label, fleet in var.cell_fleets : "fleet ${label}" => fleet.account },
+    )
   }
 
   resources = {
@@ -80,7 +83,7 @@ resource "google_cloud_run_v2_service_iam_policy" "director" {
   policy_data = jsonencode({
     bindings = [
       for role, members in { for grant in local.grants.director_service : grant.role => grant.member... } :
-      { role = role, members = members }
+      { role = role, members = distinct(members) }
     ]
   })
 }

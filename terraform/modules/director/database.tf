@@ -15,7 +15,7 @@ resource "google_sql_database_instance" "ledger" {
   settings {
     edition                     = "ENTERPRISE"
     tier                        = var.database_tier
-    availability_type           = "REGIONAL"
+    availability_type           = var.database_has_standby ? "REGIONAL" : "ZONAL"
     deletion_protection_enabled = var.deletion_protection
 
     # The address is public, but only Google's connector, which checks IAM, is let in.

@@ -19,15 +19,17 @@ locals {
     CELLFENCE_ROLE_REQUESTER = var.requester_account
     CELLFENCE_ROLE_MONITOR   = join(",", concat([google_service_account.this["monitor"].email], var.observer_accounts))
     CELLFENCE_ROLE_OPERATOR  = join(",", [for account in google_service_account.operator : account.email])
-    CELLFENCE_ROLE_CELL      = join(",", [for cell, email in var.cell_accounts : "${email}=${cell}"])
+    CELLFENCE_ROLE_CELL      = local.cell_role
   }
 }
 
 resource "google_cloud_run_v2_service" "director" {
-  project             = var.project
-  name                = local.service
-  location            = var.region
-  deletion_protection = var.deletion_protection
+  project  = var.project
+  name     = local.service
+  location = var.region
+
+  # It holds no data. If a first revision fails, Terraform must be able to replace the service.
+  deletion_protection = false
 
   # Operators come from the internet, so IAM is the door.
   ingress              = "INGRESS_TRAFFIC_ALL"
@@ -37,9 +39,11 @@ resource "google_cloud_run_v2_service" "director" {
     service_account = google_service_account.this["director"].email
     timeout         = "60s"
 
+    max_instance_request_concurrency = local.concurrency
+
     scaling {
       min_instance_count = 1
-      max_instance_count = 3
+      max_instance_count = local.max_instances
     }
 
     containers {
@@ -119,4 +123,11 @@ resource "google_cloud_run_v2_service" "director" {
 
   # Cloud Run refuses a revision that cannot read its secret.
   depends_on = [google_secret_manager_secret_iam_member.grant, google_project_iam_member.grant]
+
+  lifecycle {
+    precondition {
+      condition     = length(local.cell_role) <= 32000
+      error_message = "Cloud Run takes 32 KB in one setting, which is about 450 entries of cell_accounts. Use cell_fleets."
+    }
+  }
 }

@@ -12,3 +12,8 @@ output "operator_accounts" {
   description = "Each operator's account, by label."
   value       = { for label, account in google_service_account.operator : label => account.email }
 }
+
+output "largest_fleet" {
+  description = "How many cells with an agent this director can hear."
+  value       = local.largest_fleet
+}

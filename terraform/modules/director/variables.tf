@@ -68,6 +68,28 @@ variable "cell_accounts" {
   }
 }
 
+variable "cell_fleets" {
+  description = "Cells that share an account. Each is known by its project and its group's base_instance_name, such as relay-{cell}."
+  type        = map(object({ account = string, project = string, base_instance_name = string }))
+  default     = {}
+
+  validation {
+    condition     = alltrue([for fleet in var.cell_fleets : can(regex("^[a-z0-9-]*\\{cell\\}[a-z0-9-]*$", fleet.base_instance_name))])
+    error_message = "A base_instance_name holds {cell} once, among lower-case letters, digits and hyphens."
+  }
+
+  validation {
+    condition     = length(distinct([for fleet in var.cell_fleets : "${fleet.account} ${fleet.project}"])) == length(var.cell_fleets)
+    error_message = "An account can have only one pattern in a project, or a machine could fit two cells."
+  }
+}
+
+variable "notification_channels" {
+  description = "The full names of Cloud Monitoring channels. With any, the module makes its alerts."
+  type        = list(string)
+  default     = []
+}
+
 variable "operators" {
   description = "The people on call, as LABEL = \"user:EMAIL\". Each gets the service account NAME-op-LABEL, which only they can use."
   type        = map(string)
@@ -124,6 +146,23 @@ variable "database_tier" {
   default     = "db-custom-1-3840"
 }
 
+variable "database_connections" {
+  description = "The database's max_connections, from which the number of instances follows. Cloud SQL gives 50 to db-g1-small, 100 to 3.75 GB and 200 to 6 GB."
+  type        = number
+  default     = 100
+
+  validation {
+    condition     = var.database_connections >= 50
+    error_message = "One instance needs 50 connections, since two revisions run during a deploy."
+  }
+}
+
+variable "database_has_standby" {
+  description = "Whether Cloud SQL keeps a standby in a second zone. Without one, its outages outlast the cells' permits."
+  type        = bool
+  default     = true
+}
+
 variable "subnetwork" {
   description = "A subnetwork in the director's region, for a database of your own that has a private address."
   type        = string
@@ -154,7 +193,7 @@ variable "maintenance_window" {
 }
 
 variable "deletion_protection" {
-  description = "Whether the service and the database refuse to be deleted."
+  description = "Whether the database refuses to be deleted."
   type        = bool
   default     = true
 }

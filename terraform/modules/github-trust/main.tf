@@ -18,7 +18,7 @@ locals {
 resource "google_iam_workload_identity_pool" "github" {
   project                   = var.project
   workload_identity_pool_id = var.name
-  display_name              = "${var.name} workflows"
+  display_name              = substr("${var.name} workflows", 0, 32)
 }
 
 resource "google_iam_workload_identity_pool_provider" "github" {

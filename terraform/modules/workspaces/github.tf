@@ -3,7 +3,7 @@ module "github" {
   source = "../github-trust"
 
   project  = var.project
-  name     = local.prefix
+  name     = coalesce(var.identity_pool_id, local.prefix)
   github   = var.github
   accounts = { for identity, account in google_service_account.this : identity => account.name }
   role     = module.access.role_to_become_an_identity

@@ -90,7 +90,7 @@ variable "memory" {
 }
 
 variable "deletion_protection" {
-  description = "Whether Terraform refuses to delete the service, and a bucket that has objects."
+  description = "Whether Terraform refuses to delete a bucket that has objects."
   type        = bool
   default     = true
 }
@@ -127,4 +127,10 @@ variable "cpu" {
   description = "Processors of the instance. Cloud Run wants 2 for more than 4Gi of memory, and 4 for more than 8Gi."
   type        = string
   default     = "1"
+}
+
+variable "identity_pool_id" {
+  description = "The id of the workflows' identity pool, if not the usual one. A deleted pool keeps its id for 30 days."
+  type        = string
+  default     = null
 }

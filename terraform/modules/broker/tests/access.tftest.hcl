@@ -125,6 +125,7 @@ run "nobody_has_a_power_that_the_threat_model_lacks" {
       ]
       ])) == toset([
       "broker cloudkms.cryptoKeyVersions.useToSign",
+      "broker cloudkms.cryptoKeyVersions.viewPublicKey",
       "broker compute.instanceGroupManagers.update",
       "broker secretmanager.versions.access",
       "broker storage.objects.create",
@@ -173,7 +174,7 @@ run "each_workflow_can_become_only_its_own_account" {
       "(assertion.workflow_ref == 'org/infra/.github/workflows/deploy-broker.yml@refs/heads/main' && assertion.event_name in ['push', 'workflow_dispatch']) || ",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/doctor.yml@refs/heads/main' && assertion.event_name in ['schedule', 'workflow_dispatch']) || ",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/propose.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch') || ",
-      "(assertion.workflow_ref == 'org/infra/.github/workflows/fence.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch' && assertion.environment == 'production') || ",
+      "(assertion.workflow_ref == 'org/infra/.github/workflows/fence.yml@refs/heads/main' && assertion.event_name == 'workflow_dispatch' && assertion.environment in ['production', 'Production', 'PRODUCTION']) || ",
       "(assertion.workflow_ref == 'org/infra/.github/workflows/status.yml@refs/heads/main' && assertion.event_name in ['schedule', 'workflow_dispatch']))",
     ])
     error_message = "The provider must pin the repository's id, the ref, and each workflow with its events."

@@ -130,3 +130,21 @@ run "zones_of_two_regions_are_refused" {
 
   expect_failures = [var.cells]
 }
+
+run "cells_can_share_an_account_and_heal_slower_than_they_are_balanced" {
+  command = plan
+
+  variables {
+    share_service_account = true
+  }
+
+  assert {
+    condition     = length(google_service_account.cell) == 0 && toset(values(output.service_accounts)) == toset([output.fleet.account])
+    error_message = "Every cell must run as the one account."
+  }
+
+  assert {
+    condition     = google_compute_health_check.cells.check_interval_sec * google_compute_health_check.cells.unhealthy_threshold >= 120
+    error_message = "A short stall must not recreate a machine."
+  }
+}

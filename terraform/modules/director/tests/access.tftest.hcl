@@ -189,3 +189,45 @@ run "a_group_is_no_operator" {
 
   expect_failures = [var.operators]
 }
+
+run "two_revisions_fit_the_database_and_a_failed_first_one_can_be_replaced" {
+  assert {
+    condition     = google_cloud_run_v2_service.director.template[0].scaling[0].max_instance_count == 2 && google_cloud_run_v2_service.director.template[0].max_instance_request_concurrency == 1000
+    error_message = "Two revisions of two instances use 84 of 100 connections, and Cloud Run must not queue before we do."
+  }
+
+  assert {
+    condition     = !google_cloud_run_v2_service.director.deletion_protection && one(google_sql_database_instance.ledger).deletion_protection
+    error_message = "Only what holds data may refuse to be deleted."
+  }
+}
+
+run "a_fleet_shares_one_account_and_has_alerts" {
+  command = plan
+
+  variables {
+    cell_accounts         = {}
+    cell_fleets           = { relay = { account = "cells@cells.iam.gserviceaccount.com", project = "cells", base_instance_name = "relay-{cell}" } }
+    notification_channels = ["projects/control/notificationChannels/1"]
+  }
+
+  assert {
+    condition     = local.cell_role == "cells@cells.iam.gserviceaccount.com=cells/relay-{cell}"
+    error_message = "A fleet is one entry, however many cells it has."
+  }
+
+  assert {
+    condition     = length(google_monitoring_alert_policy.census) + length(google_monitoring_alert_policy.down) == 5
+    error_message = "An alert is missing."
+  }
+}
+
+run "too_many_accounts_are_refused_before_cloud_run_does" {
+  command = plan
+
+  variables {
+    cell_accounts = { for number in range(600) : "cell-${number}" => "relay-cell-${number}@a-project-of-cells.iam.gserviceaccount.com" }
+  }
+
+  expect_failures = [google_cloud_run_v2_service.director]
+}

@@ -1,0 +1,96 @@
+# The director logs a line called "census" every minute, if it can read its database. Every alert rests on that line.
+
+locals {
+  has_alerts = length(var.notification_channels) > 0
+  census     = "resource.type=\"cloud_run_revision\" AND resource.labels.service_name=\"${local.service}\" AND jsonPayload.message=\"census\""
+
+  alerts = {
+    "cells are silent" = {
+      filter = "jsonPayload.silent_cells>0"
+      advice = "Run `gh workflow run status.yml`. Its summary names the cells and the next command."
+    }
+    "an attempt stays open" = {
+      filter = "jsonPayload.oldest_attempt_seconds>1800"
+      advice = "A fence began over 30 minutes ago and has not ended. Run `gh workflow run status.yml`, and do what it says."
+    }
+    "a fence is broken" = {
+      filter = "jsonPayload.broken_fences>0"
+      advice = "A fenced cell may be running again. Run `gh workflow run status.yml`, and do what it says."
+    }
+    "the database was restored" = {
+      filter = "jsonPayload.ledger_restored=true"
+      advice = "No work is handed out. Run `cellfence-ctl recover`."
+    }
+  }
+}
+
+resource "google_monitoring_alert_policy" "census" {
+  for_each = { for name, alert in local.alerts : name => alert if local.has_alerts }
+
+  project               = var.project
+  display_name          = "${var.name}: ${each.key}"
+  combiner              = "OR"
+  notification_channels = var.notification_channels
+
+  conditions {
+    display_name = each.key
+
+    condition_matched_log {
+      filter = "${local.census} AND ${each.value.filter}"
+    }
+  }
+
+  alert_strategy {
+    auto_close = "1800s"
+
+    notification_rate_limit {
+      period = "900s"
+    }
+  }
+
+  documentation {
+    content = each.value.advice
+  }
+}
+
+resource "google_logging_metric" "census" {
+  count = local.has_alerts ? 1 : 0
+
+  project = var.project
+  name    = "${local.service}-census"
+  filter  = local.census
+
+  metric_descriptor {
+    metric_kind = "DELTA"
+    value_type  = "INT64"
+  }
+}
+
+resource "google_monitoring_alert_policy" "down" {
+  count = local.has_alerts ? 1 : 0
+
+  project               = var.project
+  display_name          = "${var.name}: the director is down"
+  combiner              = "OR"
+  notification_channels = var.notification_channels
+
+  conditions {
+    display_name = "no census for five minutes"
+
+    condition_absent {
+      filter   = "resource.type=\"cloud_run_revision\" AND metric.type=\"logging.googleapis.com/user/${google_logging_metric.census[0].name}\""
+      duration = "300s"
+
+      # Over all revisions, or each deploy would look like an outage of the one before.
+      aggregations {
+        alignment_period     = "60s"
+        per_series_aligner   = "ALIGN_SUM"
+        cross_series_reducer = "REDUCE_SUM"
+      }
+    }
+  }
+
+  documentation {
+    content = "Cells stop serving when their permits run out. Follow \"The director is down\" in cellfence's runbooks."
+  }
+}
