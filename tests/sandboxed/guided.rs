@@ -159,7 +159,7 @@ fn status_shows_what_it_can_when_a_part_is_down(sandbox: &Sandbox) {
     sandbox.fault("director-down", "cell-1");
     shows(
         &status(sandbox, "observed", "fleet-partly-seen", "status"),
-        "| cell-3 | unknown | ? | ? | ? / ? / ? | 1 / 1 / 1 |",
+        "| cell-3 (us-central1-c) | unknown | ? | ? | ? / ? / ? | 1 / 1 / 1 |",
     );
     sandbox.clear();
 

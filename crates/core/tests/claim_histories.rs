@@ -110,8 +110,8 @@ impl World {
         let free = NAMES.into_iter().filter(|name| self.claims.iter().all(|it| it.name != *name));
         let (free, policy, any) =
             (rng.choice(Vec::from_iter(free)), rng.choice(POLICIES).unwrap(), rng.choice(NAMES).unwrap());
-        let [at, other] = [(); 2].map(|()| rng.usize(..self.claims.len().max(1)));
-        match (rng.u8(..14), free) {
+        let at = rng.usize(..self.claims.len().max(1));
+        match (rng.u8(..12), free) {
             (choice, Some(name)) if choice < 3 || self.claims.is_empty() => {
                 // Under both of a claim's names in one merge, it is an edit of that claim to everybody.
                 if before.iter().all(|it| it.name != name) {
@@ -140,16 +140,19 @@ impl World {
             (5, Some(name)) => self.claims[at].name = name,
             (6, Some(name)) => (self.claims[at].name, self.claims[at].terraform_name) = (name, name),
             (7 | 8, _) => drop(self.claims.remove(at)),
-            (9 | 10, _) => {
-                let (one, two) = (self.claims[at].clone(), self.claims[other].clone());
-                (self.claims[at].name, self.claims[other].name) = (two.name, one.name);
-                if rng.bool() {
-                    (self.claims[at].terraform_name, self.claims[other].terraform_name) =
-                        (two.terraform_name, one.terraform_name);
-                }
-            }
-            (11, _) => self.claims[at].reads = rng.bool().then_some(any),
+            (9, _) => self.claims[at].reads = rng.bool().then_some(any),
             _ => self.claims[at].policy = policy,
+        }
+    }
+
+    /// In a merge of its own: together with an edit, nobody could tell it from two edits.
+    fn swap(&mut self, rng: &mut Rng) {
+        let [at, other] = [(); 2].map(|()| rng.usize(..self.claims.len()));
+        let (one, two) = (self.claims[at].clone(), self.claims[other].clone());
+        (self.claims[at].name, self.claims[other].name) = (two.name, one.name);
+        if rng.bool() {
+            (self.claims[at].terraform_name, self.claims[other].terraform_name) =
+                (two.terraform_name, one.terraform_name);
         }
     }
 
@@ -173,7 +176,10 @@ impl World {
 
     fn merge(&mut self, rng: &mut Rng, now: Time) {
         let before = self.claims.clone();
-        (0..rng.u8(1..=2)).for_each(|_| self.edit(rng, &before));
+        match rng.u8(..6) {
+            0 if !before.is_empty() => self.swap(rng),
+            _ => (0..rng.u8(1..=2)).for_each(|_| self.edit(rng, &before)),
+        }
         self.part_strangers(&before);
         self.last_policy.extend(self.claims.iter().map(|it| (it.owner, it.policy)));
         let [old, new] = [&before, &self.claims].map(|claims| Vec::from_iter(claims.iter().map(Claim::wanted)));
@@ -204,7 +210,7 @@ impl World {
             assert!(!(creation_failed && condition == Condition::Deleted), "{}", self.story.join("\n"));
             self.story.push(format!("  {} ({}): {condition:?} {operation:?}", step.name, record.id));
             ended.push(Standing { operation, ..Standing::new(&step.name, condition, Vec::new()) });
-            if condition != Condition::Deleted && (step.stored.is_some() || step.hold.is_none()) {
+            if condition != Condition::Deleted && step.keeps_record() {
                 self.records.push(record);
             }
         }

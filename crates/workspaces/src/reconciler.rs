@@ -69,8 +69,7 @@ impl<'a> Reconciler<'a> {
             return self.forget().await;
         }
         if let Some(Hold { condition, why }) = self.step.hold.clone() {
-            // A new claim that is held has no state yet, and its id may be another record's.
-            if self.step.stored.is_some() {
+            if self.step.keeps_record() {
                 service.records.save(&mut self.stored).await?;
             }
             return Ok((condition, vec![why]));

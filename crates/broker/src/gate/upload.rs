@@ -50,12 +50,15 @@ pub(super) async fn receive(request: Request, origin: &str, session: &mut Option
     if query.contains_key("upload_id") {
         return chunk(&head.headers, &body, session);
     }
-    let (resource, bytes) = match query.get("uploadType")?.as_str() {
-        "multipart" => multipart(&head.headers, body).await.map(|(resource, media)| (resource, Some(media)))?,
-        "resumable" => (body, None),
+    let (resource, bytes, of_media) = match query.get("uploadType")?.as_str() {
+        "multipart" => {
+            multipart(&head.headers, body).await.map(|(resource, media, kind)| (resource, Some(media), kind))?
+        }
+        "resumable" => (body, None, text(&head.headers, "x-upload-content-type")),
         _ => return None,
     };
     let Resource { name, content_type, crc32c } = serde_json::from_slice(&resource).unwrap_or_default();
+    let content_type = content_type.or(of_media);
     let (name, kms_key) = (query.remove("name").or(name)?, query.remove("kmsKeyName"));
     let incoming = Incoming { name, bytes: Vec::new(), kms_key, content_type, crc32c };
     Some(match bytes {
@@ -68,12 +71,19 @@ pub(super) async fn receive(request: Request, origin: &str, session: &mut Option
     })
 }
 
-async fn multipart(headers: &HeaderMap, body: Bytes) -> Option<(Bytes, Bytes)> {
+fn text(headers: &HeaderMap, name: &str) -> Option<String> {
+    Some(headers.get(name)?.to_str().ok()?.to_owned())
+}
+
+/// The resource, the media and the media's content type.
+async fn multipart(headers: &HeaderMap, body: Bytes) -> Option<(Bytes, Bytes, Option<String>)> {
     let (_, boundary) = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split_once("boundary=")?;
     let stream = futures_util::stream::once(async { Ok::<_, std::convert::Infallible>(body) });
     let mut parts = multer::Multipart::new(stream, boundary.trim_matches('"'));
     let resource = parts.next_field().await.ok()??.bytes().await.ok()?;
-    Some((resource, parts.next_field().await.ok()??.bytes().await.ok()?))
+    let media = parts.next_field().await.ok()??;
+    let content_type = text(media.headers(), "content-type");
+    Some((resource, media.bytes().await.ok()?, content_type))
 }
 
 /// `Content-Range` is `bytes FIRST-LAST/TOTAL`, with `*` for a total not yet known or for an empty last chunk.

@@ -121,7 +121,7 @@ fn change(
         match hold.condition {
             // It happens as soon as the other claims are mended, in a change that says nothing about it.
             Condition::Deferred => {}
-            Condition::Invalid => (effect, decision) = (Effect::Refused, "invalid"),
+            Condition::Invalid => (effect, decision) = (effect.min(Effect::Refused), "invalid"),
             _ => (effect, decision) = (Effect::Refused, Decision::Refused.as_str()),
         }
     }

@@ -84,6 +84,11 @@ impl Step {
         self.hold(condition, why);
     }
 
+    /// A new claim that is disputed gets no record: it may be another record's claim, or have its id.
+    pub fn keeps_record(&self) -> bool {
+        self.stored.is_some() || !self.record.disputed
+    }
+
     pub fn answers_to(&self, name: &str) -> bool {
         self.name == name || self.record.desired.answers_to(name)
     }
@@ -93,7 +98,7 @@ impl RunPlan {
     pub fn new(records: &[Record], facts: &Facts) -> Self {
         let desired = Vec::from_iter(facts.claims.iter().map(|it| &it.desired));
         let found = identify(&desired, records, facts.some_unread);
-        let mut steps = Vec::new();
+        let (mut steps, is_in_doubt) = (Vec::new(), records.iter().any(|it| it.disputed));
         for (at, wanted) in facts.claims.iter().enumerate() {
             let stored = found.tied.get(&at).copied();
             let new = || Record::new(wanted.desired.clone(), wanted.state.clone(), facts.now);
@@ -101,7 +106,7 @@ impl RunPlan {
             let mut step = Step { name, record, stored, claim: Some(at), after: Vec::new(), hold: None };
             match found.unclear_claims.get(&at) {
                 Some(why) => step.dispute(Condition::Refused, why),
-                None => follow(&mut step, wanted, facts),
+                None => follow(&mut step, wanted, facts, is_in_doubt),
             }
             steps.push(step);
         }
@@ -207,7 +212,9 @@ impl RunPlan {
 }
 
 /// Brings the record of a step up to date with its claim.
-fn follow(step: &mut Step, wanted: &Wanted, facts: &Facts) {
+///
+/// While a record is disputed, some claim has no record. So what looks like an edit may be that claim under this name.
+fn follow(step: &mut Step, wanted: &Wanted, facts: &Facts, is_in_doubt: bool) {
     let (desired, old_name) = (&wanted.desired, step.record.desired.claim.clone());
     let is_named = facts.named.is_some_and(|name| desired.answers_to(name));
     if facts.own.contains(&old_name) && !wanted.has_own {
@@ -224,6 +231,7 @@ fn follow(step: &mut Step, wanted: &Wanted, facts: &Facts) {
         return step.dispute(Condition::Deferred, why);
     }
     let record = &mut step.record;
+    record.unclaimed |= is_in_doubt && record.desired.digest != desired.digest;
     record.see(desired);
     if wanted.is_handed_over && wanted.state != record.state {
         record.move_to(wanted.state.clone());
@@ -244,10 +252,16 @@ fn refuse_sharing(steps: &mut [Step]) {
     for sharing in users.into_values().filter(|it| it.len() > 1) {
         let names = Vec::from_iter(sharing.iter().map(|at| steps[*at].name.as_str())).join(" and ");
         let stored = sharing.iter().filter(|at| steps[**at].stored.is_some()).count();
-        // The one that has always had the state goes on.
-        for step in sharing.into_iter().filter(|at| stored > 1 || steps[*at].stored.is_none()).collect::<Vec<_>>() {
-            let why = format!("{names} would share one state or record; give the new one a tfStateKey");
-            steps[step].hold(Condition::Invalid, why);
+        for step in sharing {
+            let step = &mut steps[step];
+            step.record.disputed = true;
+            // The one that has always had the state goes on.
+            if stored > 1 || step.stored.is_none() {
+                step.hold(
+                    Condition::Invalid,
+                    format!("{names} would share one state or record; give the new one a tfStateKey"),
+                );
+            }
         }
     }
 }

@@ -42,8 +42,11 @@ fn split(call: &Call) -> Option<(Value, Bytes)> {
     let mut parts = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(call.body.clone())]), boundary);
     let read = async {
         let resource = parts.next_field().await.ok()??.bytes().await.ok()?;
-        let content = parts.next_field().await.ok()??.bytes().await.ok()?;
-        Some((serde_json::from_slice(&resource).ok()?, content))
+        let (mut resource, media) = (serde_json::from_slice::<Value>(&resource).ok()?, parts.next_field().await.ok()??);
+        if let Some(kind) = media.content_type() {
+            resource.as_object_mut()?.entry("contentType").or_insert(kind.to_string().into());
+        }
+        Some((resource, media.bytes().await.ok()?))
     };
     // The whole body is in memory, so the parser never waits.
     read.now_or_never()?
