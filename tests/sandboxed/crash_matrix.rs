@@ -83,6 +83,7 @@ impl fmt::Display for Case {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn every_crash_ends_fenced_with_one_resize() {
     run_matrix(Way { first_mode: "prepare", cells: 1, flags: &[] });
 }
@@ -93,11 +94,13 @@ fn every_crash_of_a_fence_of_two_cells_ends_with_both_fenced() {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn every_crash_ends_with_a_regional_cell_fenced() {
     run_matrix(Way { first_mode: "fence", cells: 1, flags: &["--regional"] });
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn every_crash_ends_with_a_cell_that_has_no_agent_fenced() {
     run_matrix(Way { first_mode: "fence", cells: 1, flags: &["--agentless"] });
 }

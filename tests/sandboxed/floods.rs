@@ -25,6 +25,7 @@ const WAVE: usize = 64;
 const MEMORY_CAP_KIBIBYTES: u64 = 256_000_000 / 1024;
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn slow_flooding_and_oversized_clients_stop_neither_heartbeats_nor_a_fence() {
     let sandbox = Sandbox::up(&[]);
     let [director_at, broker_at] = ["director", "broker"].map(|service| instance(&sandbox, service));

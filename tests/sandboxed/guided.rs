@@ -207,10 +207,10 @@ fn a_broken_fence_is_an_alarm(sandbox: &Sandbox) {
     let alarm = sandbox.run("status", "cell-3");
     assert!(
         alarm
-            .expect("alarm", "fence-broken", "prepare")
+            .expect("alarm", "fence-broken", "fence")
             .summary
             .starts_with("## 🚨 Alarm: a fence is broken\n\nThe fence of cell-1")
     );
-    shows(&alarm, "-f mode=prepare -f cell=cell-1 ");
+    shows(&alarm, "-f mode=fence -f cell=cell-1 ");
     Ctl(machine(sandbox, "operator")).run_program("cellfence", "status").exits(1).says("FENCE BROKEN");
 }

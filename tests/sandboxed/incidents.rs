@@ -178,6 +178,7 @@ impl Walk {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn the_advice_never_goes_in_a_circle_or_into_a_known_refusal() {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().expect("a whole number"));
     let (seed, rounds) = (setting("CELLFENCE_TEST_SEED", 1), setting("CELLFENCE_TEST_ROUNDS", 1));

@@ -125,6 +125,7 @@ fn one_stuck_cell_holds_up_no_other_and_a_repeat_finishes_it_under_an_unapproved
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn a_fence_commit_under_an_unapproved_one_is_deployed_and_another_merge_voids_no_attempt() {
     let scene = Scene::of(Sandbox::up(&[]), 1);
     scene.edit("cellfence.toml", "[incident]", "# The incident of today.\n[incident]");

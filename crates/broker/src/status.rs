@@ -114,7 +114,8 @@ async fn place(broker: &Broker, known: Vec<CellView>) -> Vec<Placed> {
     let mut views: BTreeMap<CellId, CellView> = known.into_iter().map(|view| (view.cell.clone(), view)).collect();
     let mut ids: BTreeSet<CellId> = views.keys().cloned().chain(config.mentioned_cells()).collect();
     let found = broker.roots_of(ids.iter().cloned()).await;
-    let read = async |(config, root): (Root, Arc<TerraformRoot>)| {
+    // Not an async closure, on which an incremental build crashes Rust 1.95.
+    let read = |(config, root): (Root, Arc<TerraformRoot>)| async move {
         let both = timeout(SHORT_DEADLINE * 2, async { tokio::join!(root.state(), root.lock()) }).await;
         let silence = || storage_unknown("no answer in time");
         let (state, lock) = both.unwrap_or_else(|_| (Err(silence()), Err(silence())));

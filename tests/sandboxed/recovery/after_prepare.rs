@@ -3,6 +3,7 @@
 use super::scene::{Scene, evidence};
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn a_resize_that_goes_wrong_ends_fenced() {
     let trapped = ["kill-broker-before-resize", "kill-broker-after-resize", "resize-response-lost"];
     let scene = Scene::up(trapped.len() + 1, &[]);
@@ -27,6 +28,7 @@ fn a_resize_that_goes_wrong_ends_fenced() {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn a_changed_binding_ends_fenced_through_a_new_prepare() {
     let cases = [
         ("state-advanced", "plan-stale"),

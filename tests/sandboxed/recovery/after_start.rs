@@ -6,6 +6,7 @@ use super::scene::{MARK_SENT, STATE_WRITE, Scene, evidence};
 use crate::harness::assert_has;
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn resume_outlives_a_lost_plan_an_expiry_and_a_later_commit() {
     let scene = Scene::up(2, &[]);
 
@@ -35,6 +36,7 @@ fn resume_after(scene: &Scene, cell: &str, change: impl FnOnce()) {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn a_new_template_or_a_restored_group_needs_a_new_prepare() {
     // The restored group is resized by us, by hand, and by us again.
     let cases = [
@@ -59,6 +61,7 @@ fn a_new_template_or_a_restored_group_needs_a_new_prepare() {
 }
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn field_a_failed_state_upload_and_a_lost_disk_need_no_second_resize() {
     let scene = Scene::up(1, &[]);
     let cell = scene.prepared_cell();

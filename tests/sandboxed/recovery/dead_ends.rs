@@ -12,6 +12,7 @@ use crate::{
 };
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn a_group_that_is_deleted_or_resized_by_hand_after_a_refusal_still_ends_fenced() {
     let scene = Scene::up(2, &[]);
     let cell = scene.prepared_cell();

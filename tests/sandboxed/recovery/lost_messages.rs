@@ -5,6 +5,7 @@ use serde_json::json;
 use super::scene::{LOCK_WRITE, START, STATE_WRITE, Scene, evidence, resize_of};
 
 #[test]
+#[ignore = "slow: scripts/test-slow runs it"]
 fn field_throttled_lost_and_truncated_answers_are_survived() {
     let scene = Scene::up(2, &[]);
 
