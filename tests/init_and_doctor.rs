@@ -511,3 +511,26 @@ fn doctor_names_the_disk_that_a_fence_would_delete_unless_that_is_allowed() {
     repository.edit("cellfence.toml", "proof =", "allow_data_loss = true\nproof =");
     repository.doctor(0);
 }
+
+#[test]
+fn the_control_root_gets_the_cells_project_and_a_changed_flag_is_not_dropped_in_silence() {
+    let repository = Repository::copy_of("tests/fixtures/roots/singleton");
+    let set_up = |more: &str| {
+        let flags =
+            "--engine none --repo books/infra --project control --operator a@example.com --operator b@example.com";
+        repository.init(&Vec::from_iter(flags.split(' ').chain(more.split(' '))), 0)
+    };
+    let main = "cellfence-control/main.tf";
+    assert_says(&set_up("--region asia-east1"), "warning: your root names asia-east1");
+    assert_says(&repository.read(main), r#"cell_projects = ["books-prod"]"#);
+    assert_says(&set_up("--region asia-east1"), &format!("unchanged {main}"));
+
+    let moved = set_up("--region us-east1");
+    assert_says(&moved, &format!("kept {main}, which differs"));
+    assert!(!moved.contains("warning"), "{moved}");
+
+    repository.edit("tf/main.tf", r#"project = "books-prod""#, "");
+    assert_says(&set_up("--region us-east1 --force"), "give --cells-project");
+    set_up("--region us-east1 --force --cells-project other");
+    assert_says(&repository.read(main), r#"cell_projects = ["other"]"#);
+}

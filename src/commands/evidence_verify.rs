@@ -83,6 +83,7 @@ fn describe(signed: &Predicate) -> Vec<String> {
         .map(|it| format!("pull request {}, approved by {}", it.pull_request, it.approvers.join(", ")));
     let run = |it: &WorkflowRun| format!("{} run {}, try {}", it.repository, it.run_id, it.run_attempt);
     let runs = Vec::from_iter(signed.runs.iter().map(run));
+    let passed = |checks: &[Check]| checks.iter().filter(|it| it.passed()).count();
     let facts = [
         ("attempt", Some(attempt.id.to_string())),
         ("group", Some(format!("{} (id {})", bound.group.link, bound.group.id))),
@@ -102,7 +103,7 @@ fn describe(signed: &Predicate) -> Vec<String> {
         ("resize", signed.operation.as_ref().map(ToString::to_string).or(signed.adopted.then(|| "adopted".to_owned()))),
         (
             "checks passed",
-            Some(signed.guards.iter().chain(&signed.checks).filter(|it| it.passed()).count().to_string()),
+            Some(format!("{} before the apply, {} after it", passed(&signed.guards), passed(&signed.checks))),
         ),
     ];
     let facts = facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:14} {}", value?)));

@@ -205,7 +205,7 @@ reasons! {
 
     // Status.
     FleetSeen = "fleet-seen", "Every part answered, and no fence is broken. This run changed nothing.",
-        "To fence a cell, run `propose` for it.";
+        "To fence a cell or to bring one back, run `propose` for it.";
     CellsSilent = "cells-silent", "A cell that should be serving has stopped calling the director.",
         "Run `propose` to fence it, or bring its service back.";
     FleetPartlySeen = "fleet-partly-seen", "A part gave no answer, so some of what is shown is unknown, and a broken fence could go unseen.",

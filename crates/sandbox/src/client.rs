@@ -36,7 +36,10 @@ pub async fn up(layout: &Layout, settings: &Settings) -> Result<()> {
     let top = layout.top().display();
     let create = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
     create(layout.top().to_owned()).with_context(|| format!("cannot create {top}"))?;
-    ensure!(fs::read_dir(layout.top())?.next().is_none(), "{top} is not empty; give a new or empty directory");
+    ensure!(
+        fs::read_dir(layout.top())?.next().is_none(),
+        "{top} is not empty; give a new or empty directory. If a stopped sandbox left it, delete it"
+    );
     fs::set_permissions(layout.top(), fs::Permissions::from_mode(0o700))?;
     for folder in ["disks", "images", "logs"] {
         create(layout.top().join(folder))?;

@@ -55,6 +55,11 @@ pub async fn run(
     fs::copy(summary, out.join("summary.md"))?;
     let outputs = parse_outputs(&fs::read_to_string(outputs)?).context("the action wrote a malformed GITHUB_OUTPUT")?;
     fs::write(out.join("outputs.json"), serde_json::to_string_pretty(&outputs)? + "\n")?;
+    if outputs.get("next").is_some_and(|next| !next.is_empty()) {
+        let dir = layout.top().display();
+        eprintln!("In this sandbox, use `cellfence-sandbox run {dir} MODE CELL` in place of `gh workflow run`.");
+        eprintln!("`cellfence-sandbox merge {dir}` approves and merges a proposal.");
+    }
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

@@ -42,6 +42,6 @@ pub(crate) fn print(Report { findings, accepted, unchecked }: &Report) -> Exit {
         (true, false) => "Every finding in the checkout is accepted.",
         (false, _) => "The check is incomplete. What could be checked would not stop a fence.",
     };
-    log::line(&format!("{verdict} The action's mode `doctor` also checks the broker and the cloud."));
+    log::line(&format!("{verdict} After the set-up, the workflow doctor.yml also checks the broker and the cloud."));
     Exit::Yes
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use cellfence_core::{Environment, fences::target::ProofKind};
-use cellfence_formats::{config, file, root};
+use cellfence_formats::{config, file, root, sources::Sources};
 use cellfence_github::checkout;
 use cellfence_process::log;
 
@@ -66,9 +66,17 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     files.extend(args.action.iter().flat_map(|action| workflow_files(args, action, &args.environment)));
     let existing = files.iter().filter(|(path, _)| exists(args, path));
     let existing: Vec<String> = existing.map(|(path, _)| path.display().to_string()).collect();
-    ensure!(args.force || existing.is_empty(), "wrote nothing; --force would replace {}", existing.join(", "));
+    ensure!(
+        args.force || existing.is_empty(),
+        "wrote nothing, because `init` has run here before. `cellfence doctor` checks what is there; --force would replace {}",
+        existing.join(", ")
+    );
     write_all(args, &files)?;
     describe(&found.proposal);
+    match args.action {
+        Some(_) => describe_guard(&found.proposal.root),
+        None => describe_rehearsal(&found.proposal),
+    }
     Ok(doctor::cli::print(&found.examine(&args.checkout, &engine)?))
 }
 
@@ -87,15 +95,25 @@ fn set_up(args: &Args, project: &str, action: &Action) -> anyhow::Result<Exit> {
     let root = config.roots()?.pop_first().context("cellfence.toml names no root of cells")?;
     let state = root::state_location(&args.checkout, &root).context("cannot tell which bucket has the cells' state")?;
     let repository = runtime()?.block_on(args.access.repository(&args.checkout))?;
-    let found = control::Found { action, environment: &config.environment, repository, state_bucket: state.bucket };
+    let sources = &Sources::read(&args.checkout, Path::new(&root.dir), &root.var_files)?;
+    let found =
+        control::Found { action, environment: &config.environment, repository, state_bucket: state.bucket, sources };
     files.extend(workflow_files(args, action, &config.environment));
     files.extend(args.control.files(project, &found)?);
-    for (path, _) in files.extract_if(.., |(path, _)| exists(args, path) && !args.force) {
-        log::line(&format!("kept {}; --force would replace it", path.display()));
+    for (path, text) in files.extract_if(.., |(path, _)| exists(args, path) && !args.force) {
+        let is_same = file::read(&args.checkout.join(&path), text.len()).is_ok_and(|had| had == text.as_bytes());
+        log::line(&match is_same {
+            true => format!("unchanged {}", path.display()),
+            false => format!(
+                "kept {}, which differs from what these flags give. Edit it, or lose its edits with --force",
+                path.display()
+            ),
+        });
     }
     write_all(args, &files)?;
     describe_guard(&root.dir);
     let exit = doctor::cli::print(&doctor::report(&args.checkout, &engine)?);
+    args.control.warnings(project, &found).for_each(|warning| log::line(&format!("warning: {warning}")));
     log::line(&format!("Next: terraform -chdir={} init", control::DIR));
     Ok(exit)
 }
@@ -155,12 +173,31 @@ fn describe(proposal: &Proposal) {
     cells.iter().for_each(|(cell, address)| log::line(&format!("  {cell}  {address}")));
     log::line(&format!("It suggests route = \"{route}\" and proof = \"{proof}\". Check both in cellfence.toml."));
     left_out.iter().for_each(|line| log::line(&format!("left out: {line}")));
-    describe_guard(root);
+}
+
+fn describe_rehearsal(Proposal { root, fence_set_variable, cells, .. }: &Proposal) {
+    let Some(cell) = cells.keys().next() else { return };
+    for line in [
+        "",
+        &format!("To rehearse, set {fence_set_variable} = [\"{cell}\"] in your variables file."),
+        &format!("In cellfence.toml, set failed_target = \"{cell}\" under [incident]. Then run:"),
+        "",
+        &format!(
+            "  terraform -chdir={root} state pull | cellfence-sandbox up /tmp/rehearsal --fast --adopt . --state -"
+        ),
+        &format!("  cellfence-sandbox run /tmp/rehearsal fence {cell}"),
+        "  cellfence-sandbox down /tmp/rehearsal",
+        "",
+    ] {
+        log::line(line);
+    }
 }
 
 fn describe_guard(root: &str) {
     log::line("");
-    log::line("Your ordinary pipeline needs this between `terraform plan -out=tfplan` and `terraform apply tfplan`:");
+    log::line(
+        "Once cellfence is set up, put this in your ordinary pipeline, between `terraform plan -out=tfplan` and `terraform apply tfplan`:",
+    );
     log::line("");
     init::guard_step(root).lines().for_each(|line| log::line(&format!("      {line}")));
     log::line("");

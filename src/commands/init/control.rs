@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use cellfence_core::Environment;
+use cellfence_formats::sources::Sources;
 use cellfence_github::api::RepositoryName;
 
 use super::Action;
@@ -24,7 +25,7 @@ pub(super) struct Args {
     /// The Google account of a person on call; give two or more
     #[arg(long, value_name = "EMAIL", value_parser = email, requires = "project")]
     operator: Vec<String>,
-    /// The project of the cells and their state [default: --project]
+    /// The project of the cells and their state [default: the one that the root names]
     #[arg(long, value_name = "PROJECT", value_parser = word, requires = "project")]
     cells_project: Option<String>,
     /// Choose the smallest size, with no standby database and no protection from `terraform destroy`
@@ -38,6 +39,7 @@ pub(super) struct Found<'a> {
     pub environment: &'a Environment,
     pub repository: RepositoryName,
     pub state_bucket: String,
+    pub sources: &'a Sources,
 }
 
 fn word(text: &str) -> Result<String, &'static str> {
@@ -52,6 +54,21 @@ fn email(text: &str) -> Result<String, &'static str> {
 }
 
 impl Args {
+    fn cells_project(&self, found: &Found) -> Option<String> {
+        self.cells_project.clone().or_else(|| word(&found.sources.likely_project()?).ok())
+    }
+
+    /// What would otherwise show only after a long apply, or in an outage.
+    pub(super) fn warnings(&self, project: &str, found: &Found) -> impl Iterator<Item = String> {
+        let region = self.region.as_deref().filter(|region| found.sources.mentions_region(region)).map(|region| {
+            format!("your root names {region}. If cells run there, one outage stops them and cellfence: give another --region")
+        });
+        let project = self.cells_project(found).is_none().then(|| {
+            format!("your root does not write out its project. If the cells are not in {project}, give --cells-project")
+        });
+        region.into_iter().chain(project)
+    }
+
     pub(super) fn files(&self, project: &str, found: &Found) -> anyhow::Result<[(PathBuf, String); 2]> {
         ensure!(self.operator.len() >= 2, "give --operator twice: releasing work without proof takes two people");
         let bucket =
@@ -60,10 +77,11 @@ impl Args {
             self.operator.iter().zip(1..).map(|(email, number)| format!("    person-{number} = \"user:{email}\""));
         let (repository, (release, reference)) = (found.repository.to_string(), found.action.parts());
         let (owner, name) = repository.split_once('/').unwrap_or_default();
+        let cells_project = self.cells_project(found);
         let values = [
             ("project", project),
             ("region", self.region.as_deref().unwrap_or_default()),
-            ("cells_project", self.cells_project.as_deref().unwrap_or(project)),
+            ("cells_project", cells_project.as_deref().unwrap_or(project)),
             ("state_bucket", &bucket),
             ("owner", owner),
             ("name", name),

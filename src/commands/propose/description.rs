@@ -106,9 +106,11 @@ impl Description<'_> {
         writeln!(f, "\n## After the merge\n")?;
         if self.first_mode == Mode::Fence {
             let others = Vec::from_iter(self.request.cells.iter().skip(1).cloned());
+            let has_work = self.targets.values().any(|target| target.proof == ProofKind::Heartbeat);
+            let moves = if has_work { " moves the work," } else { "" };
             return writeln!(
                 f,
-                "One run moves the work, stops each machine and proves that it is off. Without a terminal, start the \
+                "One run{moves} stops each machine and proves that it is off. Without a terminal, start the \
                  workflow *Fence a cell* under Actions, and leave `fence_commit` empty.\n\n```sh\n{}\n```",
                 run(Mode::Fence, self.request.cells.first(), &others)
             );

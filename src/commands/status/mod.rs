@@ -5,7 +5,7 @@ mod rows;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use cellfence_client::director::{self, Director, Identity};
 use cellfence_client::endpoint::{Endpoint, base, private_url};
 use cellfence_client::http::{self, Http};
@@ -35,6 +35,10 @@ impl Source {
     /// `cell` is the one that the next step should be about.
     pub async fn read(&self, cell: Option<&CellId>) -> Result<Report> {
         let client = http::client()?;
+        ensure!(
+            self.broker_url.is_some() || self.director_url.is_some(),
+            "set CELLFENCE_BROKER_URL and CELLFENCE_DIRECTOR_URL. The control root's output `operator_settings` has both"
+        );
         let gap = match &self.broker_url {
             None => "no broker was asked: set CELLFENCE_BROKER_URL".to_owned(),
             Some(url) => {

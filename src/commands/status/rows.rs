@@ -25,16 +25,18 @@ pub fn row(view: &CellView) -> [String; HEADINGS.len()] {
         (None, Some(_)) => "none",
         (None, None) => "?",
     };
+    // Without an agent a cell has no admission and no work, and "off" and 0 would read as idle.
+    let of_agent = |text: String| if view.proof == ProofKind::Compute { "-".to_owned() } else { text };
     [
         view.zone.as_ref().map_or_else(|| view.cell.to_string(), |zone| format!("{} ({zone})", view.cell)),
         view.condition().to_owned(),
-        known(view.admitting.map(|admitting| if admitting { "on" } else { "off" })),
+        of_agent(known(view.admitting.map(|admitting| if admitting { "on" } else { "off" }))),
         match (view.heartbeat_age_ms, view.proof) {
             (Some(age), _) => format!("{} ago", format_duration(Duration::from_millis(age))),
             (None, ProofKind::Compute) => "none".to_owned(),
             (None, ProofKind::Heartbeat) => "?".to_owned(),
         },
-        [known(view.assignments), known(view.leases), known(view.connections)].join(" / "),
+        of_agent([known(view.assignments), known(view.leases), known(view.connections)].join(" / ")),
         [view.desired_size, view.state_size, view.live_size].map(known).join(" / "),
         attempt.to_owned(),
         verdict(view),

@@ -142,10 +142,11 @@ impl Target {
         let route = if self.route == BoundRoute::None { "" } else { ", the route" };
         match self.proof {
             Proof::Heartbeat => format!("Terraform state, Compute{route} and the heartbeat all show the cell off."),
-            Proof::Compute { .. } => format!(
-                "Terraform state{route} and Compute show the cell off, and its machines are deleted. This is the \
-                 `compute` proof, which cannot see a copy of the service that runs elsewhere."
-            ),
+            Proof::Compute { .. } => {
+                "Terraform state and Compute show the cell off, and its machines are deleted. This is \
+                 the `compute` proof, which cannot see a copy of the service that runs elsewhere."
+                    .to_owned()
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here evaluates Terraform. What is not written out is unknown, and `mocking` helps to ask Terraform itself.
 
 mod files;
+mod guesses;
 mod interface;
 mod json;
 mod mocking;
@@ -10,7 +11,6 @@ mod module;
 mod needs;
 mod outline;
 mod plain;
-mod routes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

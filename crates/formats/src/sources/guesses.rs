@@ -1,8 +1,9 @@
-//! The route and the proof that a root's text suggests. A person reviews the guess, and the broker checks it.
+//! What a root's text suggests: its route, proof and project. A person reviews the guess, and the broker checks it.
 
 use cellfence_core::fences::target::{ProofKind, RouteKind};
+use hcl::Expression;
 
-use super::{Sources, outline::Block};
+use super::{REGIONAL_GROUP, Sources, ZONAL_GROUP, outline::Block, plain};
 
 /// The `cells` module hands the agent its origin under the second name.
 const SIGNS_OF_THE_AGENT: [&str; 4] = ["cellfence-agent", "cell-origin", "cellfence-ctl", "CELLFENCE_"];
@@ -46,6 +47,24 @@ impl Sources {
         let has_agent = self.modules.values().any(|module| any_text(&module.top, &is_sign))
             || self.values.values().any(|value| is_sign(&value.source));
         if has_agent || self.likely_route() == RouteKind::HostRule { ProofKind::Heartbeat } else { ProofKind::Compute }
+    }
+
+    /// The project that the root's own groups name, or else its provider. `None` if that is not written out.
+    pub fn likely_project(&self) -> Option<String> {
+        let top = &self.module(&self.root).top;
+        let groups = top.all("resource").filter(|it| [ZONAL_GROUP, REGIONAL_GROUP].contains(&it.first_label()));
+        let providers = top.all("provider").filter(|it| it.name().starts_with("google") && it.get("alias").is_none());
+        match plain::value_in_root(self, groups.chain(providers).find_map(|it| it.get("project"))?)? {
+            Expression::String(project) => Some(project),
+            _ => None,
+        }
+    }
+
+    /// Whether the sources or the variables' values name this region or one of its zones.
+    pub fn mentions_region(&self, region: &str) -> bool {
+        let names_it = |text: &str| ['"', '-'].iter().any(|end| text.contains(&format!("\"{region}{end}")));
+        self.modules.values().any(|module| any_text(&module.top, &names_it))
+            || self.values.values().any(|value| names_it(&value.source))
     }
 
     /// The Compute resources of this kind, global or regional.
