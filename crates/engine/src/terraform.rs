@@ -30,6 +30,8 @@ use crate::{
     workdir::{Workdir, copy_tree},
 };
 
+const UNSAVED_STATE: &str = "errored.tfstate";
+const PAUSES_BEFORE_PUSH: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(1), Duration::from_secs(3)];
 /// The only variables that Terraform gets from our own environment.
 const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "TF_CLI_CONFIG_FILE", "GOMEMLIMIT"];
 /// Where `bake` leaves the list of modules that it downloaded.
@@ -66,6 +68,8 @@ pub enum Error {
     Failed { command: &'static str, summary: String, stderr: SecretString },
     #[error("cannot read the plan: {0}")]
     Unreadable(String),
+    #[error("{0}. Its state could not be saved")]
+    StateLost(Box<Error>),
 }
 
 impl Error {
@@ -224,7 +228,7 @@ impl Terraform {
         let mut command = self.command("plan", variables);
         command.args(["-input=false", "-detailed-exitcode", self.lock_flag]).args(destroy.then_some("-destroy"));
         command.arg("-out").arg(out).args(self.var_files());
-        Ok(self.run_to_code("plan", command, HAS_CHANGES).await? == HAS_CHANGES)
+        Ok(self.run_until("plan", command, HAS_CHANGES, &self.interrupt).await? == HAS_CHANGES)
     }
 
     /// A root with a `const` variable needs its variables files here, and Terraform before 1.15 rejects the flag.
@@ -251,7 +255,30 @@ impl Terraform {
 
     /// Ephemeral variables are not in a saved plan, so a root that has some needs its variables files again.
     pub async fn apply(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<(), Error> {
-        let _leftover = RemoveOnDrop(self.dir.join("errored.tfstate"));
+        let _leftover = RemoveOnDrop(self.dir.join(UNSAVED_STATE));
+        self.run_apply(plan_file, with_var_files, variables).await
+    }
+
+    /// If Terraform cannot upload its state, this pushes the copy that it leaves. An interrupt often causes that: it
+    /// makes Terraform write twice at once, and a bucket takes one write a second.
+    pub async fn apply_keeping_state(&self, plan_file: &Path, variables: &Variables) -> Result<(), Error> {
+        let leftover = RemoveOnDrop(self.dir.join(UNSAVED_STATE));
+        let error = match self.run_apply(plan_file, false, variables).await {
+            Err(error) if leftover.0.exists() => error,
+            ended => return ended,
+        };
+        for pause in PAUSES_BEFORE_PUSH {
+            tokio::time::sleep(pause).await;
+            let mut command = self.command("state push", variables);
+            command.args([self.lock_flag, UNSAVED_STATE]);
+            if self.run_until("state push", command, 0, &CancellationToken::new()).await.is_ok() {
+                return Err(error);
+            }
+        }
+        Err(Error::StateLost(Box::new(error)))
+    }
+
+    async fn run_apply(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<(), Error> {
         let mut command = self.command("apply", variables);
         command.args(self.var_files().filter(|_| with_var_files));
         command.args(["-input=false", self.lock_flag]).arg(plan_file);
@@ -264,7 +291,12 @@ impl Terraform {
 
     fn command(&self, name: &str, variables: &Variables) -> Command {
         let mut command = Command::new(&self.engine.program);
-        command.args([name, "-no-color"]).current_dir(&self.dir).stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .args(name.split(' '))
+            .arg("-no-color")
+            .current_dir(&self.dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         command.env_clear().envs(self.engine.tuning.iter().copied());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("HOME", self.data.path()).env("TF_DATA_DIR", self.data.path());
@@ -274,14 +306,20 @@ impl Terraform {
     }
 
     async fn run(&self, name: &'static str, command: Command) -> Result<(), Error> {
-        self.run_to_code(name, command, 0).await.map(drop)
+        self.run_until(name, command, 0, &self.interrupt).await.map(drop)
     }
 
     /// Returns the exit code, if it is 0 or `also_good`.
-    async fn run_to_code(&self, name: &'static str, command: Command, also_good: i32) -> Result<i32, Error> {
+    async fn run_until(
+        &self,
+        name: &'static str,
+        command: Command,
+        also_good: i32,
+        stop: &CancellationToken,
+    ) -> Result<i32, Error> {
         let (process, deadline, start) =
             (Process::spawn(command).map_err(|cause| self.io_error(cause))?, self.engine.deadline, Instant::now());
-        let interrupt = async { drop(tokio::time::timeout(deadline, self.interrupt.cancelled()).await) };
+        let interrupt = async { drop(tokio::time::timeout(deadline, stop.cancelled()).await) };
         let ended = process.wait(interrupt).await.map_err(|cause| self.io_error(cause))?;
         match ended.map(|(status, stderr)| (status.code(), stderr)) {
             Some((Some(code), _)) if code == 0 || code == also_good => Ok(code),

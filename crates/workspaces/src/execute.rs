@@ -97,7 +97,7 @@ pub(crate) async fn execute(
     let creates = creating.map(|change| change.address.clone()).collect();
     stored.record.begin_apply(InFlight { operation, plan_digest, creates });
     service.records.save(stored).await.context("nothing was applied")?;
-    terraform.apply(&file, false, &variables).await?;
+    terraform.apply_keeping_state(&file, &variables).await?;
     stored.record.succeed(operation, None, now());
     Ok((if decision.destroys() { Condition::Deleted } else { Condition::Applied }, changes))
 }
