@@ -134,10 +134,18 @@ impl TerraformRoot {
         if let Some(cached) = self.cached.lock().await.clone().filter(|(known, _)| *known == object.generation) {
             return Ok(Some(cached));
         }
-        let read = bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)?;
+        let read = match bucket.content(&object, state::MAX_BYTES).await.map_err(storage_unknown)? {
+            Some(bytes) => Some((object, bytes)),
+            None => bucket.read(&name, state::MAX_BYTES).await.map_err(storage_unknown)?,
+        };
         let Some((object, bytes)) = read else { return Ok(None) };
         let state = state::read(&bytes).map_err(|error| Unknown::new(Reason::StorageUnavailable, error))?;
         Ok(Some(self.cached.lock().await.insert((object.generation, Arc::new(state))).clone()))
+    }
+
+    /// The group as the last reading of the state had it.
+    pub(crate) async fn last_seen(&self, address: &str) -> Option<state::Group> {
+        self.cached.lock().await.as_ref().and_then(|(_, state)| state.groups.get(address).cloned())
     }
 
     pub(crate) async fn lock(self: &Arc<Self>) -> Fact<Lock> {
@@ -218,7 +226,7 @@ impl TerraformRoot {
     async fn session(self: &Arc<Self>, lease_guard: &LeaseGuard, address: &str) -> Result<Session, Obstacle> {
         self.ready().await?;
         let location = self.location().await?.1;
-        let group = self.cached.lock().await.as_ref().and_then(|(_, state)| state.groups.get(address).cloned());
+        let group = self.last_seen(address).await;
         Ok(Session { location, lease_guard: lease_guard.clone(), address: address.to_owned(), group })
     }
 

@@ -17,7 +17,7 @@ use futures_util::future::try_join_all;
 use crate::outage::compute_unknown;
 
 /// What state and configuration put in front of a group, as far as its kind of route needs it.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct RouteLinks {
     kind: RouteKind,
     backends: Vec<Link>,

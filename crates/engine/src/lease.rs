@@ -46,6 +46,10 @@ pub struct Lease<S = Bucket> {
     first_seen: Arc<Mutex<Option<FirstSeen>>>,
     /// When this process may next write the object.
     writable_at: watch::Sender<Instant>,
+    /// The object as this process last read or wrote it. A write's precondition shows whether that still stands.
+    last_seen: watch::Sender<Option<(i64, Body)>>,
+    /// Each run of this process that waits for its turn holds a receiver.
+    queue: watch::Sender<()>,
 }
 
 /// When this process first saw a generation of the object.
@@ -105,6 +109,8 @@ impl<S: ObjectStore> Lease<S> {
             holder,
             first_seen: Arc::default(),
             writable_at: watch::Sender::new(Instant::now()),
+            last_seen: watch::Sender::new(None),
+            queue: watch::Sender::new(()),
         }
     }
 
@@ -116,24 +122,25 @@ impl<S: ObjectStore> Lease<S> {
     /// Never waits. Call it again and again to outwait a dead holder.
     pub async fn try_take(&self) -> Result<Taking<S>, Error> {
         let Ok(mut local) = self.first_seen.clone().try_lock_owned() else { return Ok(Taking::BusyHere) };
+        let takeable = self.last_seen.borrow().clone().filter(|(_, body)| !self.is_anothers(body));
+        if let Some((generation, before)) = takeable
+            && let Some(taken) = self.take_over(&before, generation).await?
+        {
+            return Ok(self.hold(taken, local));
+        }
         let (generation, before) = self.read().await?;
         let seen = local.filter(|seen| seen.generation == generation);
         let seen = *local.insert(seen.unwrap_or(FirstSeen { generation, first_at: Instant::now() }));
-        let is_anothers = before.holder.as_ref().is_some_and(|holder| *holder != self.holder);
-        if is_anothers && seen.first_at.elapsed() < self.term {
+        if self.is_anothers(&before) && seen.first_at.elapsed() < self.term {
             return Ok(Taking::BusyElsewhere { generation });
         }
-        let body =
-            Body { version: VERSION, counter: before.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
-        let Some(taken) = self.write(&body, generation).await? else { return Ok(Taking::BusyElsewhere { generation }) };
-        let (extend, good_until) = watch::channel(Instant::now() + self.term);
-        let lease_guard = LeaseGuard { counter: body.counter, good_until };
-        let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, taken, extend)));
-        Ok(Taking::Taken(Box::new(Held { lease: self.clone(), lease_guard, _renewal: renewal, _local: local })))
+        let taken = self.take_over(&before, generation).await?;
+        Ok(taken.map_or(Taking::BusyElsewhere { generation }, |taken| self.hold(taken, local)))
     }
 
-    /// Returns when no other run of this process has it.
+    /// Returns when no other run of this process has it. The caller must then take it, at the latest to clean up.
     pub async fn until_free_here(&self) {
+        let _place = self.queue.subscribe();
         drop(self.first_seen.lock().await);
     }
 
@@ -149,6 +156,24 @@ impl<S: ObjectStore> Lease<S> {
             tokio::time::sleep(PAUSE).await;
         }
         Ok(None)
+    }
+
+    fn is_anothers(&self, body: &Body) -> bool {
+        body.holder.as_ref().is_some_and(|holder| *holder != self.holder)
+    }
+
+    /// The new generation and body, unless somebody else has written since `generation`.
+    async fn take_over(&self, before: &Body, generation: i64) -> Result<Option<(i64, Body)>, Error> {
+        let body =
+            Body { version: VERSION, counter: before.counter.wrapping_add(1), holder: Some(self.holder.clone()) };
+        Ok(self.write(&body, generation).await?.map(|taken| (taken, body)))
+    }
+
+    fn hold(&self, (generation, body): (i64, Body), local: OwnedMutexGuard<Option<FirstSeen>>) -> Taking<S> {
+        let (extend, good_until) = watch::channel(Instant::now() + self.term);
+        let lease_guard = LeaseGuard { counter: body.counter, good_until };
+        let renewal = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(body, generation, extend)));
+        Taking::Taken(Box::new(Held { lease: self.clone(), lease_guard, _renewal: renewal, _local: local }))
     }
 
     /// Returning drops `extend`, which ends the [`LeaseGuard`].
@@ -175,9 +200,11 @@ impl<S: ObjectStore> Lease<S> {
         let found = self.bucket.read(&self.object, MAX_BYTES).await?;
         // A body that cannot be read counts as held, and is taken over like any other that is not renewed.
         let unreadable = |_| Body { holder: Some("unknown".to_owned()), ..Body::default() };
-        Ok(found.map_or((ABSENT, Body::default()), |(object, bytes)| {
+        let seen = found.map_or((ABSENT, Body::default()), |(object, bytes)| {
             (object.generation, serde_json::from_slice(&bytes).unwrap_or_else(unreadable))
-        }))
+        });
+        self.last_seen.send_replace(Some(seen.clone()));
+        Ok(seen)
     }
 
     async fn write(&self, body: &Body, generation: i64) -> Result<Option<i64>, Error> {
@@ -188,13 +215,13 @@ impl<S: ObjectStore> Lease<S> {
         let upload = Upload { bytes: bytes.as_bytes(), if_generation: Some(generation), ..Upload::default() };
         let written = self.bucket.write(&self.object, upload).await?.map(|object| object.generation);
         self.writable_at.send_replace(Instant::now() + written.map_or(Duration::ZERO, |_| REWRITE_INTERVAL));
+        self.last_seen.send_replace(written.map(|generation| (generation, body.clone())));
         Ok(written)
     }
 
-    /// The lease's generation, if this process holds it under this counter.
-    async fn generation_held(&self, counter: u64) -> Result<Option<i64>, Error> {
-        let (generation, body) = self.read().await?;
-        Ok((body.counter == counter && body.holder.as_ref() == Some(&self.holder)).then_some(generation))
+    /// The generation of what was seen, if this process holds the lease there under this counter.
+    fn generation_held(&self, (generation, body): (i64, Body), counter: u64) -> Option<i64> {
+        (body.counter == counter && body.holder.as_ref() == Some(&self.holder)).then_some(generation)
     }
 }
 
@@ -205,16 +232,22 @@ impl<S: ObjectStore> Held<S> {
 
     /// Asks the bucket. Whatever was seen before a `true` was not made by a later holder.
     pub async fn confirm(&self) -> Result<bool, Error> {
-        Ok(self.lease.generation_held(self.lease_guard.counter).await?.is_some())
+        Ok(self.lease.generation_held(self.lease.read().await?, self.lease_guard.counter).is_some())
     }
 
     pub async fn release(self) -> Result<(), Error> {
         let Self { lease, lease_guard, _renewal: renewal, _local: local } = self;
         drop(renewal);
+        // The next run of this process takes it straight over. A write in between would cost that run a second.
+        if lease.queue.receiver_count() > 0 {
+            return Ok(());
+        }
         let free = Body { version: VERSION, counter: lease_guard.counter, holder: None };
-        // A renewal that was under way may land after the first read.
-        for _ in 0..2 {
-            let Some(generation) = lease.generation_held(lease_guard.counter).await? else { break };
+        let mut seen = lease.last_seen.borrow().clone().filter(|(_, body)| body.counter == free.counter);
+        // A renewal that was under way may land after the first look.
+        for _ in 0..3 {
+            let seen = if let Some(seen) = seen.take() { seen } else { lease.read().await? };
+            let Some(generation) = lease.generation_held(seen, free.counter) else { break };
             if lease.write(&free, generation).await?.is_some() {
                 break;
             }

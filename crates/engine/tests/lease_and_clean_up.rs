@@ -183,3 +183,39 @@ async fn a_root_that_cannot_be_read_keeps_no_other_locked() {
     run.release(run.lease_if_needed(None, open()).await.unwrap().unwrap(), open()).await;
     assert!(store.names().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_process_remembers_of_the_lease_neither_takes_it_from_another_nor_keeps_it_waiting() {
+    let store = Memory::default();
+    let (first, second) = (process(&store).lease, process(&store).lease);
+    take(&first).await.unwrap().release().await.unwrap();
+    let held = take(&second).await.unwrap();
+    assert!(take(&first).await.is_none() && held.confirm().await.unwrap());
+
+    held.release().await.unwrap();
+    take(&first).await.unwrap().release().await.unwrap();
+    assert_eq!(take(&second).await.unwrap().lease_guard().counter, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_run_takes_over_at_once_and_frees_the_lease_even_if_it_has_no_more_use_for_it() {
+    let store = Memory::default();
+    let run = process(&store);
+    let open = || async { Ok(Vec::new()) };
+    let mut held = take(&run.lease).await.unwrap();
+    for has_use in [true, false] {
+        let old = held.lease_guard().clone();
+        let work = async {
+            sleep(TERM / 10).await;
+            held.release().await.unwrap();
+        };
+        tokio::join!(run.lease.until_free_here(), work);
+        assert!(take(&process(&store).lease).await.is_none());
+        let began = Instant::now();
+        held = if has_use { take(&run.lease).await } else { run.lease_if_needed(None, open()).await.unwrap() }.unwrap();
+        assert_eq!((began.elapsed(), held.lease_guard().counter), (Duration::ZERO, old.counter + 1));
+        old.ended().await;
+    }
+    run.release(held, open()).await;
+    assert!(!run.lease.is_taken().await.unwrap());
+}

@@ -13,7 +13,7 @@ use cellfence_core::{
         target::ProofKind,
     },
 };
-use cellfence_formats::config::Target;
+use cellfence_formats::{config::Target, state};
 use cellfence_google::compute::Compute;
 use futures_util::future::try_join_all;
 
@@ -48,23 +48,26 @@ pub(crate) async fn bound_group(compute: &Compute, ledger: &Ledger) -> Fact<Opti
     compute.group(&attempt.binding.group.link).await.map_err(compute_unknown)
 }
 
-/// The group in state, and then the live group and the route that state names.
+/// The group in state, and the live group and the route that state names.
 async fn topology(
     broker: &Broker,
     root: &Arc<TerraformRoot>,
     target: &Target,
 ) -> (Fact<Option<StateGroup>>, Fact<Option<LiveGroup>>, Fact<Routing>) {
-    let found = root.state().await.map(|found| {
-        let (generation, state) = found?;
-        state.group_at(&target.address, generation).map(|(group, declared)| (group, declared.clone()))
-    });
-    let (group, routing) = match &found {
-        Ok(Some((_, declared))) => {
-            let route = RouteLinks::of(declared, target);
-            tokio::join!(broker.compute.group(&declared.link), route.read(&broker.compute))
-        }
-        _ => (Ok(None), Ok(Routing::default())),
+    let links = |declared: &state::Group| (declared.link.clone(), RouteLinks::of(declared, target));
+    let read = async |links: &Option<(Link, RouteLinks)>| match links {
+        Some((group, route)) => tokio::join!(broker.compute.group(group), route.read(&broker.compute)),
+        None => (Ok(None), Ok(Routing::default())),
     };
+    // State seldom names other links than last time, so both are read at once.
+    let expected = root.last_seen(&target.address).await.as_ref().map(links);
+    let (found, live) = tokio::join!(root.state(), read(&expected));
+    let found = found.map(|found| {
+        let (generation, state) = found?;
+        state.group_at(&target.address, generation).map(|(group, declared)| (group, links(declared)))
+    });
+    let named = found.clone().ok().flatten().map(|(_, links)| links);
+    let (group, routing) = if named == expected { live } else { read(&named).await };
     (found.map(|found| found.map(|(group, _)| group)), group.map_err(compute_unknown), routing)
 }
 
