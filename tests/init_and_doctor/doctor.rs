@@ -1,0 +1,126 @@
+//! The findings of `doctor` in sources and configuration.
+
+use crate::{MAIN, OLDEST_SIZE, Repository, assert_says};
+
+#[test]
+fn doctor_finds_each_problem_in_the_sources() {
+    let ignoring = |what| format!("{OLDEST_SIZE}\n  lifecycle {{\n    ignore_changes = {what}\n  }}");
+    let scaler = "resource \"google_compute_autoscaler\" \"a\" {\n  target = \
+                  google_compute_instance_group_manager.oldest.id\n}\nmodule \"edge\"";
+    let losing = format!(
+        "{OLDEST_SIZE}\nstateful_disk {{\ndevice_name = \"d\"\ndelete_rule = \"ON_PERMANENT_INSTANCE_DELETION\"\n}}"
+    );
+    for (old, new, code, line) in [
+        (OLDEST_SIZE, ignoring("[name, target_size]").as_str(), "size-ignored", "ignore_changes"),
+        (OLDEST_SIZE, ignoring("all").as_str(), "size-ignored", "ignore_changes"),
+        ("module \"edge\"", scaler, "autoscaler-attached", "google_compute_autoscaler"),
+        (OLDEST_SIZE, losing.as_str(), "data-loss", "instance_group_manager\" \"oldest\""),
+        (OLDEST_SIZE, "1", "size-not-derived", "target_size"),
+        ("off, \"cell-1\")", "off, \"cell-9\")", "size-not-derived", "target_size"),
+        ("name         = \"relay\"", "name broken = 1", "config-invalid", "broken"),
+    ] {
+        let repository = Repository::initialised();
+        repository.edit(MAIN, old, new);
+        repository.finds(code, MAIN, line);
+    }
+    // Syntax alone does not tell these.
+    for (new, code) in [("? 0 : 1 + 1", "size-unsupported"), ("? 1 + 1 : 1", "size-not-derived")] {
+        let repository = Repository::initialised();
+        repository.edit(MAIN, "? 0 : 1", new);
+        repository.doctor(0);
+        repository.finds_with("terraform", code, MAIN, new);
+    }
+}
+
+#[test]
+fn doctor_passes_over_what_cannot_stop_a_fence() {
+    let repository = Repository::initialised();
+    let rest = "\n  lifecycle {\n    ignore_changes = [named_port]\n  }";
+    repository.edit(MAIN, OLDEST_SIZE, &format!("{OLDEST_SIZE}{rest}"));
+    repository.edit("infra/production.tfvars", "[]", "[\"cell-1\"]");
+    let web = r#"
+        resource "google_compute_region_instance_group_manager" "web" {
+          name               = "web"
+          base_instance_name = "web"
+          version { instance_template = "t" }
+        }
+        resource "google_compute_region_autoscaler" "web" {
+          name   = "web"
+          target = google_compute_region_instance_group_manager.web.id
+          autoscaling_policy {
+            min_replicas = 1
+            max_replicas = 2
+          }
+        }"#;
+    repository.write("infra/web.tf", web);
+    assert_says(&repository.run(&["doctor"], 0), "No findings");
+}
+
+#[test]
+fn doctor_finds_each_problem_in_the_configuration() {
+    let roles = "[incident]\nfailed_target = \"cell-2\"\nreplacement_target = \"cell-3\"";
+    for (old, new, fenced, code, line) in [
+        ("policy", "polcy", "[]", "config-invalid", "polcy"),
+        ("manager.oldest", "manager.newest", "[]", "group-missing", "newest"),
+        ("[incident]", roles, "[]", "not-in-fence-set", "[incident]"),
+        ("[incident]", roles, r#"["cell-2", "cell-3"]"#, "replacement-fenced", "[incident]"),
+    ] {
+        let repository = Repository::initialised();
+        repository.edit("cellfence.toml", old, new);
+        repository.edit("infra/production.tfvars", "[]", fenced);
+        repository.finds(code, "cellfence.toml", line);
+    }
+}
+
+#[test]
+fn doctor_finds_what_the_broker_would_not_give_the_root() {
+    let other = "resource \"external_thing\" \"a\" {}\nprovider \"google\"";
+    for (file, old, new, code, line) in [
+        (MAIN, "project =", "impersonate_service_account = \"a@b\"\nproject =", "gate-bypassed", "impersonate"),
+        (MAIN, "project =", "compute_custom_endpoint = \"x\"\nproject =", "gate-bypassed", "custom_endpoint"),
+        ("infra/backend.tf", "prefix", "credentials = \"key.json\"\nprefix", "gate-bypassed", "credentials"),
+        ("infra/backend.tf", "backend \"gcs\"", "cloud", "backend-unsupported", "cloud"),
+        (MAIN, "provider \"google\"", other, "provider-not-allowed", "external"),
+        (MAIN, "provider \"google\"", "variable \"key\" {}\nprovider \"google\"", "config-invalid", "\"key\""),
+    ] {
+        let repository = Repository::plain();
+        repository.edit(file, old, new);
+        repository.finds(code, file, line);
+    }
+    let repository = Repository::plain();
+    repository.edit(MAIN, "provider \"google\" {", &format!("variable \"key\" {{ default = null }}\n{other} {{"));
+    repository.edit(MAIN, "project =", "credentials = var.key\nproject =");
+    repository.edit("cellfence.toml", "[terraform]", "[providers]\nallow = ['hashicorp/external']\n[terraform]");
+    repository.doctor(0);
+}
+
+#[test]
+fn terragrunt_is_named_as_unsupported() {
+    let repository = Repository::plain();
+    repository.write("infra/terragrunt.hcl", "");
+    assert_says(&repository.doctor(1), "terragrunt-unsupported");
+    assert_says(&repository.init(&["--force"], 2), "Terragrunt is not supported");
+}
+
+#[test]
+fn an_accepted_finding_is_shown_with_its_reason_and_fails_nothing() {
+    let repository = Repository::plain();
+    repository.write(".github/workflows/a.yml", "jobs: {a: {steps: [run: terraform apply]}}\n");
+    let entry = "[[doctor.accept]]\nfinding = 'apply-unguarded'\nfile = '.github/workflows/b.yml'\nreason = 'staging'";
+    repository.edit("cellfence.toml", "[terraform]", &format!("{entry}\n[terraform]"));
+    repository.doctor(1);
+    repository.edit("cellfence.toml", "b.yml", "a.yml");
+    assert_says(&repository.doctor(0), "  reason: staging");
+}
+
+#[test]
+fn doctor_names_the_disk_that_a_fence_would_delete_unless_that_is_allowed() {
+    let repository = Repository::copy_of("tests/fixtures/roots/singleton");
+    repository.doctor(0);
+    repository.edit("tf/prod.auto.tfvars", "NEVER", "ON_PERMANENT_INSTANCE_DELETION");
+    for engine in ["none", "terraform"] {
+        assert_says(&repository.run(&["doctor", "--engine", engine], 1), "deletes disk journal for good");
+    }
+    repository.edit("cellfence.toml", "proof =", "allow_data_loss = true\nproof =");
+    repository.doctor(0);
+}
