@@ -147,7 +147,9 @@ impl<'a> Job<'a> {
             }
             Task::Fence(_) | Task::Workspaces { .. } => {}
         }
-        self.follow(&client, &github).await
+        let report = self.follow(&client, &github).await?;
+        let Some(fence) = task.fence() else { return Ok(report) };
+        Ok(propose::with_unmerged_proposal(&github, report, &fence.cell, fence.mode).await)
     }
 
     /// With no status the engineer can still name the roles, so its absence stops nothing here.

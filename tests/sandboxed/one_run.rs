@@ -68,6 +68,8 @@ fn a_lost_zone_takes_one_proposal_and_one_run() {
         sandbox.run("status", "").expect("observed", "fleet-seen", "fence"),
         &format!("Pull request #{pull} proposes"),
     );
+    let early = sandbox.run("fence", &cells);
+    shows(early.expect("refused", "cell-not-in-incident", "fence"), &format!("approve and merge #{pull}, then"));
     sandbox.fault("merge-not-indexed", "cell-1");
     let fence_commit = sandbox.call("merge", &[]);
     let brokers = sandbox.json("urls")["broker_pids"].take();

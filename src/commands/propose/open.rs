@@ -1,28 +1,43 @@
-//! Tells `status` of a proposal that is open already, so that it does not advise a second.
+//! Finds a proposal that is open already, so that no summary advises a second.
 
 use std::time::Duration;
 
 use cellfence_core::api::broker::{Mode, Next, PullRequestLink, Report};
+use cellfence_core::{CellId, Reason};
 use cellfence_github::api::GitHub;
 
 use super::joined;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// A job that may not read pull requests gets the report as it was.
-pub(crate) async fn with_open_proposal(github: &GitHub, mut report: Report) -> Report {
-    let Some(fleet) = report.fleet.as_mut().filter(|_| report.next == Some(Next::Propose)) else { return report };
+/// For the report of `status`.
+pub(crate) async fn with_open_proposal(github: &GitHub, report: Report) -> Report {
+    let Some(fleet) = &report.fleet else { return report };
     let Some(focus) = fleet.cells.iter().find(|view| Some(&view.cell) == fleet.focus.as_ref() && !view.called_off)
     else {
         return report;
     };
+    let cells = Vec::from_iter([&focus.cell].into_iter().chain(&fleet.also).cloned());
+    let mode = if fleet.has_mode_fence { Mode::Fence } else { Mode::Drain };
+    advise_merge(github, report, &cells, mode).await
+}
+
+/// For a run that somebody started before the merge.
+pub(crate) async fn with_unmerged_proposal(github: &GitHub, report: Report, cell: &CellId, mode: Mode) -> Report {
+    if mode != Mode::Fence || ![Reason::CellNotInIncident, Reason::NotInFenceSet].contains(&report.reason) {
+        return report;
+    }
+    advise_merge(github, report, std::slice::from_ref(cell), mode).await
+}
+
+/// A job that may not read pull requests gets the report as it was.
+async fn advise_merge(github: &GitHub, mut report: Report, cells: &[CellId], mode: Mode) -> Report {
+    if report.next != Some(Next::Propose) {
+        return report;
+    }
     let open = tokio::time::timeout(DEADLINE, async { github.open_pulls(&github.repository().await?).await }).await;
     let mut open = open.into_iter().flatten().flatten();
-    let Some(pull) = open.find(|pull| [&focus.cell].into_iter().chain(&fleet.also).all(|it| pull.fences.contains(it)))
-    else {
-        return report;
-    };
-    let mode = if fleet.has_mode_fence { Mode::Fence } else { Mode::Drain };
+    let Some(pull) = open.find(|pull| cells.iter().all(|cell| pull.fences.contains(cell))) else { return report };
     report.message +=
         &format!("\nPull request #{} proposes {} already: {}", pull.number, joined(&pull.fences), pull.url);
     Report {
