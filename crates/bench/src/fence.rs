@@ -25,8 +25,14 @@ const REST: Duration = Duration::from_millis(1200);
 struct Ours {
     whole: f64,
     to_record: f64,
-    processes: usize,
+    processes: Vec<(String, f64)>,
     peak_megabytes: f64,
+}
+
+impl Ours {
+    fn seconds_in(&self, commands: &[&str]) -> f64 {
+        self.processes.iter().filter(|(command, _)| commands.contains(&command.as_str())).map(|(_, time)| time).sum()
+    }
 }
 
 pub fn measure(options: &Options) -> Result<Vec<Figure>> {
@@ -60,11 +66,15 @@ fn at_size(cells: u16, rounds: u8) -> Result<Vec<Figure>> {
     let ratio = [(3, 0.45), (300, 0.15)].into_iter().find_map(|(size, ratio)| (size == cells).then_some(ratio));
     let mut figures = vec![Figure::new(name("ours"), whole, "s"), Figure::new(name("by hand"), hand_whole, "s")];
     figures.extend(steps.chain([
+        of_ours("ours, in Terraform's plan", |it| it.seconds_in(&["plan"])),
+        of_ours("ours, in Terraform's show", |it| it.seconds_in(&["show"])),
+        of_ours("ours, in Terraform's apply", |it| it.seconds_in(&["apply"])),
+        of_ours("ours, outside Terraform", |it| it.whole - it.seconds_in(&["plan", "show", "apply"])),
         Figure::new(name("an expert"), expert, "s"),
         Figure::new(name("floor"), median(floor), "s"),
         Figure::new(name("ours ÷ by hand"), whole / hand_whole, "").at_most(ratio),
         Figure::new(name("ours ÷ the expert"), whole / expert, "").at_most((cells == 3).then_some(0.55)),
-        Figure::new(name("Terraform processes"), most(|it| it.processes as f64), "").at_most(3.0),
+        Figure::new(name("Terraform processes"), most(|it| it.processes.len() as f64), "").at_most(3.0),
         of_ours("last condition to recorded fence", |it| it.to_record).at_most(1.0),
         Figure::new(name("the same, after a slow deletion (one run)"), waited.to_record, "s").at_most(1.0),
         Figure::new(name("action's peak memory"), most(|it| it.peak_megabytes), "MB").at_most(20.0),
@@ -157,7 +167,7 @@ pub fn measure_live() -> Result<Vec<Figure>> {
 
 fn fence(sandbox: &Sandbox) -> Result<Ours> {
     wait_for_silence(sandbox)?;
-    let (outputs, processes) = (sandbox.scratch("outputs"), sandbox.terraform_processes()?);
+    let (outputs, processes) = (sandbox.scratch("outputs"), sandbox.terraform_processes()?.len());
     let run = run_fence(sandbox, CELL)?;
     let text = fs::read_to_string(&outputs)?;
     let evidence: Value =
@@ -171,7 +181,7 @@ fn fence(sandbox: &Sandbox) -> Result<Ours> {
     let ours = Ours {
         whole: run.seconds,
         to_record: since(last_condition, serde_json::from_value(evidence["attempt"]["ended_at"].clone())?),
-        processes: sandbox.terraform_processes()? - processes,
+        processes: sandbox.terraform_processes()?.split_off(processes),
         peak_megabytes: run.peak_megabytes,
     };
     succeed(sandbox.program(built("cellfence-ctl")?, "operator")?.args(["reopen", CELL]))?;

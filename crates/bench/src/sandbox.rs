@@ -27,11 +27,12 @@ impl Sandbox {
     pub fn up_with(cells: u16, flags: &[&str]) -> Result<Self> {
         let home = tempfile::Builder::new().prefix("cellfence-bench-").tempdir()?;
         let sandbox = Self { dir: home.path().join("sandbox"), home };
-        // Every Terraform that the sandbox and its broker start goes through this, and is counted.
+        // Every Terraform that the sandbox and its broker start goes through this, and is counted and timed.
         let real =
             succeed(Command::new("sh").args(["-c", "command -v terraform"])).context("terraform is not on PATH")?;
         let counter = sandbox.scratch("terraform");
-        fs::write(&counter, format!("#!/bin/sh\necho \"$1\" >>\"$0.log\"\nexec '{real}' \"$@\"\n"))?;
+        let note = r#"trap 'echo "$1 $((${EPOCHREALTIME/[.,]} - ${start/[.,]}))" >>"$0.log"' EXIT"#;
+        fs::write(&counter, format!("#!/usr/bin/env bash\nstart=$EPOCHREALTIME\n{note}\n'{real}' \"$@\"\n"))?;
         fs::set_permissions(&counter, fs::Permissions::from_mode(0o755))?;
         let path = format!("{}:{}", sandbox.home.path().display(), std::env::var("PATH")?);
         succeed(sandbox.command("up")?.args(["--cells", &cells.to_string()]).args(flags).env("PATH", path))?;
@@ -48,8 +49,13 @@ impl Sandbox {
         self.home.path().join(name)
     }
 
-    pub fn terraform_processes(&self) -> Result<usize> {
-        Ok(fs::read_to_string(self.scratch("terraform.log"))?.lines().count())
+    /// The command and the seconds of each Terraform that has ended.
+    pub fn terraform_processes(&self) -> Result<Vec<(String, f64)>> {
+        let parse = |line: &str| {
+            let (command, microseconds) = line.rsplit_once(' ').context("a line with no time")?;
+            Ok((command.to_owned(), microseconds.parse::<f64>()? / 1e6))
+        };
+        fs::read_to_string(self.scratch("terraform.log"))?.lines().map(parse).collect()
     }
 
     pub fn call(&self, name: &str, arguments: &[&str]) -> Result<String> {

@@ -21,9 +21,9 @@ pub fn measure() -> Result<Vec<Figure>> {
     eprintln!("Creating {UNCHANGED} workspaces, to run over them again");
     let sandbox = up(&["--parallelism", "32"])?;
     create(&sandbox, "idle", UNCHANGED, "")?;
-    let before = sandbox.terraform_processes()?;
+    let before = sandbox.terraform_processes()?.len();
     let again = seconds(|| sandbox.call("run", &["reconcile"]))?;
-    let started = sandbox.terraform_processes()? - before;
+    let started = sandbox.terraform_processes()?.len() - before;
     ensure!(before > UNCHANGED, "the service's Terraform processes were not counted");
     Ok(vec![
         Figure::new("six workspaces of 6 s, in turn", in_turn, "s"),
