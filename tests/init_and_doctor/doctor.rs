@@ -124,3 +124,13 @@ fn doctor_names_the_disk_that_a_fence_would_delete_unless_that_is_allowed() {
     repository.edit("cellfence.toml", "proof =", "allow_data_loss = true\nproof =");
     repository.doctor(0);
 }
+
+#[test]
+fn no_advice_shrinks_a_group_of_several_machines() {
+    for size in ["3", "contains(var.fenced, each.key) ? 0 : 3"] {
+        let repository = Repository::plain();
+        repository.edit(MAIN, "contains(var.fenced, each.key) ? 0 : 1", size);
+        repository.finds("size-unsupported", MAIN, "target_size");
+        assert_says(&repository.doctor(1), "fix: Give each machine a group of its own");
+    }
+}

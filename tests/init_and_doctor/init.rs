@@ -78,10 +78,11 @@ fn following_the_advice_for_fixed_sizes_leaves_no_findings() {
 
 #[test]
 fn init_names_the_groups_that_it_leaves_out() {
-    let repository = Repository::bare();
-    repository.edit(MAIN, OLDEST_SIZE, "3");
-    let said = repository.init(&[], 0);
-    assert_says(&said, "oldest: its size does not follow the fence set");
+    for (size, why) in [("1", "its size does not follow the fence set"), ("3", "it has size 3, and only a group of")] {
+        let repository = Repository::bare();
+        repository.edit(MAIN, OLDEST_SIZE, size);
+        assert_says(&repository.init(&[], 0), &format!("oldest: {why}"));
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::Finding;
 
 /// Stands for every cell that has no table of its own.
 pub(super) const ANY_CELL: &str = "any.other.cell";
+const SPLIT: &str = "Give each machine a group of its own, or take this group out of cellfence.toml.";
 
 pub(super) fn examine(group: &Group, cell: &str, variable: &str, allow_data_loss: bool) -> Vec<Finding> {
     let resource = without_keys(&group.address);
@@ -21,14 +22,16 @@ pub(super) fn examine(group: &Group, cell: &str, variable: &str, allow_data_loss
     let of_size = |reason, problem: String| Finding { fix, ..found(reason, &group.size_place, &problem) };
     let is_keyed = !group.address.contains(UNKNOWN_KEY);
     findings.extend(match (&group.link, group.size) {
+        // The usual fix would shrink it to one machine.
+        (_, Some(size @ 2..)) => {
+            let problem = format!("has size {size}, and only a group of one can be fenced");
+            Some(Finding { fix: SPLIT.to_owned(), ..found(Reason::SizeUnsupported, &group.size_place, &problem) })
+        }
         (Link::None, _) => {
             Some(of_size(Reason::SizeNotDerived, format!("has a size that does not follow `{variable}`")))
         }
         (Link::Cell(other), _) if other != cell && is_keyed => {
             Some(of_size(Reason::SizeNotDerived, format!("goes to zero for {other}, not for {cell}")))
-        }
-        (_, Some(size @ 2..)) => {
-            Some(of_size(Reason::SizeUnsupported, format!("has size {size}, and only a group of one can be fenced")))
         }
         _ => None,
     });

@@ -178,10 +178,15 @@ fn cells(groups: &[Group], variable: &str, lists: &[String]) -> (BTreeMap<CellId
             None if is_fixed(group, lists) => format!("neither its key nor its name can serve as an id. {by_hand}"),
             None => format!("no id was found that takes it to zero. {by_hand}"),
             Some(id) if cells.contains_key(&id) => format!("another group is {id} already. {by_hand}"),
-            Some(id) if some_follow && !matches!(group.link, Link::Cell(_)) => {
-                let fix = size_fix(group, id.as_str(), variable);
-                format!("its size does not follow the fence set. If it is a cell: {fix} Then run init with --force.")
-            }
+            Some(id) if some_follow && !matches!(group.link, Link::Cell(_)) => match group.size {
+                Some(size @ 2..) => format!("it has size {size}, and only a group of one can be fenced."),
+                _ => {
+                    let fix = size_fix(group, id.as_str(), variable);
+                    format!(
+                        "its size does not follow the fence set. If it is a cell: {fix} Then run init with --force."
+                    )
+                }
+            },
             Some(id) => {
                 cells.insert(id, group.address.clone());
                 continue;
