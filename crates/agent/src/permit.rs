@@ -165,7 +165,8 @@ impl PermitFile {
         self.withdraw(Refusal {
             reason: Reason::DirectorUnavailable,
             message: "no heartbeat was answered in time".to_owned(),
-            advice: "Stop serving until one is. The agent's log has the cause.".to_owned(),
+            advice: "Stop serving until one is. None is sent without a fresh report. The agent's log has the cause."
+                .to_owned(),
         });
     }
 
