@@ -319,3 +319,9 @@ async fn generic_methods() {
     let _ = Settings::read(|_| Some(0));
     let _ = Busy::answer(any(), "");
 }
+
+// An import does not check a struct's fields.
+fn basis_has_its_released_fields(basis: cellfence_core::next::Basis) -> cellfence_core::next::Basis {
+    let cellfence_core::next::Basis { state, group, sizes, refresh } = basis;
+    cellfence_core::next::Basis { state, group, sizes, refresh }
+}

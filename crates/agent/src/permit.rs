@@ -165,7 +165,7 @@ impl PermitFile {
         self.withdraw(Refusal {
             reason: Reason::DirectorUnavailable,
             message: "no heartbeat was answered in time".to_owned(),
-            advice: "Stop serving until one is. None is sent without a fresh report. The agent's log has the cause."
+            advice: "Stop serving until one is. A stale report stops the heartbeats. The agent's log has the cause."
                 .to_owned(),
         });
     }
