@@ -70,15 +70,12 @@ impl Instance {
         }
     }
 
-    /// Sends SIGTERM now. The future sends SIGKILL after the grace period, and ends when the process has.
-    pub fn terminate(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        let (instance, pid) = (self.clone(), self.stop(Signal::TERM));
-        async move {
-            if let Some(pid) = pid
-                && !instance.ended(pid).await
-            {
-                instance.kill().await;
-            }
+    /// Sends SIGTERM, and SIGKILL after the grace period.
+    async fn terminate(&self) {
+        if let Some(pid) = self.stop(Signal::TERM)
+            && !self.ended(pid).await
+        {
+            self.kill().await;
         }
     }
 
@@ -224,7 +221,7 @@ impl Fleet {
 
     /// Ends every instance as a deployment does. Their replacements start by themselves.
     pub async fn restart(&self) {
-        futures_util::future::join_all(self.instances.iter().map(Instance::terminate)).await;
+        futures_util::future::join_all(self.instances.iter().map(|instance| instance.terminate())).await;
     }
 
     /// Ends every instance for good.

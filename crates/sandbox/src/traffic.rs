@@ -30,8 +30,6 @@ pub enum Effect {
     DropResponse,
     /// Perform the request, and break the connection half-way through the answer
     TruncateResponse,
-    /// SIGTERM the broker, perform the request, and SIGKILL it 10 s later if it still runs
-    TermBefore,
     /// SIGSTOP the broker, and hold the request until `thaw`
     FreezeBefore,
     /// Answer 503 once, without performing the request

@@ -1,7 +1,7 @@
 //! Cloud KMS, with one key version, whose algorithm is `EC_SIGN_P256_SHA256`.
 
 use anyhow::{Context, Result};
-use aws_lc_rs::digest::{Digest, SHA256, digest};
+use aws_lc_rs::digest::{Digest, SHA256};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::Engine;
@@ -51,25 +51,18 @@ impl Kms {
             return Err(ApiError::not_found(name));
         }
         let body = call.json();
-        let (hash, checked_field) = match (bytes(&body["digest"]["sha256"])?, bytes(&body["data"])?) {
-            (Some(hash), None) => {
-                let imported = Digest::import_less_safe(&hash, &SHA256)
-                    .map_err(|_| ApiError::invalid("The digest has an incorrect length for SHA-256."))?;
-                (imported, check(&hash, &body["digestCrc32c"])?.then_some("verifiedDigestCrc32c"))
-            }
-            (None, Some(data)) => {
-                (digest(&SHA256, &data), check(&data, &body["dataCrc32c"])?.then_some("verifiedDataCrc32c"))
-            }
-            _ => return Err(ApiError::invalid("Exactly one of digest.sha256 and data is required.")),
-        };
-        let signature = self.0.sign_digest(&hash).map_err(|_| ApiError::unavailable())?;
+        let hash = bytes(&body["digest"]["sha256"])?.filter(|_| body["data"].is_null());
+        let hash = hash.ok_or_else(|| ApiError::invalid("The sandbox signs only a digest.sha256."))?;
+        let digest = Digest::import_less_safe(&hash, &SHA256)
+            .map_err(|_| ApiError::invalid("The digest has an incorrect length for SHA-256."))?;
+        let signature = self.0.sign_digest(&digest).map_err(|_| ApiError::unavailable())?;
         let mut answer = json!({
             "name": name, "protectionLevel": "SOFTWARE", "signature": STANDARD.encode(signature),
             "signatureCrc32c": CRC32C.checksum(signature.as_ref()).to_string(),
         });
         // Protocol buffers' JSON leaves out a flag that is false.
-        if let Some(field) = checked_field {
-            answer[field] = true.into();
+        if check(&hash, &body["digestCrc32c"])? {
+            answer["verifiedDigestCrc32c"] = true.into();
         }
         Ok(Reply::ok(&answer))
     }
@@ -92,6 +85,7 @@ fn bytes(field: &Value) -> ApiResult<Option<Vec<u8>>> {
 
 #[cfg(test)]
 mod tests {
+    use aws_lc_rs::digest::digest;
     use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
     use axum::http::Method;
 

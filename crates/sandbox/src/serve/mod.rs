@@ -100,10 +100,6 @@ async fn intercept(
         }
         Effect::DropResponse => Reply { delivery: Delivery::Dropped, ..perform.await },
         Effect::TruncateResponse => Reply { delivery: Delivery::Truncated, ..perform.await },
-        Effect::TermBefore => {
-            tokio::spawn(broker.terminate());
-            perform.await
-        }
         Effect::FreezeBefore => {
             broker.freeze().await;
             perform.await
