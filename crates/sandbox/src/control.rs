@@ -59,14 +59,14 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
             merged(world, world.github.repo.merge_open(number).await?, no_deploy).await?
         }
         Command::Pulls { .. } => json!(world.github.repo.open()),
-        Command::Requests { reset, .. } => world.traffic.requests(reset),
+        Command::Requests { reset, .. } => world.traffic.lock().requests(reset),
         Command::Moments { .. } => measure::moments(world)?,
         Command::Pace { tempo, .. } => measure::set_pace(world, tempo)?.into(),
         Command::Rewind { .. } => measure::rewind(world)?.into(),
         Command::Thaw { .. } => world.brokers.thaw()?.into(),
         Command::Token { identity, audience, .. } => token(world, &identity, audience.as_deref())?.into(),
         Command::Trap { trap, .. } => {
-            world.traffic.set(trap);
+            world.traffic.lock().traps.push(trap);
             Value::Null
         }
         Command::Urls { .. } => inspect::urls(world)?,

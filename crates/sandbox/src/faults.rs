@@ -111,11 +111,9 @@ impl Lasting {
     }
 }
 
-/// How far the `broker-door-flaky` fault has got.
-#[derive(Clone, Copy, Default)]
-pub enum Flakiness {
-    #[default]
-    Steady,
-    RejectsNext,
-    LosesNextAnswer,
+/// What the `broker-door-flaky` fault has still to do.
+#[derive(Default)]
+pub struct Flakiness {
+    pub rejects_next: bool,
+    pub loses_next_answer: bool,
 }

@@ -14,7 +14,8 @@ const STRANGER: &str = "sandbox-stranger@workstation";
 pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
     let place = world.topology.place(cell)?;
     let call = if place.group.contains("/instances/") { "stop" } else { "resize" };
-    let trap_resize = |effect| world.traffic.set(Trap::on(format!("/{}/{call}", place.group_name()), effect));
+    let trap_resize =
+        |effect| world.traffic.lock().traps.push(Trap::on(format!("/{}/{call}", place.group_name()), effect));
     match fault {
         Fault::GroupRecreated => world.compute.lock().recreate(place)?,
         Fault::GroupDeleted => world.compute.lock().delete_by_hand(place)?,
@@ -30,7 +31,7 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
         Fault::ResizeResponseLost => trap_resize(Effect::DropResponse),
         Fault::KillBrokerBeforeResize => trap_resize(Effect::KillBefore),
         Fault::KillBrokerAfterResize => trap_resize(Effect::KillAfter),
-        Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness::RejectsNext,
+        Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness { rejects_next: true, loses_next_answer: true },
         Fault::ZoneLost => {
             let zone_of = |place| world.compute.lock().zone_of(place);
             let lost = world.topology.places.iter().filter(|(_, other)| zone_of(other) == zone_of(place));
@@ -47,8 +48,8 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
 }
 
 pub async fn clear(world: &World) -> Result<()> {
-    world.traffic.clear_traps();
-    *world.flakiness.lock() = Flakiness::Steady;
+    world.traffic.lock().traps.clear();
+    *world.flakiness.lock() = Flakiness::default();
     let lasting = std::mem::take(&mut world.faults.lock().0);
     for (fault, cell) in lasting {
         switch(world, fault, cell, false).await?;

@@ -74,6 +74,6 @@ pub fn urls(world: &World) -> Result<Value> {
         "state_object": location.state_object(), "lock_object": location.lock_object(),
         "zones": per_cell(Place::zone), "groups": per_cell(Place::group_name),
         "broker_pids": world.brokers.pids(), "director_pids": world.directors.pids(), "supervisor_pid": std::process::id(),
-        "broker_commit": *world.brokers.commit.lock(), "sprung_traps": world.traffic.sprung(),
+        "broker_commit": *world.brokers.commit.lock(), "sprung_traps": world.traffic.lock().sprung,
     }))
 }

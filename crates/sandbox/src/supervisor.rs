@@ -88,7 +88,7 @@ async fn set_up(world: &Arc<World>, adopted: Option<Adopted>) -> Result<Vec<Stri
     cells::start(world).await?;
     world.compute.lock().pace = if world.settings.fast { FAST } else { LIFELIKE };
     world.storage.lock().throttles = true;
-    world.traffic.requests(true);
+    world.traffic.lock().requests(true);
     measure::remember_start(world)?;
     Ok(notes)
 }

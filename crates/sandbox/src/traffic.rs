@@ -1,7 +1,6 @@
 //! Numbers the brokers' requests and springs traps on them.
 
 use clap::{Args, ValueEnum, value_parser};
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,34 +59,20 @@ impl Trap {
 
 #[derive(Default)]
 pub struct Traffic {
-    requests: Mutex<Vec<Value>>,
-    traps: Mutex<Vec<Trap>>,
+    requests: Vec<Value>,
+    pub traps: Vec<Trap>,
     /// Traps that have fired, so that a test can wait for one that is on a read.
-    sprung: Mutex<Vec<Value>>,
+    pub sprung: Vec<Value>,
 }
 
 impl Traffic {
-    pub fn set(&self, trap: Trap) {
-        self.traps.lock().push(trap);
-    }
-
-    pub fn clear_traps(&self) {
-        self.traps.lock().clear();
-    }
-
-    pub fn sprung(&self) -> Value {
-        self.sprung.lock().clone().into()
-    }
-
-    pub fn requests(&self, reset: bool) -> Value {
-        let mut requests = self.requests.lock();
-        if reset { std::mem::take(&mut *requests) } else { requests.clone() }.into()
+    pub fn requests(&mut self, reset: bool) -> Value {
+        if reset { std::mem::take(&mut self.requests) } else { self.requests.clone() }.into()
     }
 
     /// Records the request if it is a step, and returns the effect of the trap that it springs.
-    pub fn arrive(&self, service: Service, broker: usize, call: &Call, is_step: bool) -> Option<Effect> {
-        let mut requests = self.requests.lock();
-        let number = is_step.then(|| requests.len() + 1);
+    pub fn arrive(&mut self, service: Service, broker: usize, call: &Call, is_step: bool) -> Option<Effect> {
+        let number = is_step.then(|| self.requests.len() + 1);
         let effect = self.spring(call, number);
         // What goes to a bucket is state or a plan, and must not be shown.
         let shown = service != Service::Storage && call.body.len() <= MAX_RECORDED_BODY_BYTES;
@@ -96,19 +81,18 @@ impl Traffic {
             "path": percent_decode_str(&call.target).decode_utf8_lossy(), "body": shown.then(|| call.json()),
             "trap": effect,
         });
-        self.sprung.lock().extend(effect.map(|_| entry.clone()));
-        requests.extend(number.map(|_| entry));
+        self.sprung.extend(effect.map(|_| entry.clone()));
+        self.requests.extend(number.map(|_| entry));
         effect
     }
 
-    fn spring(&self, call: &Call, number: Option<usize>) -> Option<Effect> {
-        let mut traps = self.traps.lock();
+    fn spring(&mut self, call: &Call, number: Option<usize>) -> Option<Effect> {
         let has = |wanted: &str| {
             let body = String::from_utf8_lossy(&call.body);
             let targets = [call.target.as_str().into(), percent_decode_str(&call.target).decode_utf8_lossy()];
             targets.iter().any(|target| format!("{} {target} {body}", call.method).contains(wanted))
         };
-        let position = traps.iter_mut().position(|trap| match (&mut trap.request, trap.matching.as_deref()) {
+        let position = self.traps.iter_mut().position(|trap| match (&mut trap.request, trap.matching.as_deref()) {
             (None, text) => text.is_some_and(has),
             (Some(wanted), None) => number == usize::try_from(*wanted).ok(),
             (Some(left), Some(text)) => {
@@ -116,9 +100,9 @@ impl Traffic {
                 *left == 0
             }
         })?;
-        let Trap { matching, effect, .. } = traps.remove(position);
+        let Trap { matching, effect, .. } = self.traps.remove(position);
         if effect == Effect::FailAlways {
-            traps.push(Trap::on(matching.unwrap_or_else(|| format!("{} {} ", call.method, call.target)), effect));
+            self.traps.push(Trap::on(matching.unwrap_or_else(|| format!("{} {} ", call.method, call.target)), effect));
         }
         Some(effect)
     }
@@ -130,15 +114,15 @@ mod tests {
 
     use super::*;
 
-    pub fn arrive(traffic: &Traffic, target: &str, is_step: bool) -> bool {
+    pub fn arrive(traffic: &mut Traffic, target: &str, is_step: bool) -> bool {
         traffic.arrive(Service::Compute, 0, &Call::new(Method::POST, target, "body"), is_step).is_some()
     }
 
     #[test]
     fn only_steps_are_numbered_and_a_trap_fires_once() {
-        let traffic = Traffic::default();
-        traffic.set(Trap { request: Some(2), matching: None, effect: Effect::Fail });
-        let fired = [true, false, true, true].map(|is_step| arrive(&traffic, "/a", is_step));
+        let mut traffic = Traffic::default();
+        traffic.traps.push(Trap { request: Some(2), matching: None, effect: Effect::Fail });
+        let fired = [true, false, true, true].map(|is_step| arrive(&mut traffic, "/a", is_step));
         assert_eq!(fired, [false, false, true, false]);
         assert_eq!(traffic.requests(true)[2]["number"], 3);
         assert_eq!(traffic.requests(false), json!([]));
@@ -146,22 +130,22 @@ mod tests {
 
     #[test]
     fn with_a_text_only_the_steps_that_match_are_counted() {
-        let traffic = Traffic::default();
-        traffic.set(Trap { request: Some(2), matching: Some("/a".into()), effect: Effect::Fail });
+        let mut traffic = Traffic::default();
+        traffic.traps.push(Trap { request: Some(2), matching: Some("/a".into()), effect: Effect::Fail });
         let calls = [("/a", true), ("/b", true), ("/a", false), ("/a", true), ("/a", true)];
         assert_eq!(
-            calls.map(|(target, is_step)| arrive(&traffic, target, is_step)),
+            calls.map(|(target, is_step)| arrive(&mut traffic, target, is_step)),
             [false, false, false, true, false]
         );
     }
 
     #[test]
     fn fail_always_lasts_until_it_is_cleared() {
-        let traffic = Traffic::default();
-        traffic.set(Trap::on("POST /o?name=a/b body".into(), Effect::FailAlways));
-        let fired = ["/o?name=a%2Fb", "/other", "/o?name=a%2Fb"].map(|target| arrive(&traffic, target, true));
+        let mut traffic = Traffic::default();
+        traffic.traps.push(Trap::on("POST /o?name=a/b body".into(), Effect::FailAlways));
+        let fired = ["/o?name=a%2Fb", "/other", "/o?name=a%2Fb"].map(|target| arrive(&mut traffic, target, true));
         assert_eq!(fired, [true, false, true]);
-        traffic.clear_traps();
-        assert!(!arrive(&traffic, "/o?name=a%2Fb", true));
+        traffic.traps.clear();
+        assert!(!arrive(&mut traffic, "/o?name=a%2Fb", true));
     }
 }

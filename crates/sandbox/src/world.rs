@@ -72,7 +72,7 @@ pub struct World {
     pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
     pub faults: Mutex<Lasting>,
     pub flakiness: Mutex<Flakiness>,
-    pub traffic: Traffic,
+    pub traffic: Mutex<Traffic>,
     pub timing: Mutex<Timing>,
 }
 
@@ -97,7 +97,7 @@ impl World {
             cells: topology.places.keys().map(|&cell| (cell, Process::default().into())).collect(),
             faults: Mutex::default(),
             flakiness: Mutex::default(),
-            traffic: Traffic::default(),
+            traffic: Mutex::default(),
             timing: Mutex::default(),
             state: OnceLock::new(),
             recorded: Mutex::default(),

@@ -1,11 +1,12 @@
 //! Cloud Run's front door: it checks the invoker and hands the request to one instance of the service.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use axum::http::HeaderValue;
 
 use super::intercept;
-use crate::faults::{Fault, Flakiness};
+use crate::faults::Fault;
 use crate::fleet::Fleet;
 use crate::google::{Caller, iam::Scope};
 use crate::http::{Call, Reply};
@@ -22,24 +23,13 @@ pub async fn serve_broker(world: Arc<World>, call: Call) -> Reply {
     if let Err((status, message)) = admit(&world, &call, &world.urls.broker, Scope::BrokerService) {
         return Reply::html(status, message);
     }
-    let flakiness = {
-        let mut flakiness = world.flakiness.lock();
-        let next = match *flakiness {
-            Flakiness::RejectsNext => Flakiness::LosesNextAnswer,
-            // Losing the answer to a read would prove nothing.
-            Flakiness::LosesNextAnswer if call.method.is_safe() => Flakiness::LosesNextAnswer,
-            Flakiness::LosesNextAnswer | Flakiness::Steady => Flakiness::Steady,
-        };
-        std::mem::replace(&mut *flakiness, next)
-    };
-    match flakiness {
-        Flakiness::RejectsNext => Reply::html(429, "Rate exceeded."),
-        Flakiness::LosesNextAnswer if !call.method.is_safe() => {
-            forward(&world, &world.brokers, &call).await;
-            unavailable()
-        }
-        _ => forward(&world, &world.brokers, &call).await,
+    if take(&mut world.flakiness.lock().rejects_next) {
+        return Reply::html(429, "Rate exceeded.");
     }
+    // Losing the answer to a read would prove nothing.
+    let loses_answer = !call.method.is_safe() && take(&mut world.flakiness.lock().loses_next_answer);
+    let reply = forward(&world, &world.brokers, &call).await;
+    if loses_answer { unavailable() } else { reply }
 }
 
 pub async fn serve_director(world: Arc<World>, call: Call) -> Reply {

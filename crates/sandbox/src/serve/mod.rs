@@ -86,7 +86,7 @@ async fn intercept(
         // A signature changes nothing.
         Service::Kms => false,
     };
-    let Some(effect) = world.traffic.arrive(service, index, call, is_step) else { return perform.await };
+    let Some(effect) = world.traffic.lock().arrive(service, index, call, is_step) else { return perform.await };
     let broker = &world.brokers.instances[index];
     match effect {
         Effect::KillBefore => {
