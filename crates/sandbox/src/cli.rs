@@ -165,8 +165,8 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(3..=1000))]
     pub cells: u16,
     /// The program, found on PATH, that plans and applies
-    #[arg(long, default_value = "terraform")]
-    pub engine: Engine,
+    #[arg(long, default_value = "terraform", value_parser = ["terraform", "tofu"])]
+    pub engine: String,
     /// A Postgres database for this sandbox alone, created if it is missing [default: SQLite in DIR]
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
@@ -211,19 +211,6 @@ pub struct Settings {
     /// The broker's CELLFENCE_WATCH_INTERVAL [default: 60s, or 10s with --fast]
     #[arg(long, value_name = "DURATION")]
     pub watch_interval: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Engine {
-    Terraform,
-    Tofu,
-}
-
-impl Engine {
-    pub fn program(self) -> &'static str {
-        self.into()
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize, strum::Display)]

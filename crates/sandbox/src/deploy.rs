@@ -87,7 +87,7 @@ async fn bake_workspaces(world: &World, commit: &str, deployed: &str) -> Result<
         "--service=workspaces",
         "--base=base",
         "--engine",
-        world.settings.engine.program(),
+        &world.settings.engine,
     ]);
     bake.args((!deployed.is_empty()).then(|| format!("--deployed={deployed}")));
     bake.arg("--provider-cache").arg(world.layout.workspaces_context(deployed).join("providers"));

@@ -18,7 +18,7 @@ pub const SET_UP_DEADLINE: Duration = Duration::from_secs(1200);
 /// Installs the provider the way this machine usually does, and makes that copy the mirror for every later run.
 pub async fn init(world: &Arc<World>) -> Result<()> {
     let (root, is_foreign) = (&world.topology.root, world.settings.state.is_some());
-    let mut command = with_own_downloads(world, world.settings.engine.program())?;
+    let mut command = with_own_downloads(world, &world.settings.engine)?;
     // A foreign root's backend may be anywhere, so it waits until Terraform is kept on loopback.
     command.args(["init", "-no-color"]).args(is_foreign.then_some("-backend=false")).args(var_files(world));
     let advice = "if a provider cannot be downloaded here, point TF_CLI_CONFIG_FILE at a provider mirror";
@@ -52,7 +52,7 @@ pub fn write_cli_config(world: &World, file: &Path, further: Option<PathBuf>) ->
 pub async fn fetch_modules(world: &World, checkout: &Path) -> Result<()> {
     let downloaded = fs::read_dir(world.layout.pipeline().join("modules")).into_iter().flatten().count() > 1;
     if downloaded {
-        let mut command = with_own_downloads(world, world.settings.engine.program())?;
+        let mut command = with_own_downloads(world, &world.settings.engine)?;
         command.env_remove("TF_DATA_DIR").current_dir(checkout.join(&world.topology.root.dir));
         command.args(["get", "-no-color"]).args(var_files(world));
         finish(world, command, "get").await?;
@@ -72,7 +72,7 @@ pub fn with_own_downloads(world: &World, program: impl Into<PathBuf>) -> Result<
 }
 
 async fn on_loopback(world: &Arc<World>) -> Result<Command> {
-    let mut command = Command::new(world.settings.engine.program());
+    let mut command = Command::new(&world.settings.engine);
     command.env_clear().envs(environment::of(world, Program::Pipeline).await?).current_dir(world.terraform_root());
     Ok(command)
 }
@@ -103,7 +103,7 @@ pub async fn create_cells(world: &Arc<World>) -> Result<()> {
 }
 
 async fn finish(world: &World, mut command: Command, step: &str) -> Result<()> {
-    let engine = world.settings.engine.program();
+    let engine = &world.settings.engine;
     // Standard output is the plan, which shows the canary.
     let errors = world.layout.log(&format!("pipeline-{step}"));
     command.stdin(Stdio::null()).stdout(Stdio::null());

@@ -118,10 +118,10 @@ fn parse_outputs(text: &str) -> Result<BTreeMap<String, String>> {
 
 /// Becomes Terraform, so that its streams, signals and exit code are the caller's.
 pub async fn terraform(layout: &Layout, args: &[OsString]) -> Result<ExitCode> {
-    let engine = client::settings(layout)?.engine.program();
+    let engine = client::settings(layout)?.engine;
     let variables = variables(layout, Program::Pipeline).await?;
     let root = client::send(layout, &cli::Command::Urls { dir: layout.top().into() }).await?["terraform_root"].take();
-    let mut command = std::process::Command::new(engine);
+    let mut command = std::process::Command::new(&engine);
     command.env_clear().envs(variables);
     Err(command.current_dir(crate::http::text(&root)).args(args).exec())
         .with_context(|| format!("cannot start {engine}"))

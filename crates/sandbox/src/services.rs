@@ -92,7 +92,7 @@ pub async fn start_brokers(world: &Arc<World>) -> Result<()> {
 /// What the two services that run Terraform have in common.
 fn baked(world: &World, command: &mut Command) {
     command
-        .env("CELLFENCE_ENGINE", world.settings.engine.program())
+        .env("CELLFENCE_ENGINE", &world.settings.engine)
         .env("CELLFENCE_DIRECTOR_URL", &world.urls.director)
         .env("CELLFENCE_GITHUB_ISSUER", &world.urls.github)
         .env("CELLFENCE_GITHUB_REPOSITORY_ID", REPOSITORY_ID.to_string())

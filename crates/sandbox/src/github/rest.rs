@@ -20,15 +20,14 @@ pub enum Holder {
 
 pub struct Refusal {
     status: u16,
-    message: String,
-    errors: Option<Value>,
+    body: Value,
 }
 
 pub type RestResult<T = Value> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), errors: None }
+        Self { status, body: json!({"message": message.into(), "status": status.to_string()}) }
     }
 
     pub fn not_found() -> Self {
@@ -41,16 +40,13 @@ impl Refusal {
 
     /// Here the cause is in `errors`, and not in `message`.
     pub fn failed(resource: &str, cause: impl Into<String>) -> Self {
-        let errors = json!([{"resource": resource, "code": "custom", "message": cause.into()}]);
-        Self { errors: Some(errors), ..Self::invalid("Validation Failed") }
+        let mut refusal = Self::invalid("Validation Failed");
+        refusal.body["errors"] = json!([{"resource": resource, "code": "custom", "message": cause.into()}]);
+        refusal
     }
 
     pub fn reply(self) -> Reply {
-        let mut body = json!({"message": self.message, "status": self.status.to_string()});
-        if let Some(errors) = self.errors {
-            body["errors"] = errors;
-        }
-        Reply::json(self.status, &body)
+        Reply::json(self.status, &self.body)
     }
 }
 
