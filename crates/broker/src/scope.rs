@@ -19,8 +19,7 @@ impl Broker {
             ancestors: self.ancestors.clone(),
             review: Review { pull_request: image.bake.pull_request, approvers: image.bake.approvers.clone() },
             role: image.config.role(cell),
-            replacement: image.config.incident.replacements.first().cloned(),
-            other_replacements: image.config.incident.replacements.iter().skip(1).cloned().collect(),
+            replacements: image.config.incident.replacements.iter().cloned().collect(),
             proposal: image.bake.proposals.get(cell).cloned(),
             in_fence_set: fence_set.clone().map(|set| set.cells.contains(cell.as_str())),
             fence_set_place: match fence_set.ok().and_then(|set| set.file.as_ref()) {

@@ -145,13 +145,13 @@ impl FenceRun {
     }
 
     async fn read_ledger(&self) -> Fact<Ledger> {
-        let (cell, replacements) = (&self.request.cell, self.scope.replacements());
-        let ledger = self.director.ledger(cell, &replacements).await.map_err(director_unknown)?;
+        let (cell, replacements) = (&self.request.cell, &self.scope.replacements);
+        let ledger = self.director.ledger(cell, replacements).await.map_err(director_unknown)?;
         if ledger.cell.is_some() || self.scope.role != Some(Role::Agentless) {
             return Ok(ledger);
         }
         self.director.register(cell).await.map_err(director_unknown)?;
-        self.director.ledger(cell, &replacements).await.map_err(director_unknown)
+        self.director.ledger(cell, replacements).await.map_err(director_unknown)
     }
 
     async fn decide(&mut self, fresh: &FreshIds, facts: &Facts) -> Step {

@@ -65,12 +65,13 @@ impl FenceRun {
             }
             Step::Release => {
                 let (commit, review) = (self.scope.commit.clone(), self.scope.review.clone());
-                let (run, replacements) = (Some(self.workflow_run.clone()), self.scope.replacements());
+                let (run, replacements) = (Some(self.workflow_run.clone()), self.scope.replacements.clone());
                 let release = ReviewedRelease { run, commit, review, replacements };
                 self.director.release_reviewed(&self.request.cell, &release).await.map_err(director_obstacle)
             }
             Step::Migrate { to } => {
-                let over = Migrate::all(to, self.scope.other_replacements.clone());
+                let others = self.scope.replacements.iter().filter(|it| **it != to).cloned().collect();
+                let over = Migrate::all(to, others);
                 self.director.migrate(&self.request.cell, &over).await.map(drop).map_err(director_obstacle)
             }
         };

@@ -17,7 +17,7 @@ pub(super) fn drain(run: RunContext, facts: &Facts, ledger: &Ledger) -> Step {
     let Some(obstacle) = blocking(&checks).filter(|_| ledger.status() != Some(Status::Started)) else {
         return drained(run, role, ledger, checks);
     };
-    let change = match &run.scope.replacement {
+    let change = match run.scope.replacements.first() {
         // A drain cannot fix this, such as a replacement with no room. So refuse, and leave admission on.
         _ if !obstacle.reason.ends_with_drain() => {
             let next = (obstacle.reason != Reason::ReplacementUnfit).then_some(Mode::Drain);

@@ -194,7 +194,7 @@ fn conclude(
         observed_at: ledger.now,
         checks,
     };
-    Step::Move(Move::Attest { attempt: attempt.reference(), attestation, replacements: run.scope.replacements() })
+    Step::Move(Move::Attest { attempt: attempt.reference(), attestation, replacements: run.scope.replacements.clone() })
 }
 
 /// Says until when a machine that is being deleted may take.

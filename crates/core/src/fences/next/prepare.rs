@@ -122,12 +122,8 @@ pub(super) fn bind(
             (Proof::Compute { base_instance_name: group.base_instance_name.clone() }, found.clone())
         }
     };
-    let other_replacements = match &role {
-        Role::FailedTarget { replacement } => {
-            Vec::from_iter(run.scope.other_replacements.iter().filter(|it| *it != replacement).cloned())
-        }
-        Role::Source | Role::Agentless => run.scope.replacements(),
-    };
+    let other_replacements =
+        Vec::from_iter(run.scope.replacements.iter().filter(|it| Some(*it) != role.replacement()).cloned());
     Ok(Binding {
         change: known.change,
         undoes: None,

@@ -17,9 +17,8 @@ pub struct Scope {
     pub ancestors: Arc<BTreeSet<Commit>>,
     pub review: Review,
     pub role: Option<Role>,
-    pub replacement: Option<CellId>,
-    /// Cells that share the work with `replacement`.
-    pub other_replacements: Vec<CellId>,
+    /// The cells that share its work.
+    pub replacements: Vec<CellId>,
     pub proposal: Option<Proposal>,
     pub in_fence_set: Fact<bool>,
     /// Where a person finds the fence set, such as `relay_gce_fenced_cells in infra/production.tfvars`.
@@ -30,10 +29,6 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn replacements(&self) -> Vec<CellId> {
-        self.replacement.iter().chain(&self.other_replacements).cloned().collect()
-    }
-
     pub fn lists_cell(&self) -> bool {
         self.in_fence_set == Ok(true)
     }
