@@ -9,7 +9,7 @@ use cellfence_core::{CellId, Check, Commit, InvalidId, Reason, WorkflowRun, bloc
 use cellfence_formats::evidence;
 use cellfence_process::log;
 
-use super::{Exit, Input, complain};
+use super::{Exit, Input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,14 +37,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let read = |key: &Input| evidence::read_key(&key.bytes(evidence::MAX_BYTES)?).with_context(|| key.name());
     let keys = args.key.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
     let envelope = evidence::read(&args.file.bytes(evidence::MAX_BYTES)?).with_context(|| args.file.name())?;
-    let verified = evidence::verify_with_any(&envelope, &keys).map_err(|invalid| invalid.to_string());
+    let verified = evidence::verify(&envelope, &keys).map_err(|invalid| invalid.to_string());
     match verified.and_then(|statement| as_expected(args, statement.predicate)) {
         Ok(signed) => {
             describe(&signed).iter().try_for_each(|line| writeln!(io::stdout(), "{}", log::inert(line)))?;
             Ok(Exit::Yes)
         }
         Err(why) => {
-            complain(&format!("not verified: {why}"));
+            log::note(&format!("not verified: {why}"));
             Ok(Exit::No)
         }
     }

@@ -61,7 +61,7 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
     let mut bare = json!({"payloadType": envelope["payloadType"], "signatures": envelope["signatures"]});
     let mut check = |payload: &[u8]| {
         bare["payload"] = BASE64_STANDARD.encode(payload).into();
-        format::verify(&format::read(bare.to_string().as_bytes()).unwrap(), &key).map(drop)
+        format::verify(&format::read(bare.to_string().as_bytes()).unwrap(), std::slice::from_ref(&key)).map(drop)
     };
     assert_eq!(check(&payload), Ok(()));
     let mut changed = payload.clone();
@@ -93,7 +93,7 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
         let pem =
             format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", BASE64_STANDARD.encode(changed));
         assert!(
-            !format::read_key(pem.as_bytes()).is_ok_and(|key| format::verify(&envelope, &key).is_ok()),
+            !format::read_key(pem.as_bytes()).is_ok_and(|key| format::verify(&envelope, &[key]).is_ok()),
             "byte {at}"
         );
     }

@@ -51,7 +51,7 @@ async fn serve(routes: Router) -> String {
 #[test]
 fn evidence_verifies_and_says_what_it_said() {
     let (envelope, key) = (evidence::read(&file("evidence.json")), evidence::read_key(&file("evidence.pub")));
-    let signed = evidence::verify(&envelope.unwrap(), &key.unwrap()).unwrap().predicate;
+    let signed = evidence::verify(&envelope.unwrap(), &[key.unwrap()]).unwrap().predicate;
     let bound = &signed.attempt.binding;
     assert_eq!((signed.result.as_str(), signed.attempt.status, signed.adopted), ("fenced", Status::Completed, false));
     assert_eq!((bound.cell.as_str(), bound.fence_commit.as_str()), ("cell-2", COMMIT));

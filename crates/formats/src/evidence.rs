@@ -127,32 +127,23 @@ pub fn read_key(bytes: &[u8]) -> Result<PublicKey, Unreadable> {
     Ok(PublicKey { key, fingerprint: format!("{:x}", Sha256::digest(der)) })
 }
 
-/// With whichever of the keys fits.
-pub fn verify_with_any(envelope: &Envelope, keys: &[PublicKey]) -> Result<Statement, Invalid> {
-    if let Some(verdict) =
-        keys.iter().map(|key| verify(envelope, key)).find(|it| !matches!(it, Err(Invalid::BadSignature)))
-    {
-        return verdict;
-    }
-    let named = envelope.signatures.iter().find_map(|it| Some((it.fingerprint.as_ref()?, &it.keyid)));
-    Err(match named {
-        Some((named, _)) if keys.iter().any(|key| key.fingerprint == *named) => Invalid::Forged,
-        Some((_, name)) => Invalid::UnknownKey(name.chars().take(MAX_KEY_NAME_CHARS).collect()),
-        None => Invalid::BadSignature,
-    })
-}
-
-/// The payload is parsed only after its signature has been checked.
-pub fn verify(envelope: &Envelope, key: &PublicKey) -> Result<Statement, Invalid> {
+/// With whichever of the keys fits. The payload is parsed only after its signature has been checked.
+pub fn verify(envelope: &Envelope, keys: &[PublicKey]) -> Result<Statement, Invalid> {
     if envelope.signatures.is_empty() {
         return Err(Invalid::Unsigned);
     }
-    let payload = decode(&envelope.payload).ok_or(Invalid::BadSignature)?;
-    let message = signed_bytes(&envelope.payload_type, &payload);
-    let mut signatures = envelope.signatures.iter().take(MAX_SIGNATURES).filter_map(|it| decode(&it.sig));
-    if !signatures.any(|signature| key.key.verify_sig(&message, &signature).is_ok()) {
-        return Err(Invalid::BadSignature);
-    }
+    let is_signed = |payload: &Vec<u8>| {
+        let message = signed_bytes(&envelope.payload_type, payload);
+        let mut signatures = envelope.signatures.iter().take(MAX_SIGNATURES).filter_map(|it| decode(&it.sig));
+        signatures.any(|signature| keys.iter().any(|key| key.key.verify_sig(&message, &signature).is_ok()))
+    };
+    let Some(payload) = decode(&envelope.payload).filter(is_signed) else {
+        return Err(match envelope.signatures.iter().find_map(|it| Some((it.fingerprint.as_ref()?, &it.keyid))) {
+            Some((named, _)) if keys.iter().any(|key| key.fingerprint == *named) => Invalid::Forged,
+            Some((_, name)) => Invalid::UnknownKey(name.chars().take(MAX_KEY_NAME_CHARS).collect()),
+            None => Invalid::BadSignature,
+        });
+    };
     let signed: Value = serde_json::from_slice(&payload).map_err(|_| Invalid::OtherKind)?;
     let is_ours = |it: &Statement| {
         it.kind == STATEMENT_TYPE && [PREDICATE_TYPE, PREDICATE_TYPE_V1].contains(&&*it.predicate_type)
