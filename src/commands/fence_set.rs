@@ -4,7 +4,7 @@ use anyhow::Context;
 use cellfence_formats::tfvars;
 use cellfence_process::log;
 
-use super::{Exit, Input, complain};
+use super::{Exit, Input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let name = args.file.name();
     let bytes = args.file.bytes(tfvars::MAX_BYTES)?;
     let Some(cells) = tfvars::fence_set(&name, &bytes, &args.variable).with_context(|| name.clone())? else {
-        complain(&format!("{name} does not set `{}`; name another variable with --variable", args.variable));
+        log::note(&format!("{name} does not set `{}`; name another variable with --variable", args.variable));
         return Ok(Exit::No);
     };
     for cell in &cells {

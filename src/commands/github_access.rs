@@ -9,7 +9,7 @@ use cellfence_client::endpoint;
 use cellfence_client::http;
 use cellfence_github::api::{Commented, GitHub, PUBLIC_API, RepositoryName};
 use cellfence_github::checkout;
-use cellfence_process::settings::variable;
+use cellfence_process::{log, settings::variable};
 use reqwest::Url;
 
 const PUBLIC_HOST: &str = "github.com";
@@ -43,7 +43,7 @@ impl Access {
         text: &str,
         is_news: bool,
     ) -> anyhow::Result<()> {
-        super::complain(&match self.connect(checkout).await?.keep_comment(number, marker, text, is_news).await {
+        log::note(&match self.connect(checkout).await?.keep_comment(number, marker, text, is_news).await {
             Ok(Commented::Posted) => format!("commented on #{number}"),
             Ok(Commented::Updated) => format!("updated the comment on #{number}"),
             Ok(Commented::Untouched) => format!("nothing new to say on #{number}"),

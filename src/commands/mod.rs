@@ -14,7 +14,7 @@ pub mod propose;
 pub mod status;
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -112,15 +112,11 @@ impl Command {
             Ok(Exit::Yes) => ExitCode::SUCCESS,
             Ok(Exit::No) => ExitCode::from(1),
             Err(error) => {
-                complain(&format!("error: {error:#}"));
+                log::note(&format!("error: {error:#}"));
                 ExitCode::from(2)
             }
         }
     }
-}
-
-fn complain(message: &str) {
-    let _ = writeln!(io::stderr(), "{}", log::inert(message));
 }
 
 /// A file named on the command line; `-` is standard input.

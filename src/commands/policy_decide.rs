@@ -3,7 +3,7 @@
 use cellfence_core::workspaces::policy::{Decision, Operation, Policies, PolicyError};
 use cellfence_process::log;
 
-use super::{Exit, complain};
+use super::Exit;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
         Ok(policies) => policies.decide(args.operation),
         Err(error @ PolicyError::NotFound { .. }) => return Err(error.into()),
         Err(error @ PolicyError::Incompatible { .. }) => {
-            complain(&error.to_string());
+            log::note(&error.to_string());
             Decision::Refused
         }
     };

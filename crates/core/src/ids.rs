@@ -1,7 +1,8 @@
 //! Identifiers. Each is checked when it is made, so it is safe in a URL, an object name or a log line.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -17,7 +18,7 @@ pub struct InvalidId {
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $what:literal, $shape:literal, $example:literal, $valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema, Display)]
         #[serde(try_from = "String", into = "String")]
         #[schema(value_type = String, example = $example)]
         pub struct $name(Arc<str>);
@@ -50,12 +51,6 @@ macro_rules! id {
         impl From<$name> for String {
             fn from(id: $name) -> String {
                 id.as_str().to_owned()
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
             }
         }
     };

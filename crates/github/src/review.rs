@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::{Check, Commit, Reason};
+use cellfence_core::{Check, Commit, Reason, Review as Approved};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -48,6 +48,10 @@ pub struct Pull {
     pub number: u64,
     #[serde(default)]
     pub title: String,
+    #[serde(default)]
+    pub html_url: String,
+    #[serde(default)]
+    pub state: String,
     pub body: Option<String>,
     pub user: Option<User>,
     pub created_at: Option<Timestamp>,
@@ -107,13 +111,7 @@ pub enum ReviewState {
 pub struct Verdict {
     pub checks: Vec<Check>,
     /// Set only when every check passed.
-    pub approval: Option<Approval>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Approval {
-    pub pull_request: u64,
-    pub approvers: Vec<String>,
+    pub approval: Option<Approved>,
 }
 
 /// Did `commit` reach the default branch by a pull request with `required` approvals that still stand?
@@ -149,7 +147,7 @@ pub fn judge(commit: &Commit, facts: &Facts, required: usize) -> Verdict {
         false => (required + 1, ", as its author is not the one writer who pushed it"),
     };
     checks.push(check("approvals", format!("at least {required}{why}"), observed, approvers.len() >= required));
-    let approval = checks.iter().all(Check::passed).then_some(Approval { pull_request: pull.number, approvers });
+    let approval = checks.iter().all(Check::passed).then_some(Approved { pull_request: pull.number, approvers });
     Verdict { checks, approval }
 }
 

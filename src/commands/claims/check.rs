@@ -11,7 +11,7 @@ use cellfence_workspaces::claims::{Claim, Claims, Finding, Severity, configurati
 
 use super::read;
 use crate::commands::doctor::terraform::{Engine, EngineChoice, validate};
-use crate::commands::{Exit, Input, complain};
+use crate::commands::{Exit, Input};
 
 const TOP: &str = ".";
 
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let findings = [claims.findings, mistakes].concat();
     let in_workflow = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
     for finding in &findings {
-        complain(&finding.to_string());
+        log::note(&finding.to_string());
         if in_workflow {
             let level = finding.severity.into();
             log::annotate_file(level, &finding.file, finding.line, &format!("{}; {}", finding.cause, finding.fix));

@@ -10,7 +10,7 @@ use cellfence_core::Time;
 use cellfence_process::log;
 use cellfence_workspaces::claims::{Claim, Claims};
 
-use super::{Exit, Input, complain};
+use super::{Exit, Input};
 
 #[derive(clap::Args)]
 pub struct NextArgs {
@@ -53,7 +53,7 @@ pub(super) fn next(args: &NextArgs) -> anyhow::Result<Exit> {
         times.take(args.count as usize).collect::<Vec<_>>()
     });
     let Some(times) = lists.next().filter(|times| !times.is_empty() || args.count == 0) else {
-        complain(&format!("{} has no sync that is enabled and ever due", args.file.name()));
+        log::note(&format!("{} has no sync that is enabled and ever due", args.file.name()));
         return Ok(Exit::No);
     };
     if lists.any(|other| other != times) {

@@ -9,10 +9,10 @@ use cellfence_github::next_step::{Subject, Workflows};
 use cellfence_process::log;
 use cellfence_process::settings::variable;
 
+use crate::commands::Exit;
 use crate::commands::github_access::Access;
 use crate::commands::propose::{self, Change, Choice, Draft, FenceRole, Proposal, Request};
 use crate::commands::status;
-use crate::commands::{Exit, complain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,7 +70,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<Exit> {
 
 async fn status(args: &Args) -> Option<Report> {
     let report = args.source.read(None).await;
-    report.inspect_err(|error| complain(&format!("warning: going on without status: {error:#}"))).ok()
+    report.inspect_err(|error| log::note(&format!("warning: going on without status: {error:#}"))).ok()
 }
 
 fn show(draft: &Draft) -> Exit {
@@ -87,8 +87,8 @@ fn conclude(Proposal { report, roles, link, .. }: &Proposal, request: &Request) 
         Outcome::Proposed | Outcome::Observed => {}
         Outcome::Invalid => bail!("{}: {}", report.reason, report.message),
         result => {
-            complain(&format!("{}: {}: {}", result.as_str(), report.reason, report.message));
-            complain(&format!("Next: {}", report.advice));
+            log::note(&format!("{}: {}: {}", result.as_str(), report.reason, report.message));
+            log::note(&format!("Next: {}", report.advice));
             return Ok(Exit::No);
         }
     }

@@ -12,8 +12,8 @@ use cellfence_github::next_step::Workflows;
 use cellfence_process::{log, table};
 use serde_json::json;
 
+use crate::commands::Exit;
 use crate::commands::status;
-use crate::commands::{Exit, complain};
 
 const WATCH_PAUSE: Duration = Duration::from_secs(5);
 const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
@@ -33,20 +33,20 @@ pub struct Args {
     source: status::Source,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: &Args) -> anyhow::Result<Exit> {
     loop {
-        match runtime.block_on(args.source.read(args.cell.as_ref())) {
+        match args.source.read(args.cell.as_ref()).await {
             Ok(report) => {
                 show(args, &report).context("cannot print the status")?;
                 if !args.watch {
                     return Ok(if report.result == Outcome::Alarm { Exit::No } else { Exit::Yes });
                 }
             }
-            Err(error) if args.watch => complain(&format!("error: {error:#}")),
+            Err(error) if args.watch => log::note(&format!("error: {error:#}")),
             Err(error) => return Err(error),
         }
-        std::thread::sleep(WATCH_PAUSE);
+        tokio::time::sleep(WATCH_PAUSE).await;
     }
 }
 

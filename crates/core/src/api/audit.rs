@@ -204,22 +204,18 @@ impl History {
     /// A run that went well shows in the moves that it made, and signing is no part of what is signed.
     pub fn timeline(&self) -> Vec<Moment> {
         let telling = self.entries.iter().filter(|entry| ![Action::Run, Action::Signed].contains(&entry.event.action));
-        let moment = |Entry { at, event, .. }: &Entry| Moment {
-            at: *at,
-            action: event.action,
-            actor: event.actor.clone(),
-            detail: event.detail.chars().take(MAX_MOMENT_CHARS).collect(),
-        };
-        let known = |at, action, detail: String| Moment {
+        let moment = |at, action, actor: Option<&String>, detail: &str| Moment {
             at,
             action,
-            actor: None,
+            actor: actor.cloned(),
             detail: detail.chars().take(MAX_MOMENT_CHARS).collect(),
         };
-        let silence = self.attempt.last_heartbeat_at.map(|at| known(at, Action::LastHeartbeat, String::new()));
-        let merge =
-            self.attempt.binding.proposal.as_ref().map(|it| known(it.merged_at, Action::Merged, it.to_string()));
-        let mut moments: Vec<Moment> = silence.into_iter().chain(merge).chain(telling.map(moment)).collect();
+        let told =
+            telling.map(|Entry { at, event, .. }| moment(*at, event.action, event.actor.as_ref(), &event.detail));
+        let silence = self.attempt.last_heartbeat_at.map(|at| moment(at, Action::LastHeartbeat, None, ""));
+        let proposal = self.attempt.binding.proposal.as_ref();
+        let merge = proposal.map(|it| moment(it.merged_at, Action::Merged, None, &it.to_string()));
+        let mut moments: Vec<Moment> = silence.into_iter().chain(merge).chain(told).collect();
         moments.sort_by_key(|moment| moment.at);
         moments
     }

@@ -1,14 +1,16 @@
 //! The API of `cellfence-workspaces`. Runs are started and followed as with the [broker](super::broker).
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use crate::Commit;
 
 pub const RUNS_PATH: &str = "/v1/workspace-runs";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[schema(as = WorkspaceMode)]
 pub enum Mode {
     /// Carry out what changed in the claims.
@@ -25,12 +27,7 @@ impl Mode {
     pub const ALL: [Mode; 4] = [Self::Reconcile, Self::Sync, Self::Forget, Self::Pause];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Reconcile => "reconcile",
-            Self::Sync => "sync",
-            Self::Forget => "forget",
-            Self::Pause => "pause",
-        }
+        self.into()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Facts that are complete enough to decide on, and the comparisons that several modes share.
 
 use crate::{
-    Attempt, Binding, Change, Check, Origin, Reason, Role, Route, Sizes, Stage,
+    Attempt, Binding, Change, Check, Reason, Role, Sizes, Stage,
     fences::{
         facts::{Facts, LiveGroup, Lock, StateGroup},
         guards,
@@ -61,14 +61,6 @@ impl<'a> KnownFacts<'a> {
 
     pub fn is_done(&self) -> bool {
         self.sizes() == self.change.done()
-    }
-
-    /// The route from `origin` to the group, or the check that it fails.
-    pub fn route(&self, origin: &Origin) -> Result<Route, Check> {
-        let expected = format!("{} {LEADS_HERE}", origin.host());
-        let routing = self.facts.routing.as_ref().map_err(|unknown| unknown.check(ROUTE, &expected))?;
-        route::resolve(routing, origin, &self.group.instance_group)
-            .map_err(|found| Check::new(ROUTE, Reason::RouteMissing, expected, found, false))
     }
 
     /// Every route of the declared kind that leads to the group alone: at least one, or else the check that fails.

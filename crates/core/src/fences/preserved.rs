@@ -36,6 +36,13 @@ pub struct Preserved {
     pub link: Option<String>,
 }
 
+impl Preserved {
+    /// What is on it does not outlast a stop.
+    pub fn local_ssd(name: String) -> Self {
+        Self { kind: PreservedKind::LocalSsd, name, deleted: true, link: None }
+    }
+}
+
 /// A stateful machine as its fence found it. Its metadata may be secret, so it lies only in the broker's bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SavedMachine {

@@ -116,7 +116,7 @@ pub(crate) fn all(
 }
 
 /// The host rule's route from `origin` to `instance_group`. If there is none, the error says what was found instead.
-pub fn resolve(routing: &Routing, origin: &Origin, instance_group: &Link) -> Result<Route, String> {
+fn resolve(routing: &Routing, origin: &Origin, instance_group: &Link) -> Result<Route, String> {
     let host = origin.host();
     let mut routes = routing.url_maps.iter().flat_map(|map| {
         rules_for(map, &host).into_iter().flat_map(|rule| &rule.targets).map(move |target| (&map.link, target))

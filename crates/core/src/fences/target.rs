@@ -3,9 +3,8 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use strum::IntoStaticStr;
+use strum::Display;
 use utoipa::ToSchema;
 
 use crate::{Link, Route, Zone};
@@ -70,17 +69,6 @@ pub enum BoundRoute {
     None,
 }
 
-impl BoundRoute {
-    pub fn kind(&self) -> RouteKind {
-        match self {
-            Self::HostRule(_) => RouteKind::HostRule,
-            Self::UrlMap { .. } => RouteKind::UrlMap,
-            Self::ForwardingRule { .. } => RouteKind::ForwardingRule,
-            Self::None => RouteKind::None,
-        }
-    }
-}
-
 impl fmt::Display for BoundRoute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -116,12 +104,9 @@ impl Proof {
 }
 
 /// The key `route` of cellfence.toml.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-#[display("{}", <&str>::from(self))]
 pub enum RouteKind {
     #[default]
     HostRule,
@@ -131,12 +116,9 @@ pub enum RouteKind {
 }
 
 /// The key `proof` of cellfence.toml.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, IntoStaticStr, Display,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-#[display("{}", <&str>::from(self))]
 pub enum ProofKind {
     #[default]
     Heartbeat,

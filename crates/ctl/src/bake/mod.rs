@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cellfence_client::{endpoint, http};
-use cellfence_core::{Check, Commit};
+use cellfence_core::{Check, Commit, Review};
 use cellfence_engine::{command::Program, variables};
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
@@ -167,7 +167,7 @@ async fn reviewed(github: &GitHub, checkout: &Path, commit: &Commit, required_ap
     let facts = review_facts(github, commit).await?;
     let verdict = review::judge(commit, &facts, required_approvals.into());
     require(&verdict.checks, "Check out a commit that an approved pull request merged into the default branch.")?;
-    let review::Approval { pull_request, approvers } = verdict.approval.context("the review has no approval")?;
+    let Review { pull_request, approvers } = verdict.approval.context("the review has no approval")?;
     let proposals = proposals::find(github, checkout, commit, &facts).await;
     let history = Tree::open(checkout, commit.as_str()).await?.history(bake::MAX_ANCESTORS + 1, &[]).await?;
     let ancestors = history.into_iter().skip(1).collect();

@@ -127,12 +127,7 @@ impl Sources {
             let name = block.get(key).map_or("nic0".to_owned(), |it| text(it).unwrap_or_else(|| it.source.clone()));
             Some(Preserved { kind: *kind, name, deleted, link: None })
         });
-        let local_ssd = |(number, _)| Preserved {
-            kind: PreservedKind::LocalSsd,
-            name: format!("local-ssd-{number}"),
-            deleted: true,
-            link: None,
-        };
+        let local_ssd = |(number, _)| Preserved::local_ssd(format!("local-ssd-{number}"));
         found.chain(group.all("scratch_disk").enumerate().map(local_ssd)).collect()
     }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use cellfence_client::retry::{Failure, retry};
 use cellfence_core::CellId;
-use jiff::Timestamp;
 use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use serde_json::{Value, json};
 use super::{GitHub, IN_PATH};
 use crate::checkout::{File, Tree};
 use crate::proposal;
-use crate::review::{Repository, RepositoryId};
+use crate::review::{Pull, Repository};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PullRequest {
@@ -46,24 +45,6 @@ struct Reference {
     #[serde(rename = "ref")]
     full_name: String,
     object: Object,
-}
-
-#[derive(Deserialize)]
-struct Pull {
-    number: u64,
-    html_url: String,
-    state: String,
-    body: Option<String>,
-    merged_at: Option<Timestamp>,
-    head: Side,
-    base: Side,
-}
-
-#[derive(Deserialize)]
-struct Side {
-    #[serde(rename = "ref")]
-    branch: String,
-    repo: Option<RepositoryId>,
 }
 
 impl From<Pull> for PullRequest {

@@ -5,7 +5,7 @@ use cellfence_core::{
     GroupIdentity, Link, NumericId,
     fences::{
         facts::{LiveGroup, ManagedInstance, Starter},
-        preserved::{Preserved, PreservedKind},
+        preserved::Preserved,
         target::Placement,
     },
 };
@@ -51,12 +51,7 @@ impl Compute {
             None => None,
         };
         let is_member = group.is_some_and(|group| group.instances.iter().any(|it| it.id.as_ref() == Some(&machine.id)));
-        let local_ssd = |disk: &Disk| Preserved {
-            kind: PreservedKind::LocalSsd,
-            name: shorten(&disk.device_name),
-            deleted: true,
-            link: None,
-        };
+        let local_ssd = |disk: &Disk| Preserved::local_ssd(shorten(&disk.device_name));
         let status = machine.status.as_str();
         let itself = ManagedInstance {
             link: link.clone(),

@@ -108,12 +108,7 @@ impl Change {
                 deleted: it["delete_rule"].as_str().is_some_and(|rule| rule != KEEP_RULE),
             })
         };
-        let local_ssd = |number| Preserved {
-            kind: PreservedKind::LocalSsd,
-            name: format!("local-ssd-{number}"),
-            deleted: true,
-            link: None,
-        };
+        let local_ssd = |number| Preserved::local_ssd(format!("local-ssd-{number}"));
         let local_ssds = (0..self.after()["scratch_disk"].as_array().map_or(0, Vec::len)).map(local_ssd);
         STATEFUL_BLOCKS.into_iter().flat_map(of_kind).chain(local_ssds).collect()
     }
