@@ -3,10 +3,7 @@
 use cellfence_client::http::shorten;
 use cellfence_core::{
     CellId,
-    api::{
-        audit::{Action, Event},
-        director::Alarm,
-    },
+    api::{audit::Action, director::Alarm},
     fences::watch,
 };
 
@@ -18,13 +15,12 @@ impl Store {
     pub async fn set_alarm(&self, cell: &CellId, alarm: &Alarm) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
         locked.known()?;
-        if watch::counts(&self.read_ledger(&mut locked, cell, &[]).await?, alarm) {
+        if watch::counts(&self.read_ledger(&mut locked, &[]).await?, alarm) {
             match &alarm.broken {
                 Some(why) => self.raise_alarm(&mut locked, &shorten(why)).await?,
                 None => {
-                    let update = sqlx::query("UPDATE cells SET broken = NULL WHERE id = $1");
-                    update.bind(cell.as_str()).execute(&mut *locked.db).await?;
-                    self.note(&mut locked, Event::new(Action::FenceHolds, Some(cell), "")).await?;
+                    locked.query("UPDATE cells SET broken = NULL WHERE id = $1").execute(&mut *locked.db).await?;
+                    self.note(&mut locked, Action::FenceHolds, "").await?;
                 }
             }
         }
@@ -35,10 +31,10 @@ impl Store {
     pub(super) async fn raise_alarm(&self, locked: &mut Locked, why: &str) -> Result<(), Error> {
         let row = locked.known()?;
         let at = locked.now.millis().max(row.broken_at.map_or(0, |last| last.millis() + 1));
-        let update = sqlx::query("UPDATE cells SET broken = $2, broken_at = $3 WHERE id = $1");
-        update.bind(row.id.as_str()).bind(why).bind(at).execute(&mut *locked.db).await?;
+        let update = locked.query("UPDATE cells SET broken = $2, broken_at = $3 WHERE id = $1");
+        update.bind(why).bind(at).execute(&mut *locked.db).await?;
         if row.broken.is_none() {
-            self.note(locked, Event::new(Action::FenceBroken, Some(&row.id), why)).await?;
+            self.note(locked, Action::FenceBroken, why).await?;
         }
         Ok(())
     }

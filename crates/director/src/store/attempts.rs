@@ -8,10 +8,7 @@ use cellfence_core::{
         audit::Event,
         director::{FencedGroup, Standing},
     },
-    fences::{
-        ledger::{self, Ledger, Move},
-        stops::Runs,
-    },
+    fences::ledger::{self, Ledger, Move},
     ownership::{Machine, Replacement},
 };
 use serde_json::json;
@@ -28,7 +25,7 @@ impl Store {
     pub async fn ledger(&self, cell: &CellId, replacements: &[CellId]) -> Result<Ledger, Error> {
         self.note_listening().await?;
         let mut locked = self.lock(cell).await?;
-        let ledger = self.read_ledger(&mut locked, cell, replacements).await?;
+        let ledger = self.read_ledger(&mut locked, replacements).await?;
         locked.commit().await?;
         Ok(ledger)
     }
@@ -37,7 +34,7 @@ impl Store {
     pub async fn make_move(&self, cell: &CellId, change: &Move) -> Result<Attempt, Error> {
         let mut locked = self.lock(cell).await?;
         locked.generation.require_whole()?;
-        let before = self.read_ledger(&mut locked, cell, &[]).await?;
+        let before = self.read_ledger(&mut locked, &[]).await?;
         let written = ledger::apply(&before, change)?;
         let current = written.current;
         if current.binding.cell != *cell {
@@ -47,9 +44,8 @@ impl Store {
         if matches!(change, Move::Open { .. }) && !is_fence {
             self.open_again(&mut locked).await?;
         }
-        if let Some(way_back) = written.way_back {
-            let known = runs::load(&mut locked, cell).await?;
-            runs::save(&mut locked, cell, &Runs { way_back: Some(way_back), ..known }).await?;
+        if written.way_back.is_some() {
+            runs::set_way_back(&mut locked, written.way_back).await?;
         }
         if let Some(superseded) = &written.superseded {
             save(&mut locked.db, superseded).await?;
@@ -67,7 +63,7 @@ impl Store {
             closing::close(&mut locked, Standing::Fenced, now, &record).await?;
         }
         if before.attempt.as_ref() != Some(&current) {
-            self.note(&mut locked, Event::of_move(change, &current)).await?;
+            self.append(&mut locked.db, locked.now, Event::of_move(change, &current)).await?;
         }
         locked.commit().await?;
         if let (Move::Attest { replacements, .. }, true) = (change, is_fence) {
@@ -121,21 +117,15 @@ impl Store {
     }
 
     /// With no `replacements` named, they are those that the attempt binds.
-    pub(super) async fn read_ledger(
-        &self,
-        locked: &mut Locked,
-        cell: &CellId,
-        replacements: &[CellId],
-    ) -> Result<Ledger, Error> {
+    pub(super) async fn read_ledger(&self, locked: &mut Locked, replacements: &[CellId]) -> Result<Ledger, Error> {
         let attempt = self.latest_attempt(locked).await?;
         let bound = attempt.as_ref().map(|it| it.binding.replacements()).unwrap_or_default();
         let named = if replacements.is_empty() { &bound } else { replacements };
         let known = Vec::from_iter(self.replacements(locked, named).await?.into_iter().map(|(_, it)| it));
         // Admission is on only while a cell is open.
-        let others =
-            sqlx::query_scalar("SELECT COUNT(*) FROM cells WHERE id <> $1 AND admitting = 1 AND heartbeat_at > $2");
+        let others = locked.query("SELECT COUNT(*) FROM cells WHERE id <> $1 AND admitting = 1 AND heartbeat_at > $2");
         let others: i64 =
-            others.bind(cell.as_str()).bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?;
+            others.bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?.try_get(0)?;
         let (mut machines, mut unheard) = (Vec::new(), Duration::ZERO);
         if let Some(row) = locked.row.clone() {
             machines = callers(&mut locked.db, &row).await?;
@@ -156,10 +146,10 @@ impl Store {
             stale_after_ms: millis(self.terms.stale_after),
             attempt_lifetime_ms: millis(self.terms.attempt_lifetime),
             cell: locked.row.as_ref().map(|row| row.record.clone()),
-            work: self.work(locked, cell).await?,
+            work: self.work(locked).await?,
             replacement: Replacement::together(&known),
             replacements: named.to_vec(),
-            runs: runs::load(locked, cell).await?,
+            runs: runs::load(locked).await?,
             permit_term_ms: millis(self.permit_term),
             other_healthy_cells: others.unsigned_abs(),
             attempt,

@@ -58,8 +58,8 @@ impl Store {
         select.fetch_all(&self.pool).await?.iter().map(read).collect()
     }
 
-    pub(super) async fn note(&self, locked: &mut Locked, event: Event) -> Result<(), Error> {
-        self.append(&mut locked.db, locked.now, self.completed(event)).await.map(drop)
+    pub(super) async fn note(&self, locked: &mut Locked, action: Action, detail: &str) -> Result<(), Error> {
+        self.append(&mut locked.db, locked.now, Event::new(action, Some(&locked.cell), detail)).await.map(drop)
     }
 
     /// The entries of an attempt, oldest first, after those of the drain that led up to it.
@@ -107,7 +107,8 @@ impl Store {
         Event { actor, detail: event.detail.chars().take(MAX_DETAIL_CHARS).collect(), ..event }
     }
 
-    async fn append(&self, db: &mut AnyConnection, at: Time, event: Event) -> Result<Entry, Error> {
+    pub(super) async fn append(&self, db: &mut AnyConnection, at: Time, event: Event) -> Result<Entry, Error> {
+        let event = self.completed(event);
         let number: i64 = sqlx::query_scalar(
             "INSERT INTO audit (at, account, cell, attempt, format, record, is_start)
              VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING number",

@@ -2,7 +2,7 @@
 
 use cellfence_core::{
     CellId, Reason, Status, Time,
-    api::audit::{Action, Event},
+    api::audit::Action,
     api::director::{ReviewedRelease, Standing, Votes},
     fences::{
         ledger::Ledger,
@@ -10,7 +10,7 @@ use cellfence_core::{
         way_back::{WayBack, WayBackStage},
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ATTEMPT_FORMAT, Locked, Store, cell::CellRow, runs};
 use crate::Error;
@@ -22,19 +22,21 @@ impl Store {
     /// By an operator's hand. `restore` can still take the steps that are left.
     pub async fn reopen(&self, cell: &CellId) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
-        let ledger = self.read_ledger(&mut locked, cell, &[]).await?;
+        let ledger = self.read_ledger(&mut locked, &[]).await?;
         require_no_fence(cell, &ledger)?;
         if self.open_again(&mut locked).await? {
             let way_back =
                 ledger.way_back().map(|it| if it.is_open() { it.at(WayBackStage::Reopened) } else { it.used(false) });
-            set_way_back(&mut locked, way_back).await?;
+            runs::set_way_back(&mut locked, way_back).await?;
         }
         locked.commit().await
     }
 
     /// Returns whether it was closed. Every incarnation heard from so far stays refused.
     pub(super) async fn open_again(&self, locked: &mut Locked) -> Result<bool, Error> {
-        let CellRow { id: cell, closed: Some(_), .. } = &locked.known()? else { return Ok(false) };
+        if locked.known()?.closed.is_none() {
+            return Ok(false);
+        }
         for statement in [
             "UPDATE incarnations SET refused = 1 WHERE cell = $1",
             "UPDATE assignments SET migrating_to = NULL WHERE cell = $1",
@@ -43,23 +45,23 @@ impl Store {
             // A restore that was under way when votes closed the cell stays its latest attempt.
             "UPDATE cells SET attempt_id = NULL WHERE id = $1 AND attempt_id NOT IN (SELECT id FROM attempts WHERE ended_at IS NULL)",
         ] {
-            sqlx::query(statement).bind(cell.as_str()).execute(&mut *locked.db).await?;
+            locked.query(statement).execute(&mut *locked.db).await?;
         }
         sqlx::query("UPDATE cells SET closed = NULL, retired_at = NULL, ownerless = 0, broken = NULL, reopened_at = $2 WHERE id = $1")
-            .bind(cell.as_str())
+            .bind(locked.cell.as_str())
             .bind(locked.now.millis())
             .execute(&mut *locked.db)
             .await?;
         sqlx::query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL")
-            .bind(cell.as_str())
+            .bind(locked.cell.as_str())
             .bind(locked.now.millis())
             .bind(&self.author.account)
             .execute(&mut *locked.db)
             .await?;
         // A run that is still listed died before the cell was closed.
-        let known = runs::load(locked, cell).await?;
-        runs::save(locked, cell, &Runs { under_way: Vec::new(), ..known }).await?;
-        self.note(locked, Event::new(Action::Reopened, Some(cell), "")).await?;
+        let known = runs::load(locked).await?;
+        runs::save(locked, &Runs { under_way: Vec::new(), ..known }).await?;
+        self.note(locked, Action::Reopened, "").await?;
         Ok(true)
     }
 
@@ -68,7 +70,7 @@ impl Store {
         self.note_listening().await?;
         let mut locked = self.lock(cell).await?;
         locked.generation.require_whole()?;
-        let (row, ledger) = (locked.known()?, self.read_ledger(&mut locked, cell, &[]).await?);
+        let (row, ledger) = (locked.known()?, self.read_ledger(&mut locked, &[]).await?);
         if ledger.retired {
             return Ok(());
         }
@@ -86,12 +88,12 @@ impl Store {
         if !ledger.closed {
             row.permit().require_ended(locked.now, self.silence(&mut locked).await?, self.terms.stale_after)?;
         }
-        let update = sqlx::query(
+        let update = locked.query(
             "UPDATE cells SET closed = 'unproven', closed_at = $2, retired_at = $2, admitting = 0, broken = NULL WHERE id = $1",
         );
-        update.bind(cell.as_str()).bind(locked.now.millis()).execute(&mut *locked.db).await?;
-        set_way_back(&mut locked, ledger.way_back().map(|it| it.used(false))).await?;
-        self.note(&mut locked, Event::new(Action::CellRetired, Some(cell), "")).await?;
+        update.bind(locked.now.millis()).execute(&mut *locked.db).await?;
+        runs::set_way_back(&mut locked, ledger.way_back().map(|it| it.used(false))).await?;
+        self.note(&mut locked, Action::CellRetired, "").await?;
         locked.commit().await
     }
 
@@ -120,7 +122,7 @@ impl Store {
         .execute(&mut *locked.db)
         .await?;
         let detail = format!("vote {} of {OPERATORS_NEEDED}: {reason}", self.standing_votes(&mut locked).await?.len());
-        self.note(&mut locked, Event::new(Action::Voted, Some(cell), detail)).await?;
+        self.note(&mut locked, Action::Voted, &detail).await?;
         locked.commit().await?;
         let votes = self.count_votes(cell).await?;
         self.place(cell, &[]).await?;
@@ -148,8 +150,8 @@ impl Store {
     async fn standing_votes(&self, locked: &mut Locked) -> Result<Vec<(String, String)>, Error> {
         let row = locked.known()?;
         let lapsed = row.record.heartbeat_at.max(locked.now.minus(self.terms.attempt_lifetime));
-        let delete = sqlx::query("DELETE FROM release_votes WHERE cell = $1 AND voted_at <= $2");
-        delete.bind(row.id.as_str()).bind(lapsed.millis()).execute(&mut *locked.db).await?;
+        let delete = locked.query("DELETE FROM release_votes WHERE cell = $1 AND voted_at <= $2");
+        delete.bind(lapsed.millis()).execute(&mut *locked.db).await?;
         let select = sqlx::query_as("SELECT operator, reason FROM release_votes WHERE cell = $1 ORDER BY operator");
         Ok(select.bind(row.id.as_str()).fetch_all(&mut *locked.db).await?)
     }
@@ -159,7 +161,7 @@ impl Store {
         let mut locked = self.lock(cell).await?;
         let row = locked.known()?;
         require_agent(&row)?;
-        let ledger = self.read_ledger(&mut locked, cell, &[]).await?;
+        let ledger = self.read_ledger(&mut locked, &[]).await?;
         stops::require_unstopped(&ledger, release.run.as_ref())?;
         if row.closed.is_none() {
             let how = format!("at {}, by pull request {}", release.commit, release.review.pull_request);
@@ -173,7 +175,7 @@ impl Store {
     async fn close_unproven(
         &self,
         locked: &mut Locked,
-        record: &serde_json::Value,
+        record: &Value,
         how: &str,
         way_back: Option<WayBack>,
     ) -> Result<(), Error> {
@@ -181,15 +183,9 @@ impl Store {
         locked.generation.require_whole()?;
         row.permit().require_ended(now, self.silence(locked).await?, self.terms.stale_after)?;
         close(locked, Standing::Unproven, now, record).await?;
-        set_way_back(locked, way_back).await?;
-        self.note(locked, Event::new(Action::Released, Some(&row.id), how)).await
+        runs::set_way_back(locked, way_back).await?;
+        self.note(locked, Action::Released, how).await
     }
-}
-
-async fn set_way_back(locked: &mut Locked, way_back: Option<WayBack>) -> Result<(), Error> {
-    let cell = locked.known()?.id;
-    let known = runs::load(locked, &cell).await?;
-    runs::save(locked, &cell, &Runs { way_back, ..known }).await
 }
 
 fn require_no_fence(cell: &CellId, ledger: &Ledger) -> Result<(), Error> {
@@ -205,28 +201,17 @@ fn require_agent(row: &CellRow) -> Result<(), Error> {
 }
 
 /// No permit is left: its machine is gone, or it has run out.
-pub(super) async fn close(
-    locked: &mut Locked,
-    standing: Standing,
-    at: Time,
-    record: &serde_json::Value,
-) -> Result<(), Error> {
+pub(super) async fn close(locked: &mut Locked, standing: Standing, at: Time, record: &Value) -> Result<(), Error> {
     add_fence(locked, standing, at, record).await?;
-    let update = sqlx::query(
+    let update = locked.query(
         "UPDATE cells SET closed = $2, closed_at = $3, admitting = 0, permit_ms = 0, earlier_permit_ends = 0,
             broken = NULL, retired_at = NULL WHERE id = $1",
     );
-    let cell = locked.known()?.id;
-    update.bind(cell.as_str()).bind(standing.as_str()).bind(locked.now.millis()).execute(&mut *locked.db).await?;
+    update.bind(standing.as_str()).bind(locked.now.millis()).execute(&mut *locked.db).await?;
     Ok(())
 }
 
-pub(super) async fn add_fence(
-    locked: &mut Locked,
-    standing: Standing,
-    at: Time,
-    record: &serde_json::Value,
-) -> Result<(), Error> {
+pub(super) async fn add_fence(locked: &mut Locked, standing: Standing, at: Time, record: &Value) -> Result<(), Error> {
     let row = locked.known()?;
     sqlx::query(
         "INSERT INTO fences (cell, kind, incarnation, created_at, format, record) VALUES ($1, $2, $3, $4, $5, $6)",

@@ -44,8 +44,8 @@ impl Store {
         );
         let insert = insert.bind(id.as_str()).bind(cell.as_str()).bind(locked.now.millis()).bind(RECORD_FORMAT);
         if insert.bind(evidence.to_string()).execute(&mut *locked.db).await?.rows_affected() > 0 {
-            self.note(&mut locked, Event { attempt: Some(id.clone()), ..Event::new(Action::Signed, Some(cell), "") })
-                .await?;
+            let event = Event { attempt: Some(id.clone()), ..Event::new(Action::Signed, Some(cell), "") };
+            self.append(&mut locked.db, locked.now, event).await?;
         }
         locked.commit().await?;
         self.evidence(id).await

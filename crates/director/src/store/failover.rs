@@ -2,7 +2,7 @@
 
 use cellfence_core::{
     CellId,
-    api::audit::{Action, Event},
+    api::audit::Action,
     format_duration,
     ownership::failover::{Coverage, Failover, Lapse, OpenCells},
 };
@@ -40,7 +40,7 @@ impl Store {
     async fn fail_over(&self, cell: &CellId) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
         let row = locked.known()?;
-        if row.has_lost_its_keys() || self.work(&mut locked, cell).await?.assignments == 0 {
+        if row.has_lost_its_keys() || self.work(&mut locked).await?.assignments == 0 {
             return Ok(());
         }
         let count = sqlx::query_as(
@@ -55,12 +55,12 @@ impl Store {
         if !lapse.is_due(cells, &locked.generation, locked.now, self.permit_term.max(self.terms.stale_after)) {
             return Ok(());
         }
-        let update = sqlx::query("UPDATE cells SET ownerless = 1, failed_over_at = $2 WHERE id = $1");
-        update.bind(cell.as_str()).bind(locked.now.millis()).execute(&mut *locked.db).await?;
-        let refuse = sqlx::query("UPDATE incarnations SET refused = 1 WHERE cell = $1 AND held = 1");
-        refuse.bind(cell.as_str()).execute(&mut *locked.db).await?;
+        let update = locked.query("UPDATE cells SET ownerless = 1, failed_over_at = $2 WHERE id = $1");
+        update.bind(locked.now.millis()).execute(&mut *locked.db).await?;
+        let refuse = locked.query("UPDATE incarnations SET refused = 1 WHERE cell = $1 AND held = 1");
+        refuse.execute(&mut *locked.db).await?;
         let detail = format!("it was silent for {}", format_duration(silence));
-        self.note(&mut locked, Event::new(Action::FailedOver, Some(cell), detail)).await?;
+        self.note(&mut locked, Action::FailedOver, &detail).await?;
         locked.commit().await?;
         tracing::warn!(%cell, "failover");
         Ok(())

@@ -228,7 +228,7 @@ impl Store {
         let mut locked = self.lock(cell).await?;
         if locked.row.is_none() {
             let now = locked.now;
-            register(&mut locked, cell, beat, now).await?;
+            register(&mut locked, beat, now).await?;
             locked.commit().await?;
             locked = self.lock(cell).await?;
         }
@@ -237,10 +237,10 @@ impl Store {
         let mut judged = judged.into_iter().next().ok_or_else(cell::unknown)?;
         self.remember(&mut locked, &judged).await?;
         if let (Ok(answer), true) = (&mut judged.answer, judged.has_leaving_work) {
-            let leaving = sqlx::query(
+            let leaving = locked.query(
                 "SELECT work_key FROM assignments WHERE cell = $1 AND migrating_to IS NOT NULL ORDER BY migrating_to LIMIT $2",
             );
-            let rows = leaving.bind(cell.as_str()).bind(MAX_KEYS as i64).fetch_all(&mut *locked.db).await?;
+            let rows = leaving.bind(MAX_KEYS as i64).fetch_all(&mut *locked.db).await?;
             answer.release = rows.iter().map(|row| cell::text(row, "work_key")).collect::<Result<_, _>>()?;
         }
         locked.commit().await?;
@@ -250,17 +250,17 @@ impl Store {
     /// What a heartbeat leaves outside the cell's row.
     async fn remember(&self, locked: &mut Locked, judged: &Judged) -> Result<(), Error> {
         let Judged { before, after, .. } = judged;
-        let (cell, contact) = (&after.id, &after.record.contact);
+        let contact = &after.record.contact;
         if judged.past.is_none() || (judged.past == Some(Past::NeverHeld) && judged.answer.is_ok()) {
-            let upsert = sqlx::query(
+            let upsert = locked.query(
                 "INSERT INTO incarnations (cell, incarnation, held) VALUES ($1, $2, $3)
                  ON CONFLICT (cell, incarnation) DO UPDATE SET held = $3",
             );
-            let upsert = upsert.bind(cell.as_str()).bind(contact.incarnation.as_str());
+            let upsert = upsert.bind(contact.incarnation.as_str());
             upsert.bind(i64::from(judged.answer.is_ok())).execute(&mut *locked.db).await?;
         }
         if judged.has_new_holder() {
-            let update = sqlx::query("UPDATE cells SET holder_epoch = $2 WHERE id = $1").bind(cell.as_str());
+            let update = locked.query("UPDATE cells SET holder_epoch = $2 WHERE id = $1");
             update.bind(self.new_epoch(locked).await?).execute(&mut *locked.db).await?;
         }
         if judged.has_new_caller() {
@@ -275,7 +275,7 @@ impl Store {
             update.bind(cell.as_str()).bind(at.millis()).execute(&mut *locked.db).await?;
         }
         if judged.shows_restore {
-            self.notice_restore(locked, cell, "its agent has seen a later ledger").await?;
+            self.notice_restore(locked, "its agent has seen a later ledger").await?;
         }
         Ok(())
     }
@@ -283,19 +283,19 @@ impl Store {
     /// For a cell with no agent. One that is known already stays as it is.
     pub async fn register(&self, cell: &CellId) -> Result<(), Error> {
         let mut locked = self.lock(cell).await?;
-        register(&mut locked, cell, &CellRecord::never_called().heartbeat, CellRecord::NEVER).await?;
+        register(&mut locked, &CellRecord::never_called().heartbeat, CellRecord::NEVER).await?;
         locked.commit().await
     }
 }
 
 /// A new cell has no permit out.
-pub(super) async fn register(locked: &mut Locked, cell: &CellId, beat: &Heartbeat, at: Time) -> Result<(), Error> {
+pub(super) async fn register(locked: &mut Locked, beat: &Heartbeat, at: Time) -> Result<(), Error> {
     sqlx::query(
         "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at, permit_ms,
                             contact_incarnation, contact_instance_id, contact_at)
          VALUES ($1, $2, $3, $4, $5, 0, $2, $3, $5) ON CONFLICT (id) DO NOTHING",
     )
-    .bind(cell.as_str())
+    .bind(locked.cell.as_str())
     .bind(beat.incarnation.as_str())
     .bind(beat.instance_id.as_str())
     .bind(beat.origin.as_str())
@@ -318,11 +318,10 @@ async fn remember_machine(locked: &mut Locked, row: &CellRow) -> Result<(), Erro
     .bind(row.record.contact.at.millis())
     .execute(&mut *locked.db)
     .await?;
-    let forget = sqlx::query(
+    let forget = locked.query(
         "DELETE FROM machines WHERE cell = $1 AND instance_id <> $2
            AND instance_id NOT IN (SELECT instance_id FROM machines WHERE cell = $1 ORDER BY called_at DESC LIMIT $3)",
     );
-    let forget = forget.bind(row.id.as_str()).bind(row.record.heartbeat.instance_id.as_str());
-    forget.bind(MAX_MACHINES).execute(&mut *locked.db).await?;
+    forget.bind(row.record.heartbeat.instance_id.as_str()).bind(MAX_MACHINES).execute(&mut *locked.db).await?;
     Ok(())
 }

@@ -32,8 +32,9 @@ pub use overview::Overview;
 use serde::de::DeserializeOwned;
 use sqlx::{
     Any, AnyPool, Connection, Executor, Row, SqlSafeStr, Transaction,
-    any::{AnyPoolOptions, AnyRow},
+    any::{AnyArguments, AnyPoolOptions, AnyRow},
     migrate::{Migration, MigrationType, Migrator},
+    query::Query,
 };
 use tokio::sync::Semaphore;
 
@@ -185,6 +186,7 @@ pub struct Store {
 /// A transaction that holds one cell's row, with the time at which it got it.
 struct Locked {
     db: Transaction<'static, Any>,
+    cell: CellId,
     now: Time,
     generation: Generation,
     row: Option<CellRow>,
@@ -264,7 +266,7 @@ impl Store {
         let row = sqlx::query(self.dialect.lock_cell).bind(cell.as_str()).fetch_optional(&mut *db).await?;
         let (now, generation) = read_generation(&sqlx::query(self.dialect.generation).fetch_one(&mut *db).await?)?;
         let row = row.map(|row| CellRow::read(&row, self.terms.stale_after)).transpose()?;
-        Ok(Locked { db, now, generation, row })
+        Ok(Locked { db, cell: cell.clone(), now, generation, row })
     }
 
     async fn generation(&self) -> Result<(Time, Generation), Error> {
@@ -285,6 +287,11 @@ impl Store {
 impl Locked {
     fn known(&self) -> Result<CellRow, Error> {
         self.row.clone().ok_or_else(cell::unknown)
+    }
+
+    /// A statement whose `$1` is this cell.
+    fn query(&self, sql: &'static str) -> Query<'static, Any, AnyArguments> {
+        sqlx::query(sql).bind(self.cell.as_str())
     }
 
     async fn commit(self) -> Result<(), Error> {

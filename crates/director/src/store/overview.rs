@@ -38,8 +38,8 @@ macro_rules! overview {
 #[derive(Clone, Debug)]
 pub struct Overview {
     row: CellRow,
-    fresh: bool,
-    calling: bool,
+    /// A heartbeat must be later than this to be fresh.
+    stale_at: Time,
     condition: Condition,
     restored: bool,
     now: Time,
@@ -55,13 +55,12 @@ impl Overview {
     fn read(row: &AnyRow, now: Time, store: &Store) -> Result<Self, Error> {
         let stale_after = store.terms.stale_after;
         let count = |name| row.try_get(name).map(i64::unsigned_abs);
-        let (cell, stale_at) = (CellRow::read(row, stale_after)?, now.minus(stale_after));
+        let cell = CellRow::read(row, stale_after)?;
         let restored = row.try_get::<Option<i64>, _>("restored_at")?.is_some();
         let (standing, has_alarm) = (cell.standing(), cell.broken.is_some());
         let recorded = Recorded { cell: &cell.record, standing, has_alarm, restored, now, stale_after };
         Ok(Self {
-            fresh: cell.record.heartbeat_at > stale_at,
-            calling: cell.record.contact.at > stale_at,
+            stale_at: store.stale_at(now),
             condition: life::condition(Some(recorded), &Look::default()),
             restored,
             now,
@@ -84,9 +83,9 @@ impl Overview {
         assignment::room(beat.capacity, self.assigned + self.incoming + u64::from(beat.assignments.unwrap_or(0)))
     }
 
-    /// Whether this much more work may be sent here.
-    pub(super) fn can_take(&self, assignments: u64) -> bool {
-        self.as_replacement().usable_room().is_some_and(|room| room >= assignments)
+    /// Whether one more key may be sent here.
+    pub(super) fn has_room(&self) -> bool {
+        self.as_replacement().usable_room().is_some_and(|room| room > 0)
     }
 
     pub(super) fn as_replacement(&self) -> Replacement {
@@ -147,9 +146,9 @@ impl Overview {
             connections: record.heartbeat.connections,
             heartbeat_at: record.heartbeat_at,
             last_contact_at: record.contact.at,
-            fresh: self.fresh,
+            fresh: record.heartbeat_at > self.stale_at,
             last_contact_age_ms: millis(self.now.since(record.contact.at)),
-            calling: self.calling,
+            calling: record.contact.at > self.stale_at,
         }
     }
 }
@@ -188,7 +187,7 @@ impl Store {
             room: cell.room().unwrap_or(0),
         };
         let mut cells: Vec<_> =
-            self.overview(None).await?.iter().filter(|it| it.can_take(1) && !it.restored).map(candidate).collect();
+            self.overview(None).await?.iter().filter(|it| it.has_room() && !it.restored).map(candidate).collect();
         cells.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
         Ok(Selector { cells })
     }

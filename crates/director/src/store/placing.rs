@@ -26,14 +26,15 @@ impl Store {
             }
             let attempt = self.latest_attempt(&mut locked).await?;
             let bound = attempt.as_ref().map(|it| it.binding.replacements()).unwrap_or_default();
-            let batch = self.place_batch(&mut locked, from, [preferred, &bound, &anywhere]).await?;
+            let batch = self.place_batch(&mut locked, [preferred, &bound, &anywhere]).await?;
             let is_last = batch.iter().all(|(_, count)| *count == 0) || Instant::now() >= end;
             batch.into_iter().for_each(|(cell, count)| *moved.entry(cell).or_default() += count);
             if is_last {
                 let words = in_words(&Vec::from_iter(moved));
                 if !words.is_empty() {
                     let event = Event::new(Action::WorkMoved, Some(from), words);
-                    self.note(&mut locked, Event { attempt: attempt.map(|it| it.id), ..event }).await?;
+                    self.append(&mut locked.db, locked.now, Event { attempt: attempt.map(|it| it.id), ..event })
+                        .await?;
                 }
                 self.end_failover(&mut locked, Instant::now() < end).await?;
                 return locked.commit().await;
@@ -43,20 +44,20 @@ impl Store {
     }
 
     /// A key goes where it was on its way to, and otherwise to the first of these lists of cells that has room.
-    async fn place_batch(&self, locked: &mut Locked, from: &CellId, choices: [&[CellId]; 3]) -> Result<Shares, Error> {
-        let targets = self.targets(locked, from).await?;
+    async fn place_batch(&self, locked: &mut Locked, choices: [&[CellId]; 3]) -> Result<Shares, Error> {
+        let targets = self.targets(locked).await?;
         for target in &targets {
-            if !self.rooms(locked, from, std::slice::from_ref(target)).await?.is_empty() {
-                let keys = self.keys(locked, from, [Some(target)].into_iter(), BATCH).await?;
-                return Ok(vec![(target.clone(), self.give(locked, from, &keys, target).await?)]);
+            if !self.rooms(locked, std::slice::from_ref(target)).await?.is_empty() {
+                let keys = self.keys(locked, [Some(target)].into_iter(), BATCH).await?;
+                return Ok(vec![(target.clone(), self.give(locked, &keys, target).await?)]);
             }
         }
-        let mut keys = self.keys(locked, from, targets.iter().map(Some).chain([None]), BATCH).await?;
+        let mut keys = self.keys(locked, targets.iter().map(Some).chain([None]), BATCH).await?;
         let mut given = Vec::new();
         for cells in choices {
-            let shares = spread(keys.len() as u64, &self.rooms(locked, from, cells).await?);
+            let shares = spread(keys.len() as u64, &self.rooms(locked, cells).await?);
             for (cell, share) in shares.into_iter().filter(|(_, share)| *share > 0) {
-                let count = self.give(locked, from, &keys.split_off(keys.len() - share as usize), &cell).await?;
+                let count = self.give(locked, &keys.split_off(keys.len() - share as usize), &cell).await?;
                 given.push((cell, count));
             }
         }
@@ -68,9 +69,8 @@ impl Store {
     async fn end_failover(&self, locked: &mut Locked, found_no_room: bool) -> Result<(), Error> {
         let row = locked.known()?;
         let has_healed = Some(row.record.heartbeat_at) > row.failed_over_at && row.record.admitting;
-        if row.ownerless && ((found_no_room && has_healed) || self.work(locked, &row.id).await?.assignments == 0) {
-            let update = sqlx::query("UPDATE cells SET ownerless = 0 WHERE id = $1");
-            update.bind(row.id.as_str()).execute(&mut *locked.db).await?;
+        if row.ownerless && ((found_no_room && has_healed) || self.work(locked).await?.assignments == 0) {
+            locked.query("UPDATE cells SET ownerless = 0 WHERE id = $1").execute(&mut *locked.db).await?;
         }
         Ok(())
     }

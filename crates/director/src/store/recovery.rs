@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cellfence_core::{
-    Attempt, CellId, Reason, Status, Time,
+    Attempt, Reason, Status, Time,
     api::{
         audit::{Action, Event},
         director::{Comparison, Heartbeat, LostFence, MAX_KEYS, Recovered, SeenFence, Standing},
@@ -20,13 +20,13 @@ use crate::Error;
 const EPOCHS_AHEAD: Duration = Duration::from_secs(24 * 3600);
 
 impl Store {
-    pub(super) async fn notice_restore(&self, locked: &mut Locked, cell: &CellId, how: &str) -> Result<(), Error> {
+    pub(super) async fn notice_restore(&self, locked: &mut Locked, how: &str) -> Result<(), Error> {
         let update =
             sqlx::query("UPDATE generation SET restored_at = $1 WHERE restored_at IS NULL AND generation = $2");
         let update = update.bind(locked.now.millis()).bind(locked.generation.number as i64);
         if update.execute(&mut *locked.db).await?.rows_affected() > 0 {
-            tracing::error!(%cell, how, "the database was restored; run `cellfence-ctl recover`");
-            self.note(locked, Event::new(Action::RestoreNoticed, Some(cell), how)).await?;
+            tracing::error!(cell = %locked.cell, how, "the database was restored; run `cellfence-ctl recover`");
+            self.note(locked, Action::RestoreNoticed, how).await?;
         }
         Ok(())
     }
@@ -47,7 +47,7 @@ impl Store {
             Vec::from_iter(seen.iter().filter(|it| !known.contains(&(it.cell.to_string(), it.at.millis()))).cloned());
         if let Some(SeenFence { cell, at }) = lost.first() {
             let mut locked = self.lock(cell).await?;
-            self.notice_restore(&mut locked, cell, &format!("the broker has a fence of {at}")).await?;
+            self.notice_restore(&mut locked, &format!("the broker has a fence of {at}")).await?;
             locked.commit().await?;
         }
         Ok(Comparison { restored: self.generation().await?.1.restored_at.is_some(), lost })
@@ -66,16 +66,16 @@ impl Store {
         }
         if locked.row.is_none() {
             let (beat, heard_at) = last_heartbeat(attempt);
-            heartbeats::register(&mut locked, cell, &beat, heard_at).await?;
+            heartbeats::register(&mut locked, &beat, heard_at).await?;
             locked.commit().await?;
             locked = self.lock(cell).await?;
         }
-        let select = sqlx::query("SELECT 1 FROM fences WHERE cell = $1 AND created_at = $2");
-        if select.bind(cell.as_str()).bind(at.millis()).fetch_optional(&mut *locked.db).await?.is_some() {
+        let select = locked.query("SELECT 1 FROM fences WHERE cell = $1 AND created_at = $2");
+        if select.bind(at.millis()).fetch_optional(&mut *locked.db).await?.is_some() {
             return Ok(());
         }
         // The backup may hold the attempt, or an earlier one, as still open.
-        let open = self.read_ledger(&mut locked, cell, &[]).await?.attempt.filter(|it| it.status.is_open());
+        let open = self.read_ledger(&mut locked, &[]).await?.attempt.filter(|it| it.status.is_open());
         if let Some(open) = open.filter(|it| it.id != attempt.id) {
             let ended = Attempt { status: Status::Superseded, ended_at: Some(locked.now), ..open };
             attempts::save(&mut locked.db, &ended).await?;
@@ -83,23 +83,19 @@ impl Store {
         attempts::save(&mut locked.db, attempt).await?;
         // The watch needs an attempt for a cell that the backup has fenced, also to find that fence broken.
         let is_fenced = *stands || locked.known()?.closed == Some(Standing::Fenced);
-        let update = sqlx::query("UPDATE cells SET fencing = 0, attempt_id = NULLIF($2, '') WHERE id = $1");
-        update
-            .bind(cell.as_str())
-            .bind(if is_fenced { attempt.id.as_str() } else { "" })
-            .execute(&mut *locked.db)
-            .await?;
+        let update = locked.query("UPDATE cells SET fencing = 0, attempt_id = NULLIF($2, '') WHERE id = $1");
+        update.bind(if is_fenced { attempt.id.as_str() } else { "" }).execute(&mut *locked.db).await?;
         let fence = json!({ "attempt": attempt, "recovered": true });
         match stands {
             true => {
                 closing::close(&mut locked, Standing::Fenced, at, &fence).await?;
-                let update = sqlx::query("UPDATE cells SET contact_incarnation = $2 WHERE id = $1");
-                update.bind(cell.as_str()).bind(bound.incarnation.as_str()).execute(&mut *locked.db).await?;
+                let update = locked.query("UPDATE cells SET contact_incarnation = $2 WHERE id = $1");
+                update.bind(bound.incarnation.as_str()).execute(&mut *locked.db).await?;
             }
             false => closing::add_fence(&mut locked, Standing::Fenced, at, &fence).await?,
         }
         let detail = format!("the fence of {at} {}", if *stands { "stands" } else { "has ended since" });
-        self.note(&mut locked, Event::new(Action::FenceRecovered, Some(cell), detail)).await?;
+        self.note(&mut locked, Action::FenceRecovered, &detail).await?;
         locked.commit().await?;
         match &record.evidence {
             Some(evidence) => self.keep_evidence(&attempt.id, evidence).await.map(drop),
@@ -132,10 +128,9 @@ impl Store {
         update.bind(next.number as i64).bind(next.work_resumes_at.millis()).execute(&mut *db).await?;
         // Epochs are drawn far more slowly than the clock runs, so this is above all that the restore has lost.
         sqlx::query(self.dialect.raise_epochs).bind(now.plus(EPOCHS_AHEAD).millis() * 1000).execute(&mut *db).await?;
-        let mut locked = Locked { db, now, generation: next, row: None };
         let detail = format!("work resumes at {}", next.work_resumes_at);
-        self.note(&mut locked, Event::new(Action::LedgerRecovered, None, detail)).await?;
-        locked.commit().await?;
+        self.append(&mut db, now, Event::new(Action::LedgerRecovered, None, detail)).await?;
+        db.commit().await?;
         Ok(Recovered { work_resumes_at: next.work_resumes_at })
     }
 }

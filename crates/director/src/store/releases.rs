@@ -75,18 +75,18 @@ impl Store {
         }
         let (statements, epoch, mut released) = (&self.dialect.releases, self.new_epoch(&mut locked).await?, 0);
         for (target, keys) in leaving {
-            let query = |sql| sqlx::query(sql).bind(cell.as_str()).bind(json!(keys).to_string());
+            let keys = json!(keys).to_string();
             let change = match &target {
-                Some(target) => query(statements.migrate).bind(target.as_str()).bind(epoch),
-                None => query(statements.unassign),
+                Some(target) => locked.query(statements.migrate).bind(keys).bind(target.as_str()).bind(epoch),
+                None => locked.query(statements.unassign).bind(keys),
             };
             released += change.execute(&mut *locked.db).await?.rows_affected();
         }
         if released > 0 {
-            let refuse = sqlx::query(
+            let refuse = locked.query(
                 "UPDATE incarnations SET refused = 1 WHERE cell = $1 AND incarnation <> $2 AND held = 1 AND refused = 0",
             );
-            refuse.bind(cell.as_str()).bind(release.incarnation.as_str()).execute(&mut *locked.db).await?;
+            refuse.bind(release.incarnation.as_str()).execute(&mut *locked.db).await?;
         }
         locked.commit().await?;
         Ok(Moved { released })
@@ -96,8 +96,8 @@ impl Store {
         let mut locked = self.lock(cell).await?;
         let row = locked.known()?;
         let permit_ms = row.permit_ms(row.permit().handed_back(incarnation, locked.now).ends);
-        let update = sqlx::query("UPDATE cells SET permit_ms = $2 WHERE id = $1");
-        update.bind(cell.as_str()).bind(permit_ms).execute(&mut *locked.db).await?;
+        let update = locked.query("UPDATE cells SET permit_ms = $2 WHERE id = $1");
+        update.bind(permit_ms).execute(&mut *locked.db).await?;
         locked.commit().await
     }
 
@@ -118,7 +118,7 @@ impl Store {
         if owner.has_lost_its_keys() {
             return Ok((locked, Vec::new()));
         }
-        let select = sqlx::query(self.dialect.releases.read).bind(cell.as_str()).bind(json!(keys).to_string());
+        let select = locked.query(self.dialect.releases.read).bind(json!(keys).to_string());
         let select = select.bind(self.stale_at(locked.now).millis());
         let read = |row| {
             let epoch = Epoch(Row::try_get::<i64, _>(&row, "epoch")?.max(owner.holder_epoch).unsigned_abs());

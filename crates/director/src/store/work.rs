@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use cellfence_core::{
     CellId, Reason, WorkKey,
     api::{
-        audit::{Action, Event},
+        audit::Action,
         director::{Assign, Assignment, MAX_KEYS, MAX_REPLACEMENTS, Migrate},
     },
     ownership::{Replacement, Work, assignment},
@@ -53,9 +53,9 @@ impl Store {
                 return Ok(owner.clone());
             }
             lock_room(&mut locked, self.dialect.lock_room_to_assign).await?;
-            if self.can_take(&mut locked, cell, 1).await? {
+            if self.overview_in(&mut locked.db, cell, locked.now).await?.is_some_and(|it| it.has_room()) {
                 match &earlier {
-                    Some(owner) => drop(self.give(&mut locked, &owner.cell, &[key.to_string()], cell).await?),
+                    Some(_) => drop(self.give(&mut locked, &[key.to_string()], cell).await?),
                     None => {
                         let insert = "INSERT INTO assignments (work_key, cell, epoch) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
                         let insert = sqlx::query(insert).bind(key.as_str()).bind(cell.as_str());
@@ -86,14 +86,14 @@ impl Store {
             locked.generation.require_whole()?;
             locked.known()?;
             lock_room(&mut locked, self.dialect.lock_room_to_migrate).await?;
-            let targets = self.targets(&mut locked, from).await?;
-            let keys = self.keys(&mut locked, from, targets.iter().map(Some), BATCH).await?;
+            let targets = self.targets(&mut locked).await?;
+            let keys = self.keys(&mut locked, targets.iter().map(Some), BATCH).await?;
             if keys.is_empty() {
                 break;
             }
-            self.mark(&mut locked, from, &keys, None).await?;
+            self.mark(&mut locked, &keys, None).await?;
             if std::mem::take(&mut is_first) {
-                self.note(&mut locked, Event::new(Action::MigrationCancelled, Some(from), "")).await?;
+                self.note(&mut locked, Action::MigrationCancelled, "").await?;
             }
             locked.commit().await?;
         }
@@ -105,10 +105,10 @@ impl Store {
         let (mut locked, to) = (self.lock(from).await?, wish.targets());
         locked.generation.require_whole()?;
         locked.known()?;
-        let rooms = self.rooms(&mut locked, from, &to).await?;
-        let mut astray = self.targets(&mut locked, from).await?;
+        let rooms = self.rooms(&mut locked, &to).await?;
+        let mut astray = self.targets(&mut locked).await?;
         astray.retain(|target| !wish.adds && rooms.iter().all(|(cell, _)| cell != target));
-        let unowned = self.count_unowned(&mut locked, from, &astray).await?.unowned.saturating_sub(wish.keep);
+        let unowned = self.count_unowned(&mut locked, &astray).await?.unowned.saturating_sub(wish.keep);
         let shares = spread(unowned, &rooms);
         if shares.is_empty() || shares.iter().map(|(_, share)| share).sum::<u64>() < unowned {
             let named = Vec::from_iter(to.iter().map(CellId::as_str)).join(", ");
@@ -118,47 +118,33 @@ impl Store {
         if is_first {
             let to =
                 if let [(only, _)] = &shares[..] { format!("to {only}") } else { format!("({})", in_words(&shares)) };
-            self.note(&mut locked, Event::new(Action::Migration, Some(from), format!("{unowned} assignments {to}")))
-                .await?;
+            self.note(&mut locked, Action::Migration, &format!("{unowned} assignments {to}")).await?;
         }
-        let mut keys = self.keys(&mut locked, from, astray.iter().map(Some).chain([None]), BATCH.min(unowned)).await?;
+        let mut keys = self.keys(&mut locked, astray.iter().map(Some).chain([None]), BATCH.min(unowned)).await?;
         for (cell, share) in spread(keys.len() as u64, &shares) {
-            self.mark(&mut locked, from, &keys.split_off(keys.len() - share as usize), Some(&cell)).await?;
+            self.mark(&mut locked, &keys.split_off(keys.len() - share as usize), Some(&cell)).await?;
         }
         locked.commit().await?;
         Ok(unowned > BATCH)
     }
 
-    async fn mark(
-        &self,
-        locked: &mut Locked,
-        from: &CellId,
-        keys: &[String],
-        to: Option<&CellId>,
-    ) -> Result<(), Error> {
-        let update = sqlx::query(self.dialect.releases.mark).bind(from.as_str()).bind(json!(keys).to_string());
+    async fn mark(&self, locked: &mut Locked, keys: &[String], to: Option<&CellId>) -> Result<(), Error> {
+        let update = locked.query(self.dialect.releases.mark).bind(json!(keys).to_string());
         update.bind(to.map_or("", CellId::as_str)).execute(&mut *locked.db).await?;
         Ok(())
     }
 
-    /// Only for keys that are ownerless. Returns how many were still on `from`.
-    pub(super) async fn give(
-        &self,
-        locked: &mut Locked,
-        from: &CellId,
-        keys: &[String],
-        to: &CellId,
-    ) -> Result<u64, Error> {
-        let update = sqlx::query(self.dialect.releases.migrate).bind(from.as_str()).bind(json!(keys).to_string());
+    /// Only for keys that are ownerless. Returns how many were still on the locked cell.
+    pub(super) async fn give(&self, locked: &mut Locked, keys: &[String], to: &CellId) -> Result<u64, Error> {
+        let update = locked.query(self.dialect.releases.migrate).bind(json!(keys).to_string());
         let update = update.bind(to.as_str()).bind(self.new_epoch(locked).await?);
         Ok(update.execute(&mut *locked.db).await?.rows_affected())
     }
 
-    /// Up to `limit` of a cell's keys that are on their way to one of `targets`, where `None` is nowhere.
+    /// Up to `limit` of the locked cell's keys that are on their way to one of `targets`, where `None` is nowhere.
     pub(super) async fn keys(
         &self,
         locked: &mut Locked,
-        cell: &CellId,
         targets: impl Iterator<Item = Option<&CellId>>,
         limit: u64,
     ) -> Result<Vec<String>, Error> {
@@ -173,7 +159,7 @@ impl Store {
                     "SELECT work_key FROM assignments WHERE cell = $1 AND migrating_to IS NULL ORDER BY cell, migrating_to LIMIT $2"
                 }
             });
-            let select = select.bind(cell.as_str()).bind(limit as i64 - keys.len() as i64);
+            let select = select.bind(locked.cell.as_str()).bind(limit as i64 - keys.len() as i64);
             let select = target.into_iter().fold(select, |select, target| select.bind(target.as_str()));
             keys.extend(select.fetch_all(&mut *locked.db).await?.into_iter().collect::<Vec<String>>());
         }
@@ -181,47 +167,45 @@ impl Store {
     }
 
     /// The cells to which some of this one's keys are on their way. Each takes one step through the index.
-    pub(super) async fn targets(&self, locked: &mut Locked, cell: &CellId) -> Result<Vec<CellId>, Error> {
+    pub(super) async fn targets(&self, locked: &mut Locked) -> Result<Vec<CellId>, Error> {
         let mut targets: Vec<CellId> = Vec::new();
         loop {
             let select = "SELECT migrating_to FROM assignments WHERE cell = $1 AND migrating_to > $2 ORDER BY migrating_to LIMIT 1";
-            let select = sqlx::query(select).bind(cell.as_str()).bind(targets.last().map_or("", CellId::as_str));
+            let select = locked.query(select).bind(targets.last().map_or("", CellId::as_str));
             let Some(row) = select.fetch_optional(&mut *locked.db).await? else { return Ok(targets) };
             targets.push(cell::text(&row, "migrating_to")?);
         }
     }
 
-    pub(super) async fn work(&self, locked: &mut Locked, cell: &CellId) -> Result<Work, Error> {
+    pub(super) async fn work(&self, locked: &mut Locked) -> Result<Work, Error> {
         let mut astray = Vec::new();
-        for target in self.targets(locked, cell).await? {
+        for target in self.targets(locked).await? {
             let select = sqlx::query(concat!("SELECT 1 FROM cells t WHERE t.id = $1 AND ", takes_work!("$2")));
             let select = select.bind(target.as_str()).bind(self.stale_at(locked.now).millis());
             astray.extend(select.fetch_optional(&mut *locked.db).await?.is_none().then_some(target));
         }
-        self.count_unowned(locked, cell, &astray).await
+        self.count_unowned(locked, &astray).await
     }
 
     /// Keys that are on their way to a cell of `astray` count as unowned.
-    async fn count_unowned(&self, locked: &mut Locked, cell: &CellId, astray: &[CellId]) -> Result<Work, Error> {
-        let select = sqlx::query("SELECT assigned, assigned - migrating AS unmarked FROM loads WHERE cell = $1");
-        let Some(row) = select.bind(cell.as_str()).fetch_optional(&mut *locked.db).await? else {
-            return Ok(Work::default());
-        };
+    async fn count_unowned(&self, locked: &mut Locked, astray: &[CellId]) -> Result<Work, Error> {
+        let select = locked.query("SELECT assigned, assigned - migrating AS unmarked FROM loads WHERE cell = $1");
+        let Some(row) = select.fetch_optional(&mut *locked.db).await? else { return Ok(Work::default()) };
         let count = |name| row.try_get(name).map(i64::unsigned_abs);
         let mut work = Work { assignments: count("assigned")?, unowned: count("unmarked")? };
         for target in astray {
-            let select = sqlx::query_scalar("SELECT COUNT(*) FROM assignments WHERE cell = $1 AND migrating_to = $2");
-            let lost: i64 = select.bind(cell.as_str()).bind(target.as_str()).fetch_one(&mut *locked.db).await?;
+            let select = locked.query("SELECT COUNT(*) FROM assignments WHERE cell = $1 AND migrating_to = $2");
+            let lost: i64 = select.bind(target.as_str()).fetch_one(&mut *locked.db).await?.try_get(0)?;
             work.unowned += lost.unsigned_abs();
         }
         Ok(work)
     }
 
-    /// The room on those of `cells` that can take work from `from`. It stays as it is until the transaction ends.
-    pub(super) async fn rooms(&self, locked: &mut Locked, from: &CellId, cells: &[CellId]) -> Result<Shares, Error> {
+    /// The room on those of `cells` that can take the locked cell's work. It stays as it is until the transaction ends.
+    pub(super) async fn rooms(&self, locked: &mut Locked, cells: &[CellId]) -> Result<Shares, Error> {
         // Every transaction takes this lock before the one that a change of assignments takes.
         lock_room(locked, self.dialect.lock_room_to_migrate).await?;
-        let others = self.replacements(locked, cells).await?.into_iter().filter(|(cell, _)| cell != from);
+        let others = self.replacements(locked, cells).await?.into_iter().filter(|(cell, _)| *cell != locked.cell);
         Ok(others.filter_map(|(cell, it)| Some((cell, it.usable_room()?))).collect())
     }
 
@@ -240,10 +224,6 @@ impl Store {
             known.extend(overview.map(|it| (cell.clone(), it.as_replacement())));
         }
         Ok(known)
-    }
-
-    async fn can_take(&self, locked: &mut Locked, cell: &CellId, assignments: u64) -> Result<bool, Error> {
-        Ok(self.overview_in(&mut locked.db, cell, locked.now).await?.is_some_and(|cell| cell.can_take(assignments)))
     }
 
     async fn owner(&self, key: &WorkKey) -> Result<Option<Assignment>, Error> {
