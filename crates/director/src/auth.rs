@@ -51,7 +51,7 @@ pub(crate) struct Caller {
     roles: Vec<Role>,
     cell: Option<CellId>,
     /// Whose share of the director the caller uses.
-    quota: String,
+    pub quota: String,
 }
 
 impl Roles {
@@ -114,12 +114,8 @@ impl Caller {
         self.roles.contains(&role)
     }
 
-    pub(crate) fn is_cell(&self, cell: &str) -> bool {
-        self.cell.as_ref().is_some_and(|own| own.as_str() == cell)
-    }
-
-    pub(crate) fn quota(&self) -> &str {
-        &self.quota
+    pub(crate) fn is_cell(&self, cell: &CellId) -> bool {
+        self.cell.as_ref() == Some(cell)
     }
 
     pub(crate) fn forbidden(&self) -> Error {

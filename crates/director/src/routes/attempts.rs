@@ -1,9 +1,6 @@
 //! Attempts: their status for anybody who asks for fences, their moves for the broker alone.
 
-use axum::{
-    Extension, Json,
-    extract::{Path, Query, State},
-};
+use axum::Json;
 use cellfence_core::{
     Attempt, AttemptId, CellId, Reason,
     api::{broker::AttemptSummary, director::FencedGroup},
@@ -15,7 +12,7 @@ use cellfence_core::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Acting, Body, Checked};
+use super::{Answer, Body, Id, Params};
 use crate::{Error, store::Store};
 
 #[derive(Deserialize, IntoParams)]
@@ -31,34 +28,27 @@ pub(super) struct LedgerQuery {
 
 /// The attempts that are pending or started. For requester, workspaces, operator and broker.
 #[utoipa::path(get, path = "/v1/attempts", tag = "attempts", responses((status = OK, body = Vec<AttemptSummary>)))]
-pub(super) async fn open_attempts(State(store): State<Store>) -> Result<Json<Vec<AttemptSummary>>, Error> {
+pub(super) async fn open_attempts(store: Store) -> Answer<Vec<AttemptSummary>> {
     Ok(Json(store.open_attempts().await?.iter().map(Attempt::summary).collect()))
 }
 
 /// The groups of the cells that must stay off. For requester, workspaces, operator and broker.
 #[utoipa::path(get, path = "/v1/fenced-groups", tag = "attempts", responses((status = OK, body = Vec<FencedGroup>)))]
-pub(super) async fn fenced_groups(State(store): State<Store>) -> Result<Json<Vec<FencedGroup>>, Error> {
+pub(super) async fn fenced_groups(store: Store) -> Answer<Vec<FencedGroup>> {
     store.fenced_groups().await.map(Json)
 }
 
 /// One attempt. For requester, workspaces, operator and broker.
 #[utoipa::path(get, path = "/v1/attempts/{id}", tag = "attempts", params(("id" = String, Path)),
     responses((status = OK, body = AttemptSummary)))]
-pub(super) async fn attempt(
-    State(store): State<Store>,
-    Checked(Path(id)): Checked<Path<AttemptId>>,
-) -> Result<Json<AttemptSummary>, Error> {
+pub(super) async fn attempt(store: Store, Id(id): Id<AttemptId>) -> Answer<AttemptSummary> {
     Ok(Json(store.attempt(&id).await?.summary()))
 }
 
 /// One consistent reading of all that is known about a cell. For the broker.
 #[utoipa::path(get, path = "/v1/cells/{cell}/ledger", tag = "attempts", params(("cell" = String, Path), LedgerQuery),
     responses((status = OK, body = Ledger)))]
-pub(super) async fn ledger(
-    State(store): State<Store>,
-    Checked(Path(cell)): Checked<Path<CellId>>,
-    Checked(Query(query)): Checked<Query<LedgerQuery>>,
-) -> Result<Json<Ledger>, Error> {
+pub(super) async fn ledger(store: Store, Id(cell): Id<CellId>, Params(query): Params<LedgerQuery>) -> Answer<Ledger> {
     let others = query.others.split_terminator(',').map(str::parse);
     let replacements = query.replacement.map(Ok).into_iter().chain(others).collect::<Result<Vec<CellId>, _>>();
     let replacements = replacements.map_err(|error| Error::refused(Reason::BadRequest, format!("others: {error}")))?;
@@ -69,11 +59,7 @@ pub(super) async fn ledger(
 #[utoipa::path(post, path = "/v1/cells/{cell}/moves", tag = "attempts", request_body = Move,
     params(("cell" = String, Path), ("actor" = Option<String>, Query, description = "The GitHub login that asked.")),
     responses((status = OK, body = Attempt)))]
-pub(super) async fn make_move(
-    Extension(store): Acting,
-    Checked(Path(cell)): Checked<Path<CellId>>,
-    Body(change): Body<Move>,
-) -> Result<Json<Attempt>, Error> {
+pub(super) async fn make_move(store: Store, Id(cell): Id<CellId>, Body(change): Body<Move>) -> Answer<Attempt> {
     let attempt = store.make_move(&cell, &change).await?;
     tracing::info!(%cell, attempt_id = %attempt.id, status = %attempt.status, revision = attempt.revision, "attempt moved");
     Ok(Json(attempt))
@@ -82,10 +68,6 @@ pub(super) async fn make_move(
 /// Notes that a workflow run has begun or ended, or stops runs unless the attempt has started. For the broker.
 #[utoipa::path(post, path = "/v1/cells/{cell}/runs", tag = "attempts", request_body = RunNote,
     params(("cell" = String, Path)), responses((status = OK)))]
-pub(super) async fn note_run(
-    Extension(store): Acting,
-    Checked(Path(cell)): Checked<Path<CellId>>,
-    Body(note): Body<RunNote>,
-) -> Result<Json<()>, Error> {
+pub(super) async fn note_run(store: Store, Id(cell): Id<CellId>, Body(note): Body<RunNote>) -> Answer<()> {
     store.note_run(&cell, &note).await.map(Json)
 }

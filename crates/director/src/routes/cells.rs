@@ -1,10 +1,6 @@
 //! What cells and operators do.
 
-use axum::{
-    Extension, Json,
-    extract::{Path, Query, State},
-    http::Uri,
-};
+use axum::{Extension, Json, extract::Query, http::Uri};
 use cellfence_core::{
     CellId, WorkKey,
     api::director::{
@@ -13,14 +9,12 @@ use cellfence_core::{
     },
 };
 
-use super::{Acting, Body, Checked, bad_request};
+use super::{Answer, Body, Id, bad_request};
 use crate::{
     Error,
     auth::{Caller, Role},
     store::{Call, Store},
 };
-
-type Cell = Checked<Path<CellId>>;
 
 /// Reports that the cell is alive. A 409 means that it must stop serving. For that cell.
 #[utoipa::path(post, path = "/v1/cells/{cell}/heartbeat", tag = "cells", request_body = Heartbeat,
@@ -32,12 +26,12 @@ type Cell = Checked<Path<CellId>>;
         ("supervised" = Option<bool>, Query, description = "Whether the kernel kills the service before its permit ends.")),
     responses((status = OK, body = HeartbeatAnswer)))]
 pub(super) async fn heartbeat(
-    Extension(store): Acting,
+    store: Store,
     Extension(caller): Extension<Caller>,
-    Checked(Path(cell)): Cell,
+    Id(cell): Id<CellId>,
     uri: Uri,
     Body(beat): Body<Heartbeat>,
-) -> Result<Json<HeartbeatAnswer>, Error> {
+) -> Answer<HeartbeatAnswer> {
     let query = uri.query().filter(|query| query.contains("permit=")).map(|_| Query::try_from_uri(&uri));
     let seen = query.transpose().map_err(bad_request)?.map(|query| query.0);
     let Query(habits) = Query::try_from_uri(&uri).map_err(bad_request)?;
@@ -47,22 +41,14 @@ pub(super) async fn heartbeat(
 /// Which of these keys are the cell's own, each with its epoch. For the incarnation that has the cell's permit.
 #[utoipa::path(post, path = "/v1/cells/{cell}/confirmations", tag = "cells", params(("cell" = String, Path)),
     request_body = Confirm, responses((status = OK, body = Confirmed)))]
-pub(super) async fn confirm(
-    State(store): State<Store>,
-    Checked(Path(cell)): Cell,
-    Body(confirm): Body<Confirm>,
-) -> Result<Json<Confirmed>, Error> {
+pub(super) async fn confirm(store: Store, Id(cell): Id<CellId>, Body(confirm): Body<Confirm>) -> Answer<Confirmed> {
     store.confirm(&cell, &confirm).await.map(Json)
 }
 
 /// Ends the permit of an incarnation that has stopped for good. For that cell.
 #[utoipa::path(post, path = "/v1/cells/{cell}/hand-back", tag = "cells", params(("cell" = String, Path)),
     request_body = HandBack, responses((status = OK, body = HandBack)))]
-pub(super) async fn hand_back(
-    State(store): State<Store>,
-    Checked(Path(cell)): Cell,
-    Body(hand_back): Body<HandBack>,
-) -> Result<Json<HandBack>, Error> {
+pub(super) async fn hand_back(store: Store, Id(cell): Id<CellId>, Body(hand_back): Body<HandBack>) -> Answer<HandBack> {
     store.hand_back(&cell, &hand_back).await.map(|()| Json(hand_back))
 }
 
@@ -70,10 +56,10 @@ pub(super) async fn hand_back(
 #[utoipa::path(post, path = "/v1/cells/{cell}/releases", tag = "cells", params(("cell" = String, Path)),
     request_body = Release, responses((status = OK, body = Moved)))]
 pub(super) async fn release(
-    State(store): State<Store>,
-    Checked(Path(cell)): Cell,
+    store: Store,
+    Id(cell): Id<CellId>,
     release: Result<Body<Release>, Error>,
-) -> Result<Json<Moved>, Error> {
+) -> Answer<Moved> {
     let Body(release) =
         release.map_err(|error| bad_request(format!("an agent must name epochs; upgrade it ({error})")))?;
     store.release(&cell, &release).await.map(Json)
@@ -82,7 +68,7 @@ pub(super) async fn release(
 /// Makes a cell known that has no agent. For the broker.
 #[utoipa::path(put, path = "/v1/cells/{cell}/registration", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK)))]
-pub(super) async fn register(Extension(store): Acting, Checked(Path(cell)): Cell) -> Result<Json<()>, Error> {
+pub(super) async fn register(store: Store, Id(cell): Id<CellId>) -> Answer<()> {
     store.register(&cell).await.map(Json)
 }
 
@@ -91,11 +77,11 @@ pub(super) async fn register(Extension(store): Acting, Checked(Path(cell)): Cell
 #[utoipa::path(put, path = "/v1/cells/{cell}/admission", tag = "cells", params(("cell" = String, Path)),
     request_body = Admission, responses((status = OK, body = AdmissionSet)))]
 pub(super) async fn admission(
-    Extension(store): Acting,
+    store: Store,
     Extension(caller): Extension<Caller>,
-    Checked(Path(cell)): Cell,
+    Id(cell): Id<CellId>,
     Body(admission): Body<Admission>,
-) -> Result<Json<AdmissionSet>, Error> {
+) -> Answer<AdmissionSet> {
     let is_the_brokers = if admission.admitting { admission.restore.is_some() } else { admission.restore.is_none() };
     if !is_the_brokers && !caller.has(Role::Operator) {
         return Err(caller.forbidden());
@@ -109,11 +95,11 @@ pub(super) async fn admission(
 #[utoipa::path(post, path = "/v1/cells/{cell}/migrations", tag = "cells", params(("cell" = String, Path)),
     request_body = Migrate, responses((status = OK, body = Evacuation)))]
 pub(super) async fn migrate(
-    Extension(store): Acting,
+    store: Store,
     Extension(caller): Extension<Caller>,
-    Checked(Path(cell)): Cell,
+    Id(cell): Id<CellId>,
     Body(wish): Body<Migrate>,
-) -> Result<Json<Evacuation>, Error> {
+) -> Answer<Evacuation> {
     if !caller.has(Role::Operator) && store.overview_of(&cell).await?.status().admitting {
         return Err(caller.forbidden());
     }
@@ -125,10 +111,7 @@ pub(super) async fn migrate(
 /// Leaves on the cell what it has not released yet. For operators.
 #[utoipa::path(post, path = "/v1/cells/{cell}/migrations/cancellation", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = Evacuation)))]
-pub(super) async fn cancel_migration(
-    Extension(store): Acting,
-    Checked(Path(cell)): Cell,
-) -> Result<Json<Evacuation>, Error> {
+pub(super) async fn cancel_migration(store: Store, Id(cell): Id<CellId>) -> Answer<Evacuation> {
     store.cancel_migration(&cell).await?;
     Ok(Json(store.overview_of(&cell).await?.evacuation()))
 }
@@ -136,7 +119,7 @@ pub(super) async fn cancel_migration(
 /// Ends the watch of a cell that is off for good. Its records stay, and its heartbeats stay refused. For operators.
 #[utoipa::path(post, path = "/v1/cells/{cell}/retirement", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = CellStatus)))]
-pub(super) async fn retire(Extension(store): Acting, Checked(Path(cell)): Cell) -> Result<Json<CellStatus>, Error> {
+pub(super) async fn retire(store: Store, Id(cell): Id<CellId>) -> Answer<CellStatus> {
     store.retire(&cell).await?;
     Ok(Json(store.overview_of(&cell).await?.status()))
 }
@@ -144,17 +127,14 @@ pub(super) async fn retire(Extension(store): Acting, Checked(Path(cell)): Cell) 
 /// The owner of a key. For operators and the broker.
 #[utoipa::path(get, path = "/v1/assignments/{key}", tag = "cells", params(("key" = String, Path)),
     responses((status = OK, body = Assignment)))]
-pub(super) async fn assignment(
-    State(store): State<Store>,
-    Checked(Path(key)): Checked<Path<WorkKey>>,
-) -> Result<Json<Assignment>, Error> {
+pub(super) async fn assignment(store: Store, Id(key): Id<WorkKey>) -> Answer<Assignment> {
     store.assignment(&key).await.map(Json)
 }
 
 /// The owner of a key, chosen now if it has none or its cell is fenced. For operators.
 #[utoipa::path(post, path = "/v1/assignments", tag = "cells", request_body = Assign,
     responses((status = OK, body = Assignment)))]
-pub(super) async fn assign(State(store): State<Store>, Body(assign): Body<Assign>) -> Result<Json<Assignment>, Error> {
+pub(super) async fn assign(store: Store, Body(assign): Body<Assign>) -> Answer<Assignment> {
     store.assign(&assign).await.map(Json)
 }
 
@@ -162,10 +142,10 @@ pub(super) async fn assign(State(store): State<Store>, Body(assign): Body<Assign
 #[utoipa::path(post, path = "/v1/cells/{cell}/reopen", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = CellStatus)))]
 pub(super) async fn reopen(
-    Extension(store): Acting,
+    store: Store,
     Extension(caller): Extension<Caller>,
-    Checked(Path(cell)): Cell,
-) -> Result<Json<CellStatus>, Error> {
+    Id(cell): Id<CellId>,
+) -> Answer<CellStatus> {
     store.reopen(&cell).await?;
     tracing::info!(%cell, caller = caller.email, "cell reopened");
     Ok(Json(store.overview_of(&cell).await?.status()))
@@ -175,11 +155,11 @@ pub(super) async fn reopen(
 #[utoipa::path(post, path = "/v1/cells/{cell}/unproven-release", tag = "cells", params(("cell" = String, Path)),
     request_body = Vote, responses((status = OK, body = Votes)))]
 pub(super) async fn release_unproven(
-    Extension(store): Acting,
+    store: Store,
     Extension(caller): Extension<Caller>,
-    Checked(Path(cell)): Cell,
+    Id(cell): Id<CellId>,
     Body(vote): Body<Vote>,
-) -> Result<Json<Votes>, Error> {
+) -> Answer<Votes> {
     let votes = store.vote_to_release(&cell, &caller.email, &vote.reason).await?;
     tracing::warn!(%cell, caller = caller.email, released = votes.released, "vote for an unproven release");
     Ok(Json(votes))
@@ -189,15 +169,15 @@ pub(super) async fn release_unproven(
 #[utoipa::path(post, path = "/v1/cells/{cell}/reviewed-release", tag = "cells", params(("cell" = String, Path)),
     request_body = ReviewedRelease, responses((status = OK)))]
 pub(super) async fn release_reviewed(
-    Extension(store): Acting,
-    Checked(Path(cell)): Cell,
+    store: Store,
+    Id(cell): Id<CellId>,
     Body(release): Body<ReviewedRelease>,
-) -> Result<Json<()>, Error> {
+) -> Answer<()> {
     store.release_reviewed(&cell, &release).await.map(Json)
 }
 
 /// Notes that the broker has looked at every fence. For the broker.
 #[utoipa::path(put, path = "/v1/watch", tag = "cells", responses((status = OK)))]
-pub(super) async fn note_watch(State(store): State<Store>) -> Result<Json<()>, Error> {
+pub(super) async fn note_watch(store: Store) -> Answer<()> {
     store.note_watch().await.map(Json)
 }

@@ -10,10 +10,10 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Extension, Router,
+    Extension, Json, Router,
     body::HttpBody,
-    extract::{FromRequest, FromRequestParts, Query, Request, State},
-    http::StatusCode,
+    extract::{FromRequest, FromRequestParts, Path, Query, Request, State, rejection::ExtensionRejection},
+    http::{StatusCode, request::Parts},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
@@ -28,6 +28,7 @@ use cellfence_core::{
 };
 use cellfence_google::token::Verifier;
 use cellfence_service::serve::bearer;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
@@ -51,15 +52,15 @@ enum Access {
     OwnCell,
 }
 
-/// Who may call one route, and which bulkhead its requests use.
-#[derive(Clone)]
-struct RoutePolicy {
-    authenticator: Arc<Authenticator>,
-    bulkheads: Arc<Bulkheads>,
+/// What all routes share.
+struct Shared {
+    authenticator: Authenticator,
+    bulkheads: Bulkheads,
     store: Store,
-    access: Access,
-    bulkhead: Bulkhead,
 }
+
+/// With who may call one route, and which bulkhead its requests use.
+type RoutePolicy = (Arc<Shared>, Access, Bulkhead);
 
 fn table() -> [(UtoipaMethodRouter<Store>, Access, Bulkhead); 35] {
     use Role::{Broker, Monitor, Operator, Requester, Workspaces};
@@ -108,39 +109,32 @@ fn table() -> [(UtoipaMethodRouter<Store>, Access, Bulkhead); 35] {
 pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Router> {
     let verifier = Verifier::of_google(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string());
     let authenticator =
-        Arc::new(Authenticator { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() });
-
-    let bulkheads = Arc::new(Bulkheads::new());
+        Authenticator { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() };
+    let shared = Arc::new(Shared { authenticator, bulkheads: Bulkheads::new(), store: store.clone() });
     let mut routes = OpenApiRouter::new();
     for ((schemas, paths, handler), access, bulkhead) in table() {
-        let policy = RoutePolicy {
-            authenticator: authenticator.clone(),
-            bulkheads: bulkheads.clone(),
-            store: store.clone(),
-            access,
-            bulkhead,
-        };
-        let handler = handler.route_layer(middleware::from_fn_with_state(Arc::new(policy), admit));
+        let handler = handler.route_layer(middleware::from_fn_with_state((shared.clone(), access, bulkhead), admit));
         routes = routes.routes((schemas, paths, handler));
     }
     Ok(Router::from(routes).route("/readyz", get(ready)).with_state(store))
 }
 
 /// A stranger's body is never read, so it learns nothing from a malformed one.
-async fn admit(State(policy): State<Arc<RoutePolicy>>, request: Request, next: Next) -> Result<Response, Error> {
-    let caller = policy.authenticator.identify(bearer(request.headers())).await?;
+async fn admit(State(policy): State<RoutePolicy>, request: Request, next: Next) -> Result<Response, Error> {
+    let (shared, access, bulkhead) = policy;
+    let caller = shared.authenticator.identify(bearer(request.headers())).await?;
     let (method, path) = (request.method().clone(), shorten(request.uri().path()));
     let cell: Option<CellId> = path.strip_prefix("/v1/cells/").and_then(|rest| rest.split('/').next()?.parse().ok());
-    let allowed = match policy.access {
+    let allowed = match access {
         Access::Roles(roles) => roles.iter().any(|role| caller.has(*role)),
-        Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell.as_str())),
+        Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell)),
     };
     // Only the broker, which has verified a workflow's token, may say for whom it acts.
     let named = Query::<OnBehalf>::try_from_uri(request.uri()).ok().filter(|_| caller.has(Role::Broker));
-    let store = policy.store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
+    let store = shared.store.acting_as(&caller.email, named.and_then(|query| query.0.actor).as_deref().map(shorten));
     // A fenced cell is refused every few seconds, and a router whenever it finds no room. Neither is a decision.
-    let is_decision = !method.is_safe() && !matches!(policy.access, Access::OwnCell) && path != "/v1/assignments";
-    let (bulkheads, quota) = (&policy.bulkheads, caller.quota());
+    let is_decision = !method.is_safe() && !matches!(access, Access::OwnCell) && path != "/v1/assignments";
+    let (bulkheads, quota) = (&shared.bulkheads, &caller.quota);
     let body_bytes = request.body().size_hint().upper();
     let queue = async {
         if !allowed {
@@ -151,11 +145,11 @@ async fn admit(State(policy): State<Arc<RoutePolicy>>, request: Request, next: N
         let room = bulkheads.room_for(body_bytes, quota).await?;
         let request = bulkheads::with_whole_body(request).await;
         // The broker also steers, through routes that it shares with operators.
-        let is_fencing = caller.has(Role::Broker) && matches!(policy.bulkhead, Bulkhead::Rest);
+        let is_fencing = caller.has(Role::Broker) && matches!(bulkhead, Bulkhead::Rest);
         Ok::<_, Error>((
             room,
             request,
-            bulkheads.slot(if is_fencing { Bulkhead::Ledger } else { policy.bulkhead }, quota).await?,
+            bulkheads.slot(if is_fencing { Bulkhead::Ledger } else { bulkhead }, quota).await?,
         ))
     };
     let (room, request, slot) = timeout(REQUEST_DEADLINE, queue).await.map_err(|_| too_long())??;
@@ -190,36 +184,55 @@ struct OnBehalf {
     actor: Option<String>,
 }
 
-/// The store, writing the caller's name into the audit trail.
-type Acting = Extension<Store>;
-
 async fn ready(State(store): State<Store>) -> Result<StatusCode, Error> {
     store.ping().await.map(|()| StatusCode::OK)
 }
 
-/// Wraps one of axum's extractors so that its rejection is a refusal like any other.
-struct Checked<T>(T);
+type Answer<T> = Result<Json<T>, Error>;
+
+/// A route gets the store that writes its caller's name into the audit trail.
+impl<S: Send + Sync> FromRequestParts<S> for Store {
+    type Rejection = ExtensionRejection;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ExtensionRejection> {
+        Extension::from_request_parts(parts, state).await.map(|store| store.0)
+    }
+}
 
 fn bad_request(rejection: impl std::fmt::Display) -> Error {
     Error::refused(Reason::BadRequest, shorten(&rejection.to_string()))
 }
 
-impl<S: Sync, T: FromRequestParts<S, Rejection: std::fmt::Display>> FromRequestParts<S> for Checked<T> {
+/// The path's one parameter. Its rejection is a refusal like any other.
+struct Id<T>(T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Id<T> {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut axum::http::request::Parts, state: &S) -> Result<Self, Error> {
-        T::from_request_parts(parts, state).await.map(Self).map_err(bad_request)
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        Path::from_request_parts(parts, state).await.map(|path| Self(path.0)).map_err(bad_request)
+    }
+}
+
+/// The query, likewise.
+struct Params<T>(T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(bad_request)
     }
 }
 
 /// A JSON body, likewise.
 struct Body<T>(T);
 
-impl<S: Send + Sync, T: serde::de::DeserializeOwned> FromRequest<S> for Body<T> {
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
-        axum::Json::from_request(request, state).await.map(|json| Self(json.0)).map_err(bad_request)
+        Json::from_request(request, state).await.map(|json| Self(json.0)).map_err(bad_request)
     }
 }
 

@@ -1,9 +1,6 @@
 //! The audit trail and the evidence.
 
-use axum::{
-    Extension, Json,
-    extract::{Path, Query, State},
-};
+use axum::Json;
 use cellfence_core::{
     AttemptId, CellId, Reason,
     api::audit::{Action, Entry, Event, History},
@@ -12,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::IntoParams;
 
-use super::{Acting, Body, Checked};
+use super::{Answer, Body, Id, Params};
 use crate::{Error, store::Store};
 
 #[derive(Deserialize, IntoParams)]
@@ -35,16 +32,13 @@ pub(super) struct Wanted {
 
 /// Up to 200 entries of the audit trail, newest first. For operators and the broker.
 #[utoipa::path(get, path = "/v1/audit", tag = "records", params(Page), responses((status = OK, body = Vec<Entry>)))]
-pub(super) async fn trail(
-    State(store): State<Store>,
-    Checked(Query(page)): Checked<Query<Page>>,
-) -> Result<Json<Vec<Entry>>, Error> {
+pub(super) async fn trail(store: Store, Params(page): Params<Page>) -> Answer<Vec<Entry>> {
     store.audit_trail(page.cell.as_ref(), page.before).await.map(Json)
 }
 
 /// Records how a run ended, or that a request was turned away. For the broker.
 #[utoipa::path(post, path = "/v1/audit", tag = "records", request_body = Event, responses((status = OK, body = Entry)))]
-pub(super) async fn append(Extension(store): Acting, Body(event): Body<Event>) -> Result<Json<Entry>, Error> {
+pub(super) async fn append(store: Store, Body(event): Body<Event>) -> Answer<Entry> {
     if ![Action::Run, Action::Refused].contains(&event.action) {
         return Err(Error::refused(Reason::BadRequest, "a change is recorded by the route that makes it"));
     }
@@ -55,30 +49,24 @@ pub(super) async fn append(Extension(store): Acting, Body(event): Body<Event>) -
 #[utoipa::path(get, path = "/v1/cells/{cell}/histories", tag = "records", params(("cell" = String, Path), Wanted),
     responses((status = OK, body = Vec<History>)))]
 pub(super) async fn histories(
-    State(store): State<Store>,
-    Checked(Path(cell)): Checked<Path<CellId>>,
-    Checked(Query(wanted)): Checked<Query<Wanted>>,
-) -> Result<Json<Vec<History>>, Error> {
+    store: Store,
+    Id(cell): Id<CellId>,
+    Params(wanted): Params<Wanted>,
+) -> Answer<Vec<History>> {
     store.histories(&cell, wanted.attempt.as_ref()).await.map(Json)
 }
 
 /// An attempt's signed evidence. For requester, workspaces, operator and broker.
 #[utoipa::path(get, path = "/v1/evidence/{id}", tag = "records", params(("id" = String, Path)),
     responses((status = OK, body = Object)))]
-pub(super) async fn evidence(
-    State(store): State<Store>,
-    Checked(Path(id)): Checked<Path<AttemptId>>,
-) -> Result<Json<Value>, Error> {
+pub(super) async fn evidence(store: Store, Id(id): Id<AttemptId>) -> Answer<Value> {
     store.evidence(&id).await.map(Json)
 }
 
 /// The signed evidence of the cell's latest fence. For requester, workspaces, operator and broker.
 #[utoipa::path(get, path = "/v1/cells/{cell}/evidence", tag = "records", params(("cell" = String, Path)),
     responses((status = OK, body = Object)))]
-pub(super) async fn latest_evidence(
-    State(store): State<Store>,
-    Checked(Path(cell)): Checked<Path<CellId>>,
-) -> Result<Json<Value>, Error> {
+pub(super) async fn latest_evidence(store: Store, Id(cell): Id<CellId>) -> Answer<Value> {
     store.latest_evidence(&cell).await.map(Json)
 }
 
@@ -86,9 +74,9 @@ pub(super) async fn latest_evidence(
 #[utoipa::path(put, path = "/v1/evidence/{id}", tag = "records", params(("id" = String, Path)), request_body = Object,
     responses((status = OK, body = Object)))]
 pub(super) async fn keep_evidence(
-    Extension(store): Acting,
-    Checked(Path(id)): Checked<Path<AttemptId>>,
+    store: Store,
+    Id(id): Id<AttemptId>,
     Body(evidence): Body<Map<String, Value>>,
-) -> Result<Json<Value>, Error> {
+) -> Answer<Value> {
     store.keep_evidence(&id, &evidence.into()).await.map(Json)
 }

@@ -1,9 +1,6 @@
 //! The four aggregate routes. They give counts, never a work key.
 
-use axum::{
-    Json,
-    extract::{Query, State},
-};
+use axum::Json;
 use cellfence_core::{
     CellId,
     api::director::{CellStatus, Evacuation, Runtime, Selector},
@@ -11,11 +8,8 @@ use cellfence_core::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Checked;
-use crate::{
-    Error,
-    store::{Overview, Store},
-};
+use super::{Answer, Params};
+use crate::store::{Overview, Store};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -25,36 +19,34 @@ pub(super) struct Filter {
     cell: Option<CellId>,
 }
 
-type Filtered = Checked<Query<Filter>>;
-
-async fn view<T>(store: &Store, filter: &Filter, part: fn(&Overview) -> T) -> Result<Json<Vec<T>>, Error> {
+async fn view<T>(store: &Store, filter: &Filter, part: fn(&Overview) -> T) -> Answer<Vec<T>> {
     Ok(Json(store.overview(filter.cell.as_ref()).await?.iter().map(part).collect()))
 }
 
 /// The cells that new work may go to. For every role but cell.
 #[utoipa::path(get, path = "/v1/status/selector", tag = "status", responses((status = OK, body = Selector)))]
-pub(super) async fn selector(State(store): State<Store>) -> Result<Json<Selector>, Error> {
+pub(super) async fn selector(store: Store) -> Answer<Selector> {
     store.selector().await.map(Json)
 }
 
 /// Whether each cell is healthy, admitting or fenced. For every role but cell.
 #[utoipa::path(get, path = "/v1/status/cells", tag = "status", params(Filter),
     responses((status = OK, body = Vec<CellStatus>)))]
-pub(super) async fn cells(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<CellStatus>>, Error> {
-    view(&store, &filter.0, Overview::status).await
+pub(super) async fn cells(store: Store, Params(filter): Params<Filter>) -> Answer<Vec<CellStatus>> {
+    view(&store, &filter, Overview::status).await
 }
 
 /// How much work each cell holds and is moving. For every role but cell.
 #[utoipa::path(get, path = "/v1/status/evacuation", tag = "status", params(Filter),
     responses((status = OK, body = Vec<Evacuation>)))]
-pub(super) async fn evacuation(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<Evacuation>>, Error> {
-    view(&store, &filter.0, Overview::evacuation).await
+pub(super) async fn evacuation(store: Store, Params(filter): Params<Filter>) -> Answer<Vec<Evacuation>> {
+    view(&store, &filter, Overview::evacuation).await
 }
 
 /// What each cell that has ever called last reported. For every role but cell.
 #[utoipa::path(get, path = "/v1/status/runtime", tag = "status", params(Filter),
     responses((status = OK, body = Vec<Runtime>)))]
-pub(super) async fn runtime(State(store): State<Store>, filter: Filtered) -> Result<Json<Vec<Runtime>>, Error> {
-    let cells = store.overview(filter.0.cell.as_ref()).await?;
+pub(super) async fn runtime(store: Store, Params(filter): Params<Filter>) -> Answer<Vec<Runtime>> {
+    let cells = store.overview(filter.cell.as_ref()).await?;
     Ok(Json(cells.iter().filter(|cell| cell.has_called()).map(Overview::runtime).collect()))
 }
