@@ -33,30 +33,19 @@ pub(crate) struct ServiceSettings {
 
 impl ServiceSettings {
     pub(crate) fn read(read: &mut Settings) -> Option<Self> {
-        let image_dir = read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence");
-        let program = read.or("CELLFENCE_ENGINE", "terraform");
-        let deadline = read.duration("CELLFENCE_TERRAFORM_DEADLINE", "2h");
-        let bucket = read.required("CELLFENCE_BUCKET", "example-cellfence-workspaces");
-        let repository = Repository::read(read);
         let example = "org/repo/.github/workflows/workspaces.yml@refs/heads/main";
-        let reference = read.required("CELLFENCE_GITHUB_WORKFLOW_REF", example);
-        let director = variable("CELLFENCE_DIRECTOR_URL").and_then(|url| read.or("CELLFENCE_DIRECTOR_URL", &url));
-        let storage = read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL);
-        let secrets = read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL);
-        let accounts = read.or("CELLFENCE_IAM_CREDENTIALS_URL", accounts::DEFAULT_URL);
-        let lease_term = read.duration("CELLFENCE_LEASE_TERM", "30s");
-        let call_deadline = read.duration("CELLFENCE_CALL_DEADLINE", "20s");
-        let backoff = read.duration("CELLFENCE_RETRY_BACKOFF", "5m");
-        let overdue_after = read.duration("CELLFENCE_OVERDUE_AFTER", "3h");
-        let parallelism: Option<NonZeroU8> = read.or("CELLFENCE_PARALLELISM", "4");
         Some(Self {
-            image_dir: image_dir?,
+            image_dir: read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence")?,
             work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
-            engine: Engine { program: program?, deadline: deadline?, tuning: &[] },
-            bucket: bucket?,
-            repository: repository?,
+            engine: Engine {
+                program: read.or("CELLFENCE_ENGINE", "terraform")?,
+                deadline: read.duration("CELLFENCE_TERRAFORM_DEADLINE", "2h")?,
+                tuning: &[],
+            },
+            bucket: read.required("CELLFENCE_BUCKET", "example-cellfence-workspaces")?,
+            repository: Repository::read(read)?,
             workflow: Workflow {
-                reference: reference?,
+                reference: read.required("CELLFENCE_GITHUB_WORKFLOW_REF", example)?,
                 environment: variable("CELLFENCE_GITHUB_ENVIRONMENT"),
                 events: &["push", "schedule", "workflow_dispatch"],
             },
@@ -65,15 +54,15 @@ impl ServiceSettings {
                 environment: None,
                 events: &["push", "workflow_dispatch"],
             }),
-            parallelism: usize::from(parallelism?.get()).min(MAX_READS),
-            director,
-            storage: storage?,
-            secrets: secrets?,
-            accounts: accounts?,
-            lease_term: lease_term?,
-            call_deadline: call_deadline?,
-            backoff: backoff?,
-            overdue_after: overdue_after?,
+            director: variable("CELLFENCE_DIRECTOR_URL").and_then(|url| read.or("CELLFENCE_DIRECTOR_URL", &url)),
+            storage: read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL)?,
+            secrets: read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL)?,
+            accounts: read.or("CELLFENCE_IAM_CREDENTIALS_URL", accounts::DEFAULT_URL)?,
+            lease_term: read.duration("CELLFENCE_LEASE_TERM", "30s")?,
+            call_deadline: read.duration("CELLFENCE_CALL_DEADLINE", "20s")?,
+            backoff: read.duration("CELLFENCE_RETRY_BACKOFF", "5m")?,
+            overdue_after: read.duration("CELLFENCE_OVERDUE_AFTER", "3h")?,
+            parallelism: usize::from(read.or::<NonZeroU8>("CELLFENCE_PARALLELISM", "4")?.get()).min(MAX_READS),
         })
     }
 }
