@@ -153,7 +153,7 @@ async fn a_lease_keeps_its_holder_and_counts_on() {
         let outwait_the_holder = async {
             loop {
                 if let Taking::Taken(held) = lease.try_take().await.unwrap() {
-                    return held.lease_guard().counter;
+                    return held.lease_guard.counter;
                 }
             }
         };

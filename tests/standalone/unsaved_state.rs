@@ -37,7 +37,7 @@ async fn apply_with_refused_writes(refusals: usize) -> (Error, String) {
     let workdir = Workdir::claim(disk.path()).unwrap();
     let terraform = Terraform::new(engine, &workdir, checkout.path(), Root::plain(".", "default")).unwrap();
     let (plan, variables) = (disk.path().join("plan"), Vec::new());
-    terraform.init_own_backend(&variables).await.unwrap();
+    terraform.init(None, &variables).await.unwrap();
     terraform.plan_changes(&[], &plan, &variables).await.unwrap();
 
     let error = terraform.apply_keeping_state(&plan, &variables).await.unwrap_err();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cellfence_core::millis;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -46,8 +47,4 @@ impl Moment {
     pub(super) fn now() -> Self {
         Self { instant: Instant::now(), unix_ms: Timestamp::now().as_millisecond(), uptime: Uptime::now() }
     }
-}
-
-pub(super) fn millis(span: Duration) -> u64 {
-    span.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -197,13 +197,13 @@ impl Agent {
                     confirms: Some(report.confirm.is_some()),
                     supervised: self.supervises(&report.incarnation),
                 };
-                if self.beat(&report).await == Heard::Accepted {
+                if self.beat(&report.incarnation, Some(&report)).await == Heard::Accepted {
                     released = self.pass_on_keys(&report).await;
                 }
             }
             None => {
                 if let Some(incarnation) = self.last_seen.clone().filter(|_| !self.said_unknown) {
-                    self.said_unknown = self.beat(&Report::unknown(incarnation)).await != Heard::Nothing;
+                    self.said_unknown = self.beat(&incarnation, None).await != Heard::Nothing;
                 }
             }
         }
@@ -251,17 +251,18 @@ impl Agent {
         None
     }
 
-    async fn beat(&mut self, report: &Report) -> Heard {
+    /// With no report, the counts are unknown.
+    async fn beat(&mut self, incarnation: &Incarnation, report: Option<&Report>) -> Heard {
         let heartbeat = Heartbeat {
-            incarnation: report.incarnation.clone(),
+            incarnation: incarnation.clone(),
             instance_id: self.machine.id.clone(),
             origin: self.machine.origin.clone(),
-            leases: report.leases,
-            connections: report.connections,
-            capacity: report.capacity,
-            assignments: report.assignments,
+            leases: report.and_then(|it| it.leases),
+            connections: report.and_then(|it| it.connections),
+            capacity: report.and_then(|it| it.capacity),
+            assignments: report.and_then(|it| it.assignments),
         };
-        let (sent, seen) = (Moment::now(), self.permit.seen(&self.source, &report.incarnation));
+        let (sent, seen) = (Moment::now(), self.permit.seen(&self.source, incarnation));
         let call = self.director.heartbeat(&self.machine.cell, &heartbeat, seen, self.habits);
         match self.permit.during(call).await {
             Ok(answer) => {
@@ -270,13 +271,13 @@ impl Agent {
                 if !self.limit_service(&sent, Duration::from_millis(answer.permit_ms)).await {
                     return Heard::Nothing;
                 }
-                self.permit.grant(&self.source, &report.incarnation, answer, &sent);
+                self.permit.grant(&self.source, incarnation, answer, &sent);
                 Heard::Accepted
             }
             // A rejected token says nothing about the cell, and passes when Google rotates its keys.
             Err(director::Error::Refused(refusal)) if refusal.reason != Reason::TokenRejected => {
                 let is_for_ever = refusal.reason == Reason::IncarnationFenced;
-                self.permit.refuse(&report.incarnation, refusal);
+                self.permit.refuse(incarnation, refusal);
                 if is_for_ever {
                     self.stop_service(false).await;
                 }

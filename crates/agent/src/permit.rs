@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use cellfence_core::{
     Incarnation, Reason,
     api::director::{HeartbeatAnswer, Refusal},
+    millis,
     ownership::{
         keys::Keys,
         permit::LONGEST_TERM,
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    clock::{Moment, Uptime, millis},
+    clock::{Moment, Uptime},
     files,
     report::MAX_BYTES,
 };

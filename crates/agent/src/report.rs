@@ -33,22 +33,6 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// Claims nothing but the incarnation.
-    pub(super) fn unknown(incarnation: Incarnation) -> Self {
-        let released = BTreeSet::new();
-        Self {
-            version: VERSION,
-            incarnation,
-            leases: None,
-            connections: None,
-            capacity: None,
-            assignments: None,
-            released,
-            confirm: None,
-            stopping: false,
-        }
-    }
-
     fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -111,7 +95,7 @@ mod tests {
     #[test]
     fn a_count_that_is_left_out_or_null_is_unknown() {
         let report = Report::parse(br#"{"version": 1, "incarnation": "a", "leases": null}"#).unwrap();
-        assert_eq!(report, Report::unknown("a".parse().unwrap()));
+        assert_eq!([report.leases, report.connections, report.capacity, report.assignments], [None; 4]);
     }
 
     #[test]

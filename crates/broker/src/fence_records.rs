@@ -4,7 +4,7 @@ use cellfence_client::director::Director;
 use cellfence_core::api::audit::History;
 use cellfence_core::api::director::{FenceRecord, SeenFence};
 use cellfence_core::{Attempt, Time, fences::facts::Fact};
-use cellfence_google::storage::{Bucket, Upload};
+use cellfence_google::storage::{Bucket, ObjectStore, Upload};
 use tokio::time::timeout;
 
 use crate::{outage::storage_unknown, settings::SHORT_DEADLINE};

@@ -21,34 +21,30 @@ mod watch;
 use std::sync::Arc;
 
 use cellfence_core::{Reason, fences::facts::Unknown};
-use cellfence_service::{runs::Runs, serve};
+use cellfence_service::{runs::Runs, serve, serve::CancellationToken};
+use utoipa::OpenApi;
 
 use crate::broker::Broker;
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
     let about = "Applies one reviewed Terraform plan to fence a cell.";
-    serve::main(env!("CARGO_BIN_NAME"), about, routes::openapi, run()).await
+    serve::main(env!("CARGO_BIN_NAME"), about, routes::Description::openapi, run).await
 }
 
-async fn run() -> anyhow::Result<()> {
-    serve::log_as_json();
-    let stop = serve::stop_signal()?;
-    // A misconfigured broker stays up, so that the engineer reads the cause in the job and not in Cloud Run's log.
-    let broker = match Broker::from_environment().await {
+async fn run(stop: CancellationToken) -> anyhow::Result<()> {
+    let runs = Runs::new(stop.clone());
+    let routes = match Broker::from_environment().await.map(Arc::new) {
+        Ok(broker) => {
+            runs.background(broker.clone().warm_up());
+            runs.background(watch::regularly(broker.clone()));
+            routes::router(broker, runs.clone())
+        }
         // A new start may mend this one.
         Err(error) if error.downcast_ref().is_some_and(|it: &Unknown| it.reason == Reason::TerraformFailed) => {
             return Err(error);
         }
-        made => made.map(Arc::new).map_err(|error| format!("{error:#}")),
+        Err(error) => serve::misconfigured(&error),
     };
-    let runs = Runs::new(stop.clone());
-    match &broker {
-        Ok(broker) => {
-            runs.background(broker.clone().warm_up());
-            runs.background(watch::regularly(broker.clone()));
-        }
-        Err(problem) => tracing::error!(problem, "misconfigured, so every request is refused"),
-    }
-    serve::serve(routes::router(broker, runs.clone()), &stop, runs.all_ended()).await
+    serve::serve(routes, &stop, runs.all_ended()).await
 }

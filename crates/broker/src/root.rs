@@ -25,7 +25,7 @@ use cellfence_formats::{
     root::{self, FenceSet, StateLocation},
     state::{self, State},
 };
-use cellfence_google::{secrets::Secrets, storage::Bucket};
+use cellfence_google::{secrets::Secrets, storage::Bucket, storage::ObjectStore};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use crate::{
@@ -163,7 +163,7 @@ impl TerraformRoot {
     pub(crate) async fn ready(&self) -> Result<(), Obstacle> {
         let init = async || {
             let _slot = self.tools.start_ups.acquire().await;
-            let init = async |variables: Variables| self.terraform.init_own_backend(&variables).await;
+            let init = async |variables: Variables| self.terraform.init(None, &variables).await;
             match (self.behind_gate(Purpose::Init, init).await, self.terraform.state_location()) {
                 (ended, Ok(location)) => {
                     self.location.get_or_init(|| location);
@@ -184,8 +184,7 @@ impl TerraformRoot {
     ) -> Result<Planned, Obstacle> {
         let (session, secrets) = (self.session(lease_guard, request.address).await?, self.secrets().await?);
         let uses = session.group.as_ref().map(|group| group.uses.clone()).unwrap_or_default();
-        let options =
-            PlanOptions { target: request.address, uses: &uses, refresh: false, fence_set: request.fence_set };
+        let options = PlanOptions { target: request.address, uses: &uses, fence_set: request.fence_set };
         let dir = self.tools.workdir.private_dir().map_err(disk_failed)?;
         let file = dir.path().join(PLAN_FILE);
         let plan_in = async |terraform: &Terraform| {

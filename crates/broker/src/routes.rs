@@ -23,10 +23,11 @@ use cellfence_core::{
     fences::stops::{RunEvent, RunNote},
 };
 use cellfence_service::{
-    auth::{Follow, Rejection},
+    auth::{Follow, Followed, Rejection},
     limiter::{FairLimiter, Quota, Rate},
+    metrics::Gauges,
     runs::{Reporter, Runs},
-    serve::bearer,
+    serve::{UNUSABLE, bearer},
 };
 use tokio::sync::Mutex;
 use tracing::Instrument;
@@ -39,8 +40,7 @@ const OPERATOR_STATUS_QUOTA: Quota = Quota { at_once: 1, under_way: 8, per_secon
 
 #[derive(Clone)]
 struct App {
-    /// Or what is wrong with the configuration.
-    broker: Result<Arc<Broker>, String>,
+    broker: Arc<Broker>,
     runs: Runs,
     audited_refusals: Arc<Rate>,
     /// A look reads every cell from the director and from Compute, which a fence needs too. So they run one at a time.
@@ -48,7 +48,7 @@ struct App {
     operator_status: Arc<FairLimiter>,
 }
 
-pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router {
+pub(crate) fn router(broker: Arc<Broker>, runs: Runs) -> Router {
     let app = App {
         broker,
         runs,
@@ -65,6 +65,7 @@ pub(crate) fn router(broker: Result<Arc<Broker>, String>, runs: Runs) -> Router 
         .route_layer(middleware::from_fn_with_state(app.clone(), audit_refusals))
         .route(DEPLOYED_PATH, get(deployed))
         .route("/readyz", get(ready))
+        .route("/metrics", get(async || Gauges::default()))
         .with_state(app)
 }
 
@@ -73,43 +74,31 @@ async fn audit_refusals(State(app): State<App>, call: Call, next: Next) -> Respo
     let route = format!("{} {}", call.method(), call.uri().path());
     let response = next.run(call).await;
     let refusal = response.extensions().get::<Progress>().and_then(|progress| progress.report.as_ref());
-    if let (Ok(broker), Some(report)) = (&app.broker, refusal)
-        && app.audited_refusals.check().is_ok()
-    {
-        broker.director.within(SHORT_DEADLINE).audit(&Event::of_run(&route, None, None, report)).await;
+    if let Some(report) = refusal.filter(|_| app.audited_refusals.check().is_ok()) {
+        app.broker.director.within(SHORT_DEADLINE).audit(&Event::of_run(&route, None, None, report)).await;
     }
     response
 }
 
-/// The header tells a broker that will never be ready from one that is starting.
-async fn ready(State(app): State<App>) -> Response {
-    let ready = app.broker.and_then(|broker| {
-        let Some(warm) = broker.warm.get() else { return Ok(None) };
-        warm.clone()?;
-        broker.check_disk().map_err(|unusable| unusable.why)?;
-        Ok(Some(format!("ready at {}", broker.image.bake.commit)))
-    });
-    match ready {
-        Ok(Some(text)) => text.into_response(),
-        Ok(None) => (StatusCode::SERVICE_UNAVAILABLE, "initialising Terraform").into_response(),
-        Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, [("cellfence-unusable", "true")], problem).into_response(),
+async fn ready(State(App { broker, .. }): State<App>) -> Response {
+    let Some(warm) = broker.warm.get() else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "initialising Terraform").into_response();
+    };
+    match warm.clone().and_then(|()| broker.check_disk().map_err(|unusable| unusable.why)) {
+        Ok(()) => format!("ready at {}", broker.image.bake.commit).into_response(),
+        Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, UNUSABLE, problem).into_response(),
     }
 }
 
 /// The broker's commit, and which of its files a fence reads. Only Cloud Run's check guards it.
 #[utoipa::path(get, path = "/v1/deployed", responses((status = OK, body = Deployed)))]
-async fn deployed(State(app): State<App>) -> Result<Json<Deployed>, Rejection> {
-    Ok(Json(app.broker.map_err(Rejection::misconfigured)?.deployed.clone()))
+async fn deployed(State(app): State<App>) -> Json<Deployed> {
+    Json(app.broker.deployed.clone())
 }
 
 /// Starts a run or follows it, waiting up to 20 seconds for news. Repeat the call until `report` is set.
-#[utoipa::path(post, path = "/v1/runs", params(Follow), request_body = Request, responses(
-    (status = OK, body = Progress),
-    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
-    (status = "5XX", description = "Nothing is known. Repeat the call."),
-))]
-async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
+#[utoipa::path(post, path = "/v1/runs", params(Follow), request_body = Request, responses(Followed))]
+async fn run(State(App { broker, runs, .. }): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
     let admitted = broker.authenticator.admit::<Request>(&broker.trust.fence, &[], call).await?;
     let confirmation = admitted.request.mode.confirmation(&admitted.request.cell);
     if admitted.request.confirm != confirmation {
@@ -120,60 +109,43 @@ async fn run(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejec
     }
     let (mode, (admitted, run)) = (admitted.request.mode, admitted.apart_from_other_runs()?);
     let start = |request, actor, reporter| fence::run(broker, request, actor, run, reporter);
-    admitted.follow_as(mode.as_str(), &app.runs, start).await
+    admitted.follow_as(mode.as_str(), &runs, start).await
 }
 
 /// Stops the calling workflow run, unless the cell's attempt has started. It is followed like a run.
-#[utoipa::path(post, path = "/v1/stops", params(Follow), request_body = StopRequest, responses(
-    (status = OK, body = Progress),
-    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
-    (status = "5XX", description = "Nothing is known. Repeat the call."),
-))]
-async fn stop(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
+#[utoipa::path(post, path = "/v1/stops", params(Follow), request_body = StopRequest, responses(Followed))]
+async fn stop(State(App { broker, runs, .. }): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
     let admitted = broker.authenticator.admit::<StopRequest>(&broker.trust.fence, &[], call).await?;
     let (admitted, run) = admitted.apart_from_other_runs()?;
     let start = |request: StopRequest, actor, reporter| {
         fence::stop(broker, request.stop, RunNote { listed_at: None, event: RunEvent::Cancelled, run, actor }, reporter)
     };
-    admitted.follow_as("stop", &app.runs, start).await
+    admitted.follow_as("stop", &runs, start).await
 }
 
 /// Starts or follows a check that every cell could be fenced. It plans, and never applies or saves a plan.
-#[utoipa::path(post, path = "/v1/checkups", params(Follow), request_body = DoctorRequest, responses(
-    (status = OK, body = Progress),
-    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
-    (status = "5XX", description = "Nothing is known. Repeat the call."),
-))]
-async fn check_up(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
+#[utoipa::path(post, path = "/v1/checkups", params(Follow), request_body = DoctorRequest, responses(Followed))]
+async fn check_up(State(App { broker, runs, .. }): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
     let admitted =
         broker.authenticator.admit::<DoctorRequest>(&broker.trust.fence, broker.trust.doctor.as_slice(), call).await?;
     let missing = admitted.missing_claims.clone();
     admitted
-        .follow_as("doctor", &app.runs, |request, actor, reporter| {
-            doctor::run(broker, request, actor, missing, reporter)
-        })
+        .follow_as("doctor", &runs, |request, actor, reporter| doctor::run(broker, request, actor, missing, reporter))
         .await
 }
 
 /// Starts or follows one look at every cell, for a workflow. It changes nothing.
-#[utoipa::path(post, path = "/v1/status", params(Follow), request_body = StatusRequest, responses(
-    (status = OK, body = Progress),
-    (status = "4XX", body = Progress, description = "Turned away; the report says why."),
-    (status = "5XX", description = "Nothing is known. Repeat the call."),
-))]
+#[utoipa::path(post, path = "/v1/status", params(Follow), request_body = StatusRequest, responses(Followed))]
 async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progress>, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
-    let admitted =
-        broker.authenticator.admit::<StatusRequest>(&broker.trust.fence, &broker.trust.observers, call).await?;
+    let trust = &app.broker.trust;
+    let admitted = app.broker.authenticator.admit::<StatusRequest>(&trust.fence, &trust.observers, call).await?;
     let look = |request, actor: String, reporter: Reporter| {
         let whole = async move {
             // A later caller must not be given this older look.
             reporter.decided();
             let in_turn = async {
                 let _slot = app.workflow_status.lock().await;
-                status::look(&broker, &request).await
+                status::look(&app.broker, &request).await
             };
             if let Some(report) = reporter.stop.run_until_cancelled(in_turn).await {
                 reporter.end(report);
@@ -190,11 +162,10 @@ async fn follow_status(State(app): State<App>, call: Call) -> Result<Json<Progre
     (status = "4XX", body = Progress, description = "Turned away; the report says why."),
 ))]
 async fn read_status(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
-    let email = operator(&broker, &headers).await?;
+    let email = operator(&app.broker, &headers).await?;
     let Query(request) = Query::try_from_uri(&uri).map_err(Rejection::bad)?;
     let slot = app.operator_status.take(&email).await?;
-    Ok(slot.end_with(Json(status::look(&broker, &request).await).into_response()).await)
+    Ok(slot.end_with(Json(status::look(&app.broker, &request).await).into_response()).await)
 }
 
 #[derive(serde::Deserialize, IntoParams)]
@@ -211,18 +182,17 @@ struct Force {
     (status = "4XX", body = Progress, description = "Not finished; the report says why. It is safe to repeat."),
 ))]
 async fn recover(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Result<Response, Rejection> {
-    let broker = app.broker.map_err(Rejection::misconfigured)?;
-    let email = operator(&broker, &headers).await?;
+    let email = operator(&app.broker, &headers).await?;
     let Query(Force { force }) = Query::try_from_uri(&uri).map_err(Rejection::bad)?;
     let slot = app.operator_status.take(&email).await?;
-    let recovered = recovery::recover(&broker, &email, force).await;
+    let recovered = recovery::recover(&app.broker, &email, force).await;
     let recovery = recovered.map_err(|it| Rejection::refused(StatusCode::FAILED_DEPENDENCY, it.reason, it.message))?;
     Ok(slot.end_with(Json(recovery).into_response()).await)
 }
 
 /// The email of the operator who is calling.
 async fn operator(broker: &Broker, headers: &HeaderMap) -> Result<String, Rejection> {
-    let email = broker.google_tokens.email(bearer(headers), &broker.trust.audiences).await?;
+    let email = broker.google_tokens.account(bearer(headers), &broker.trust.audiences).await?.email;
     if broker.trust.operators.iter().any(|operator| operator.eq_ignore_ascii_case(&email)) {
         return Ok(email);
     }
@@ -238,8 +208,4 @@ async fn operator(broker: &Broker, headers: &HeaderMap) -> Result<String, Reject
     ),
     paths(run, stop, deployed, check_up, follow_status, read_status, recover)
 )]
-struct Description;
-
-pub(crate) fn openapi() -> utoipa::openapi::OpenApi {
-    Description::openapi()
-}
+pub(crate) struct Description;

@@ -4,7 +4,7 @@ use cellfence_core::{
     CellId,
     fences::{facts::Fact, preserved::SavedMachine},
 };
-use cellfence_google::storage::{Bucket, Upload};
+use cellfence_google::storage::{Bucket, ObjectStore, Upload};
 use serde::{Deserialize, Serialize};
 
 use crate::outage::storage_unknown;

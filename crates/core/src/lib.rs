@@ -14,4 +14,4 @@ pub use check::*;
 pub use fences::{attempt::*, change::Change};
 pub use ids::*;
 pub use reason::Reason;
-pub use time::{Time, format_duration};
+pub use time::{Time, format_duration, millis};

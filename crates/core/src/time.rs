@@ -13,6 +13,11 @@ use utoipa::ToSchema;
 #[display("{_0:.0}")]
 pub struct Time(Timestamp);
 
+/// A span as the wire and the database have it.
+pub fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
 impl Time {
     pub(crate) const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
 

@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
+use axum::extract::State;
 use cellfence_core::{
     api::director::{CellStatus, Standing},
     fences::{life::Condition, status::MAX_CELLS_IN_A_RUN},
 };
 use cellfence_service::metrics::Gauges;
+use tokio::time::timeout;
 
+use crate::Error;
 use crate::store::{Overview, Store};
 
 /// Several censuses, so that the alert sees a failover even if the cell has healed since.
 const RECENT: Duration = Duration::from_secs(300);
+/// Prometheus gives up on a scrape after 10 s.
+const SCRAPE_DEADLINE: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
 struct Counts {
     silent_cells: usize,
     broken_fences: usize,
@@ -22,22 +26,22 @@ struct Counts {
 
 impl Counts {
     fn of(cells: &[CellStatus]) -> Self {
-        let mut counts = Self::default();
-        for cell in cells {
-            counts.unserved_keys += usize::try_from(cell.unserved).unwrap_or_default();
-            match cell.condition {
-                Condition::Silent | Condition::Refused => counts.silent_cells += 1,
-                Condition::Broken => counts.broken_fences += 1,
-                Condition::Healthy | Condition::NoAgent | Condition::Off | Condition::Unknown => {}
-                Condition::Fencing | Condition::Fenced | Condition::Unproven => {}
-                Condition::Restoring | Condition::Retired => {}
-            }
+        let count = |wanted: &[Condition]| cells.iter().filter(|cell| wanted.contains(&cell.condition)).count();
+        Self {
+            silent_cells: count(&[Condition::Silent, Condition::Refused]),
+            broken_fences: count(&[Condition::Broken]),
+            unserved_keys: cells.iter().map(|cell| cell.unserved as usize).sum(),
         }
-        counts
     }
 }
 
-pub async fn read(store: Store) -> anyhow::Result<Gauges> {
+/// If they cannot be read, the scrape has no gauges, and never old ones.
+pub(crate) async fn scrape(State(store): State<Store>) -> Gauges {
+    let read = timeout(SCRAPE_DEADLINE, read(store)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut.into()));
+    read.inspect_err(|error| tracing::warn!(%error, "cannot read the gauges")).unwrap_or_default()
+}
+
+async fn read(store: Store) -> Result<Gauges, Error> {
     let cells = store.census().await?;
     let (counts, mut gauges) = (Counts::of(&cells), Gauges::default());
     let by_standing = Standing::ALL.map(|it| (it.as_str(), cells.iter().filter(|cell| cell.standing == it).count()));
@@ -52,8 +56,8 @@ pub async fn read(store: Store) -> anyhow::Result<Gauges> {
     Ok(gauges)
 }
 
-/// One log line with the numbers that alerts need.
-pub async fn log(store: &Store) -> anyhow::Result<()> {
+/// The module's alerts read this line, and its absence.
+pub async fn log(store: Store) -> Result<(), Error> {
     let cells = store.overview(None).await?;
     let statuses = Vec::from_iter(cells.iter().map(Overview::status));
     let Counts { silent_cells, broken_fences, unserved_keys } = Counts::of(&statuses);

@@ -12,8 +12,7 @@ use crate::{auth::Roles, store::Terms};
 pub struct DirectorSettings {
     pub database_url: String,
     pub terms: Terms,
-    pub permit_term: Duration,
-    pub failover: Failover,
+
     pub(crate) audiences: Vec<String>,
     pub(crate) keys_url: Endpoint,
     pub(crate) roles: Roles,
@@ -35,11 +34,12 @@ impl DirectorSettings {
                     stale_after: stale_after?,
                     attempt_lifetime: read.duration("CELLFENCE_ATTEMPT_LIFETIME", "60m")?,
                     retention: read.duration("CELLFENCE_RETENTION", "2160h")?,
+                    // From here on each can fail with no example to go on with, so they come last.
+                    permit_term: permit_term?,
+                    failover: failover?,
                 },
-                // These can fail with no example to go on with, so they come last.
                 database_url: database_url?,
-                permit_term: permit_term?,
-                failover: failover?,
+
                 audiences: audience.map(|_| list("CELLFENCE_AUDIENCE"))?,
                 roles: roles?,
             })

@@ -3,13 +3,12 @@
 //! A failure here changes no verdict, and the next run tries again.
 
 use cellfence_core::{Attempt, api::broker::AttemptSummary, fences::facts::Lock, workspaces::StateLocation};
-use cellfence_google::storage::Bucket;
+use cellfence_google::storage::{Bucket, ObjectStore};
 
 use crate::{
     lease::{Held, Lease},
     plans::{Plans, Stored},
     state_lock,
-    store::ObjectStore,
 };
 
 pub struct CleanUp<S = Bucket> {

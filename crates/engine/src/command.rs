@@ -51,9 +51,9 @@ impl Error {
     /// Terraform's own words may quote secrets, so they go to the private bucket. Returns a sentence that says where.
     #[cfg(feature = "storage")]
     pub async fn keep_text(&self, bucket: &cellfence_google::storage::Bucket) -> Option<String> {
+        use cellfence_google::storage::{ObjectStore, Upload};
         let name = format!("errors/{}.txt", uuid::Uuid::new_v4());
-        let upload = cellfence_google::storage::Upload { bytes: self.text()?.as_bytes(), ..Default::default() };
-        bucket.write(&name, upload).await.ok()?;
+        bucket.write(&name, Upload { bytes: self.text()?.as_bytes(), ..Upload::default() }).await.ok()?;
         Some(format!("For its own text, run `gcloud storage cat gs://{}/{name}`", bucket.name()))
     }
 

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use cellfence_google::{
     Error,
-    storage::{ABSENT, Bucket, Upload},
+    storage::{ABSENT, Bucket, ObjectStore, Upload},
 };
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -15,8 +15,6 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::store::ObjectStore;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 64 << 10;
@@ -77,7 +75,7 @@ pub enum Taking<S = Bucket> {
 /// Renewed until it is released or dropped.
 pub struct Held<S = Bucket> {
     lease: Lease<S>,
-    lease_guard: LeaseGuard,
+    pub lease_guard: LeaseGuard,
     _renewal: AbortOnDropHandle<()>,
     _local: OwnedMutexGuard<Option<FirstSeen>>,
 }
@@ -241,10 +239,6 @@ impl<S: ObjectStore> Lease<S> {
 }
 
 impl<S: ObjectStore> Held<S> {
-    pub fn lease_guard(&self) -> &LeaseGuard {
-        &self.lease_guard
-    }
-
     /// Asks the bucket. Whatever was seen before a `true` was not made by a later holder.
     pub async fn confirm(&self) -> Result<bool, Error> {
         Ok(self.lease.generation_held(self.lease.read().await?, self.lease_guard.counter).is_some())

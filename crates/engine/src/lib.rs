@@ -14,8 +14,7 @@ pub mod plans;
 mod process;
 #[cfg(feature = "storage")]
 pub mod state_lock;
-#[cfg(feature = "storage")]
-pub mod store;
+
 pub mod terraform;
 pub mod variables;
 pub mod workdir;

@@ -3,11 +3,9 @@
 use cellfence_core::{CellId, Digest, fences::facts::SavedPlan};
 use cellfence_google::{
     Error,
-    storage::{Bucket, Object, Upload},
+    storage::{Bucket, Object, ObjectStore, Upload},
 };
 use sha2::{Digest as _, Sha256};
-
-use crate::store::ObjectStore;
 
 const PREFIX: &str = "plans/";
 const MAX_BYTES: usize = 256 << 20;

@@ -2,10 +2,8 @@
 
 use cellfence_client::http::shorten;
 use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
-use cellfence_google::Error;
+use cellfence_google::{Error, storage::ObjectStore};
 use serde::Deserialize;
-
-use crate::store::ObjectStore;
 
 /// Object metadata on a lock of ours: the name of its service's private bucket.
 pub const OWNER_STAMP: &str = "cellfence-broker";

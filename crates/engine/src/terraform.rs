@@ -19,7 +19,7 @@ use cellfence_formats::{
     root::{self, ModuleManifest, StateLocation},
 };
 use secrecy::{ExposeSecret, SecretString};
-use tempfile::TempDir;
+use tempfile::{TempDir, TempPath};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::command::{Cause, Engine, Error};
@@ -29,6 +29,7 @@ use crate::{
     workdir::{Workdir, copy_tree},
 };
 
+/// The copy of the state that Terraform leaves when it cannot upload it. No apply lets it stay.
 const UNSAVED_STATE: &str = "errored.tfstate";
 /// A bucket takes one write a second to each name.
 const PUSH_PAUSE: Duration = Duration::from_secs(1);
@@ -53,7 +54,7 @@ pub struct PlanOptions<'a> {
     /// What the target uses. Terraform plans every instance of a resource that a target depends on, unless some of
     /// them are targets too. In a fleet that would be every cell's template.
     pub uses: &'a [String],
-    pub refresh: bool,
+
     /// Replaces the committed fence set, as a JSON list. Such a plan is for looking at, never for applying.
     pub fence_set: Option<String>,
 }
@@ -120,15 +121,15 @@ impl Terraform {
         self.run(command.arg(format!("-from-module={address}"))).await
     }
 
-    pub async fn init(&self, location: &StateLocation, variables: &Variables) -> Result<(), Error> {
+    /// With no `location`, it is the backend that the root and its configuration name.
+    pub async fn init(&self, location: Option<&StateLocation>, variables: &Variables) -> Result<(), Error> {
         let mut settings = self.root.backend.clone();
-        settings.extend([("bucket".into(), location.bucket.clone()), ("prefix".into(), location.prefix.clone())]);
-        self.init_with(&settings, variables).await
-    }
-
-    /// Initialises the backend that the root and its configuration name. [`Self::state_location`] then tells which.
-    pub async fn init_own_backend(&self, variables: &Variables) -> Result<(), Error> {
-        self.init_with(&self.root.backend, variables).await
+        settings.extend(
+            location.iter().flat_map(|it| [("bucket".into(), it.bucket.clone()), ("prefix".into(), it.prefix.clone())]),
+        );
+        let command =
+            self.command("init", variables).args(["-input=false", "-reconfigure"]).args(self.root.var_file_flags());
+        self.run(command.args(settings.iter().map(|(key, value)| format!("-backend-config={key}={value}")))).await
     }
 
     /// Where `init` found the state to be. It records this before it installs providers or reads the state.
@@ -136,16 +137,10 @@ impl Terraform {
         root::initialised_location(&fs::read(self.data.path().join(BACKEND_FILE)).unwrap_or_default(), &self.root)
     }
 
-    async fn init_with(&self, settings: &BTreeMap<String, String>, variables: &Variables) -> Result<(), Error> {
-        let command =
-            self.command("init", variables).args(["-input=false", "-reconfigure"]).args(self.root.var_file_flags());
-        self.run(command.args(settings.iter().map(|(key, value)| format!("-backend-config={key}={value}")))).await
-    }
-
     pub async fn plan(&self, options: &PlanOptions<'_>, out: &Path, variables: &Variables) -> Result<(), Error> {
         let command = self
             .plan_command(out, variables)
-            .args([format!("-refresh={}", options.refresh), format!("-target={}", options.target)])
+            .args(["-refresh=false".to_owned(), format!("-target={}", options.target)])
             .args(options.uses.iter().map(|address| format!("-target={address}")))
             .args(options.fence_set.iter().map(|set| format!("-var={}={set}", self.root.fence_set_variable)));
         self.run(command).await
@@ -200,16 +195,16 @@ impl Terraform {
 
     /// Ephemeral variables are not in a saved plan, so a root that has some needs its variables files again.
     pub async fn apply(&self, plan_file: &Path, with_var_files: bool, variables: &Variables) -> Result<(), Error> {
-        let _leftover = RemoveOnDrop(self.dir.join(UNSAVED_STATE));
+        let _leftover = TempPath::try_from_path(self.dir.join(UNSAVED_STATE));
         self.run_apply(plan_file, with_var_files, variables).await
     }
 
     /// If Terraform cannot upload its state, this pushes the copy that it leaves. An interrupt often causes that: it
     /// makes Terraform write twice at once, and a bucket takes one write a second.
     pub async fn apply_keeping_state(&self, plan_file: &Path, variables: &Variables) -> Result<(), Error> {
-        let leftover = RemoveOnDrop(self.dir.join(UNSAVED_STATE));
+        let leftover = TempPath::try_from_path(self.dir.join(UNSAVED_STATE));
         let error = match self.run_apply(plan_file, false, variables).await {
-            Err(error) if leftover.0.exists() => error,
+            Err(error) if leftover.as_ref().is_ok_and(|it| it.exists()) => error,
             ended => return ended,
         };
         tokio::time::sleep(PUSH_PAUSE).await;
@@ -238,14 +233,5 @@ impl Terraform {
 
     async fn run(&self, command: Command) -> Result<(), Error> {
         command.run_until(0, &self.interrupt).await.map(drop)
-    }
-}
-
-/// Terraform leaves a copy of the state behind when it cannot upload it.
-struct RemoveOnDrop(PathBuf);
-
-impl Drop for RemoveOnDrop {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
     }
 }

@@ -16,11 +16,10 @@ use cellfence_engine::{
     lease::{Held, Lease, Taking},
     plans::Plans,
     state_lock::OWNER_STAMP,
-    store::ObjectStore,
 };
 use cellfence_google::{
     Error,
-    storage::{ABSENT, Object, Upload},
+    storage::{ABSENT, Object, ObjectStore, Upload},
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -120,13 +119,13 @@ async fn a_living_holder_keeps_the_lease_for_many_terms_and_a_release_frees_it_a
     let held = take(&first).await.unwrap();
     assert!(matches!(first.try_take().await.unwrap(), Taking::BusyHere));
     for _ in 0..20 {
-        assert!(take(&second).await.is_none() && held.lease_guard().is_live());
+        assert!(take(&second).await.is_none() && held.lease_guard.is_live());
         sleep(TERM / 2).await;
     }
     assert!(second.take_unless_alive().await.unwrap().is_none());
-    let counter = held.lease_guard().counter;
+    let counter = held.lease_guard.counter;
     held.release().await.unwrap();
-    assert_eq!(take(&second).await.unwrap().lease_guard().counter, counter + 1);
+    assert_eq!(take(&second).await.unwrap().lease_guard.counter, counter + 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -137,7 +136,7 @@ async fn a_holder_that_is_cut_off_stops_before_anybody_takes_over_and_then_harms
     store.is_down.store(true, SeqCst);
     let began = Instant::now();
     let new = second.lease.take_unless_alive().await.unwrap().unwrap();
-    assert!(began.elapsed() >= TERM && !old.lease_guard().is_live());
+    assert!(began.elapsed() >= TERM && !old.lease_guard.is_live());
 
     // The new holder's lock and draft look just like leftovers.
     store.is_down.store(false, SeqCst);
@@ -204,7 +203,7 @@ async fn what_a_process_remembers_of_the_lease_neither_takes_it_from_another_nor
 
     held.release().await.unwrap();
     take(&first).await.unwrap().release().await.unwrap();
-    assert_eq!(take(&second).await.unwrap().lease_guard().counter, 4);
+    assert_eq!(take(&second).await.unwrap().lease_guard.counter, 4);
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,13 +213,13 @@ async fn a_queued_run_takes_over_at_once_and_frees_the_lease_even_if_it_has_no_m
     let open = || async { Ok(Vec::new()) };
     let held = take(&run.lease).await.unwrap();
     assert!(matches!(run.lease.take_in_turn(TERM / 10).await.unwrap(), Taking::BusyHere));
-    let (old, began) = (held.lease_guard().clone(), Instant::now());
+    let (old, began) = (held.lease_guard.clone(), Instant::now());
     let work = async {
         sleep(TERM / 10).await;
         held.release().await.unwrap();
     };
     let (Ok(Taking::Taken(next)), ()) = tokio::join!(run.lease.take_in_turn(TERM), work) else { panic!() };
-    assert_eq!((began.elapsed(), next.lease_guard().counter), (TERM / 10, old.counter + 1));
+    assert_eq!((began.elapsed(), next.lease_guard.counter), (TERM / 10, old.counter + 1));
     old.ended().await;
 
     // This one gives up its place just after the holder has left the lease to it.
@@ -240,6 +239,6 @@ async fn the_first_term_counts_from_the_request_however_late_the_answer_is() {
     let (lease, asked_at) = (process(&store).lease, Instant::now());
     let held = take(&lease).await.unwrap();
     store.is_down.store(true, SeqCst);
-    held.lease_guard().ended().await;
+    held.lease_guard.ended().await;
     assert_eq!(asked_at.elapsed(), TERM);
 }

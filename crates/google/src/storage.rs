@@ -46,7 +46,18 @@ pub struct Upload<'a> {
     pub bytes: &'a [u8],
     pub metadata: BTreeMap<String, String>,
     pub if_generation: Option<i64>,
-    pub kms_key: Option<String>,
+    pub kms_key: Option<&'a str>,
+    pub content_type: Option<&'a str>,
+}
+
+/// What the lease and the clean-up need from a bucket.
+pub trait ObjectStore: Clone + Send + Sync + 'static {
+    fn read(&self, name: &str, limit: usize) -> impl Future<Output = Result<Option<(Object, Vec<u8>)>, Error>> + Send;
+    /// `None` if the precondition failed because of somebody else's write.
+    fn write(&self, name: &str, upload: Upload<'_>) -> impl Future<Output = Result<Option<Object>, Error>> + Send;
+    /// Makes sure that this generation is gone, and leaves any other alone.
+    fn delete(&self, name: &str, generation: i64) -> impl Future<Output = Result<(), Error>> + Send;
+    fn list(&self, prefix: &str) -> impl Future<Output = Result<Vec<Object>, Error>> + Send;
 }
 
 impl Storage {
@@ -86,7 +97,13 @@ impl Bucket {
         }
     }
 
-    pub async fn read(&self, name: &str, limit: usize) -> Result<Option<(Object, Vec<u8>)>, Error> {
+    fn path(&self, name: &str) -> String {
+        format!("/storage/v1/b/{}/o/{}", encode(&self.name), encode(name))
+    }
+}
+
+impl ObjectStore for Bucket {
+    async fn read(&self, name: &str, limit: usize) -> Result<Option<(Object, Vec<u8>)>, Error> {
         for _ in 0..MAX_REREADS {
             let Some(object) = self.stat(name).await? else { return Ok(None) };
             if let Some(bytes) = self.content(&object, limit).await? {
@@ -96,20 +113,9 @@ impl Bucket {
         Err(Error::NoAnswer("the object changed at every read".into()))
     }
 
-    /// `None` if the precondition failed because of somebody else's write.
-    pub async fn write(&self, name: &str, upload: Upload<'_>) -> Result<Option<Object>, Error> {
-        self.write_as(name, None, upload).await
-    }
-
-    /// As [`Self::write`], with the object's content type.
-    pub async fn write_as(
-        &self,
-        name: &str,
-        content_type: Option<&str>,
-        mut upload: Upload<'_>,
-    ) -> Result<Option<Object>, Error> {
+    async fn write(&self, name: &str, mut upload: Upload<'_>) -> Result<Option<Object>, Error> {
         let content_type =
-            content_type.filter(|it| !it.contains(char::is_control)).unwrap_or("application/octet-stream");
+            upload.content_type.filter(|it| !it.contains(char::is_control)).unwrap_or("application/octet-stream");
         let nonce = Uuid::new_v4().simple().to_string();
         upload.metadata.insert(NONCE_KEY.to_owned(), nonce.clone());
         let head = json!({ "name": name, "metadata": upload.metadata, "contentType": content_type, "crc32c": checksum(upload.bytes) });
@@ -121,11 +127,7 @@ impl Bucket {
         let path = format!("/upload/storage/v1/b/{}/o", encode(&self.name));
         let request = self.api.upload(&path, &format!("multipart/related; boundary={nonce}"), body);
         let request = request
-            .query(&[
-                ("uploadType", Some("multipart")),
-                ("name", Some(name)),
-                ("kmsKeyName", upload.kms_key.as_deref()),
-            ])
+            .query(&[("uploadType", Some("multipart")), ("name", Some(name)), ("kmsKeyName", upload.kms_key)])
             .query(&[("ifGenerationMatch", upload.if_generation)]);
         let unclear = match self.api.send(request, DEFAULT_LIMIT).await {
             Ok(answer) if answer.is(StatusCode::PRECONDITION_FAILED) => Ok(None),
@@ -141,20 +143,15 @@ impl Bucket {
         }
     }
 
-    /// Makes sure that this generation is gone, and leaves any other alone.
-    pub async fn delete(&self, name: &str, generation: i64) -> Result<(), Error> {
+    async fn delete(&self, name: &str, generation: i64) -> Result<(), Error> {
         let path = format!("{}?ifGenerationMatch={generation}", self.path(name));
         let answer = self.api.send(self.api.request(Method::DELETE, &path), DEFAULT_LIMIT).await?;
         let gone = answer.is(StatusCode::NOT_FOUND) || answer.is(StatusCode::PRECONDITION_FAILED);
         if answer.status.is_success() || gone { Ok(()) } else { Err(answer.error()) }
     }
 
-    pub async fn list(&self, prefix: &str) -> Result<Vec<Object>, Error> {
+    async fn list(&self, prefix: &str) -> Result<Vec<Object>, Error> {
         self.api.list(Method::GET, &format!("/storage/v1/b/{}/o", encode(&self.name)), &[("prefix", prefix)]).await
-    }
-
-    fn path(&self, name: &str) -> String {
-        format!("/storage/v1/b/{}/o/{}", encode(&self.name), encode(name))
     }
 }
 

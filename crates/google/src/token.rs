@@ -81,11 +81,6 @@ impl Verifier {
         Self::new(http, keys_url, GOOGLE_ISSUERS.map(str::to_owned).into())
     }
 
-    /// The account that a Google ID token stands for, in lower case.
-    pub async fn email(&self, token: &str, audiences: &[String]) -> Result<String, Error> {
-        self.account(token, audiences).await.map(|account| account.email)
-    }
-
     pub async fn account(&self, token: &str, audiences: &[String]) -> Result<Account, Error> {
         #[derive(Deserialize)]
         struct Claims {

@@ -18,7 +18,7 @@ use cellfence_core::{
 use cellfence_google::token::{self, Verifier};
 use serde::{Deserialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
-use utoipa::IntoParams;
+use utoipa::{IntoParams, IntoResponses};
 
 use crate::{
     limiter::Busy,
@@ -60,6 +60,17 @@ pub struct Follow {
     after: Option<String>,
 }
 
+/// The answers to such a call, for the OpenAPI description.
+#[derive(IntoResponses)]
+pub enum Followed {
+    #[response(status = OK)]
+    News(Progress),
+    #[response(status = "4XX", description = "Turned away; the report says why.")]
+    Refused(Progress),
+    #[response(status = "5XX", description = "Nothing is known. Repeat the call.")]
+    Unknown,
+}
+
 /// A call that may start or follow a run.
 pub struct Admitted<T> {
     pub request: T,
@@ -72,10 +83,12 @@ pub struct Admitted<T> {
     body: Bytes,
 }
 
+#[derive(derive_more::From)]
 pub enum Rejection {
     Refused(StatusCode, Box<Report>),
     /// The caller should ask again, perhaps of another instance.
     Unavailable(String),
+    #[from]
     Busy(Busy),
 }
 
@@ -223,18 +236,8 @@ impl Rejection {
         Self::refused(StatusCode::BAD_REQUEST, Reason::BadRequest, shorten(&message.to_string()))
     }
 
-    pub fn misconfigured(problem: String) -> Self {
-        Self::refused(StatusCode::CONFLICT, Reason::BrokerMisconfigured, problem)
-    }
-
     pub fn refused(status: StatusCode, reason: Reason, message: String) -> Self {
         Self::Refused(status, Box::new(Report::new(Outcome::Refused, reason, message)))
-    }
-}
-
-impl From<Busy> for Rejection {
-    fn from(busy: Busy) -> Self {
-        Self::Busy(busy)
     }
 }
 

@@ -1,18 +1,12 @@
 //! Prometheus metrics. Every label's value is a constant or a route's pattern, so no caller can add a series.
 
-use std::{
-    pin::Pin,
-    sync::{LazyLock, OnceLock},
-    time::{Duration, Instant},
-};
+use std::{sync::LazyLock, time::Instant};
 
 use axum::{
-    Router,
     extract::{MatchedPath, Request},
     http::{StatusCode, header::CONTENT_TYPE},
-    middleware::{self, Next},
+    middleware::Next,
     response::{IntoResponse, Response},
-    routing::get,
 };
 use cellfence_core::api::broker::Report;
 use prometheus_client::{
@@ -25,14 +19,10 @@ const PREFIX: &str = "cellfence";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// A long poll takes 20 s.
 const LATENCY_BUCKETS_SECONDS: [f64; 10] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0];
-/// Prometheus gives up on a scrape after 10 s.
-const GAUGES_DEADLINE: Duration = Duration::from_secs(5);
 
 type Labels<const N: usize> = [(&'static str, String); N];
-type Reading = Pin<Box<dyn Future<Output = anyhow::Result<Gauges>> + Send>>;
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
-static GAUGES: OnceLock<Box<dyn Fn() -> Reading + Send + Sync>> = OnceLock::new();
 
 struct Metrics {
     registry: Registry,
@@ -57,7 +47,7 @@ pub(crate) fn count_run(mode: &'static str, report: &Report) {
     METRICS.runs.get_or_create(&[("mode", mode.into()), ("result", result), ("reason", reason)]).inc();
 }
 
-/// What is true at one scrape.
+/// What is true at one scrape. It is the answer to `/metrics`.
 pub struct Gauges(Registry);
 
 impl Default for Gauges {
@@ -88,20 +78,7 @@ impl Gauges {
     }
 }
 
-/// Has every scrape call `read`. If that fails, the scrape has no gauges, and never old ones. A process has one reader.
-pub fn before_scrape<F>(read: impl Fn() -> F + Send + Sync + 'static)
-where
-    F: Future<Output = anyhow::Result<Gauges>> + Send + 'static,
-{
-    GAUGES.get_or_init(|| Box::new(move || Box::pin(read())));
-}
-
-/// Adds `/metrics`, and measures every route.
-pub(crate) fn measured(routes: Router) -> Router {
-    routes.route("/metrics", get(scrape)).layer(middleware::from_fn(measure))
-}
-
-async fn measure(request: Request, next: Next) -> Response {
+pub(crate) async fn measure(request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("unmatched", MatchedPath::as_str).to_owned();
     let start = Instant::now();
     let response = next.run(request).await;
@@ -110,47 +87,39 @@ async fn measure(request: Request, next: Next) -> Response {
     response
 }
 
-async fn scrape() -> Response {
-    let gauges = read_gauges().await.unwrap_or_else(|error| {
-        tracing::warn!(error = format!("{error:#}"), "cannot read the gauges");
-        Gauges::default()
-    });
-    let mut text = String::new();
-    match encode_registry(&mut text, &gauges.0).and_then(|()| encode(&mut text, &METRICS.registry)) {
-        Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
-}
-
-async fn read_gauges() -> anyhow::Result<Gauges> {
-    match GAUGES.get() {
-        Some(read) => tokio::time::timeout(GAUGES_DEADLINE, read()).await?,
-        None => Ok(Gauges::default()),
+impl IntoResponse for Gauges {
+    /// With the counters of this process.
+    fn into_response(self) -> Response {
+        let mut text = String::new();
+        match encode_registry(&mut text, &self.0).and_then(|()| encode(&mut text, &METRICS.registry)) {
+            Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
+    use axum::{Router, middleware::from_fn, routing::get};
     use cellfence_core::{Reason, api::broker::Outcome};
 
     use super::*;
 
     #[tokio::test]
-    async fn a_scrape_has_routes_but_no_paths_and_gauges_only_while_they_can_be_read() {
-        static SCRAPES: AtomicUsize = AtomicUsize::new(0);
-        before_scrape(async || {
-            anyhow::ensure!(SCRAPES.fetch_add(1, Ordering::SeqCst) == 0, "the database is down");
+    async fn a_scrape_has_gauges_and_routes_but_no_paths() {
+        let gauges = async || {
             let mut gauges = Gauges::default();
             gauges.set("open_attempts", "Attempts", 2);
             gauges.set_by("cells", "Cells", "standing", [("open", 3)]);
-            Ok(gauges)
-        });
+            gauges
+        };
         count_run("apply", &Report::new(Outcome::Refused, Reason::BadRequest, "free text"));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let routes = measured(Router::new().route("/cells/{cell}", get(async || "ok")));
+        let routes = Router::new()
+            .route("/cells/{cell}", get(async || "ok"))
+            .route("/metrics", get(gauges))
+            .layer(from_fn(measure));
         tokio::spawn(axum::serve(listener, routes).into_future());
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let fetch = async |path: &str| client.get(format!("{url}{path}")).send().await.unwrap().text().await.unwrap();
@@ -170,7 +139,5 @@ mod tests {
             assert!(text.lines().any(|found| found == line), "{line} is not in {text}");
         }
         assert!(!text.contains("chosen") && text.ends_with("# EOF\n"), "{text}");
-        let text = fetch("/metrics").await;
-        assert!(text.contains("cellfence_runs_total") && !text.contains("cellfence_cells"), "{text}");
     }
 }

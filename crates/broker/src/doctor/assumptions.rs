@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use cellfence_client::director;
 use cellfence_core::{Check, Link, Reason, RequestId, fences::doctor};
-use cellfence_google::{Error, storage::Upload};
+use cellfence_google::Error;
+use cellfence_google::storage::{ObjectStore, Upload};
 use serde_json::Value;
 
 use crate::broker::Broker;

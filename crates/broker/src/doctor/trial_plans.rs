@@ -55,7 +55,7 @@ impl TrialPlans {
         root.ready().await?;
 
         let held = self.take_lease_last().await?;
-        let (lease_guard, began) = (self.lease.insert(held).lease_guard(), Instant::now());
+        let (lease_guard, began) = (&self.lease.insert(held).lease_guard, Instant::now());
         let planned = root.plan(lease_guard, request).await;
         self.release_lease().await;
         self.last_plan_took = began.elapsed();

@@ -155,7 +155,7 @@ impl FenceRun {
     }
 
     async fn decide(&mut self, fresh: &FreshIds, facts: &Facts) -> Step {
-        if self.lease.as_ref().is_some_and(|held| !held.lease_guard().is_live()) {
+        if self.lease.as_ref().is_some_and(|held| !held.lease_guard.is_live()) {
             self.release_lease().await;
         }
         self.memory.holds_lease = self.lease.is_some();

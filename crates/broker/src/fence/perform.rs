@@ -125,7 +125,7 @@ impl FenceRun {
         let committed = root.fence_set().await?;
         let (change, true_size) = (basis.change, basis.true_size());
         let request = PlanRequest { address: &target.address, change, true_size, fence_set: None };
-        let Planned { bytes, plan, held_back } = root.plan(self.held()?.lease_guard(), request).await?;
+        let Planned { bytes, plan, held_back } = root.plan(&self.held()?.lease_guard, request).await?;
         let checks = plan::fence_checks(&plan, &target.address, change, &committed.cells);
         let checked = match blocking(&checks) {
             Some(_) => Err(checks),
@@ -144,7 +144,7 @@ impl FenceRun {
         let apply =
             Apply { attempt: attempt.clone(), write: write(facts)?, resize, state_generation: state.generation };
         let (target, root) = broker.locate(cell).await?;
-        let applied = root.apply(self.held()?.lease_guard(), &target.address, &plan, apply).await;
+        let applied = root.apply(&self.held()?.lease_guard, &target.address, &plan, apply).await;
         if applied
             .as_ref()
             .is_err_and(|obstacle| matches!(obstacle.reason, Reason::TerraformFailed | Reason::PlanRejected))

@@ -86,7 +86,7 @@ impl FenceRun {
             attempt: attempt.id.clone(),
             reason: verdict.reason.clone(),
             last_seen: verdict.message.clone(),
-            waited_ms: u64::try_from(self.patience.waited().as_millis()).unwrap_or(0),
+            waited_ms: cellfence_core::millis(self.patience.waited()),
         };
         let recorded = self.director.make_move(&self.request.cell, &stall).await.ok()?;
         recorded.failure.map(|failure| failure.since)

@@ -12,7 +12,7 @@ use cellfence_core::{
     fences::{next::Obstacle, resize::ResizeProtocol},
 };
 use cellfence_engine::state_lock::OWNER_STAMP;
-use cellfence_google::storage::{ABSENT, Object, Upload};
+use cellfence_google::storage::{ABSENT, Object, ObjectStore, Upload};
 use serde_json::json;
 
 use super::{
@@ -47,7 +47,8 @@ impl Shared {
             None => return Err(stopped("an upload that it cannot read")),
         };
         let location = &self.live_session()?.location;
-        let upload = Upload { bytes: &incoming.bytes, kms_key: incoming.kms_key.clone(), ..Upload::default() };
+        let (kms_key, content_type) = (incoming.kms_key.as_deref(), incoming.content_type.as_deref());
+        let upload = Upload { bytes: &incoming.bytes, kms_key, content_type, ..Upload::default() };
         if incoming.name == location.lock_object() {
             let metadata = [(OWNER_STAMP.to_owned(), self.upstream.owner.clone())].into();
             let Some(lock) = self.write(&incoming, ABSENT, Upload { metadata, ..upload }).await? else {
@@ -77,7 +78,7 @@ impl Shared {
     async fn write(&self, to: &Incoming, generation: i64, upload: Upload<'_>) -> Result<Option<Object>, Obstacle> {
         let bucket = self.upstream.storage.bucket(&self.session()?.location.bucket);
         let upload = Upload { if_generation: Some(generation), ..upload };
-        Ok(bucket.write_as(&to.name, to.content_type.as_deref(), upload).await.map_err(storage_unknown)?)
+        Ok(bucket.write(&to.name, upload).await.map_err(storage_unknown)?)
     }
 
     fn session(&self) -> Result<&Session, Obstacle> {

@@ -1,6 +1,7 @@
 //! What cells and operators do.
 
-use axum::{Extension, Json, extract::Query, http::Uri};
+use axum::extract::{Path, Query, rejection::JsonRejection};
+use axum::{Extension, Json, http::Uri};
 use cellfence_core::{
     CellId, WorkKey,
     api::director::{
@@ -9,9 +10,8 @@ use cellfence_core::{
     },
 };
 
-use super::{Answer, Body, Id, bad_request};
+use super::{Answer, bad_request};
 use crate::{
-    Error,
     auth::{Caller, Role},
     store::{Call, Store},
 };
@@ -25,12 +25,12 @@ use crate::{
         ("confirms" = Option<bool>, Query, description = "Whether the service confirms a key before it takes it up."),
         ("supervised" = Option<bool>, Query, description = "Whether the kernel kills the service before its permit ends.")),
     responses((status = OK, body = HeartbeatAnswer)))]
-pub(super) async fn heartbeat(
+pub async fn heartbeat(
     store: Store,
     Extension(caller): Extension<Caller>,
-    Id(cell): Id<CellId>,
+    Path(cell): Path<CellId>,
     uri: Uri,
-    Body(beat): Body<Heartbeat>,
+    Json(beat): Json<Heartbeat>,
 ) -> Answer<HeartbeatAnswer> {
     let query = uri.query().filter(|query| query.contains("permit=")).map(|_| Query::try_from_uri(&uri));
     let seen = query.transpose().map_err(bad_request)?.map(|query| query.0);
@@ -41,26 +41,26 @@ pub(super) async fn heartbeat(
 /// Which of these keys are the cell's own, each with its epoch. For the incarnation that has the cell's permit.
 #[utoipa::path(post, path = "/v1/cells/{cell}/confirmations", tag = "cells", params(("cell" = String, Path)),
     request_body = Confirm, responses((status = OK, body = Confirmed)))]
-pub(super) async fn confirm(store: Store, Id(cell): Id<CellId>, Body(confirm): Body<Confirm>) -> Answer<Confirmed> {
+pub async fn confirm(store: Store, Path(cell): Path<CellId>, Json(confirm): Json<Confirm>) -> Answer<Confirmed> {
     store.confirm(&cell, &confirm).await.map(Json)
 }
 
 /// Ends the permit of an incarnation that has stopped for good. For that cell.
 #[utoipa::path(post, path = "/v1/cells/{cell}/hand-back", tag = "cells", params(("cell" = String, Path)),
     request_body = HandBack, responses((status = OK, body = HandBack)))]
-pub(super) async fn hand_back(store: Store, Id(cell): Id<CellId>, Body(hand_back): Body<HandBack>) -> Answer<HandBack> {
+pub async fn hand_back(store: Store, Path(cell): Path<CellId>, Json(hand_back): Json<HandBack>) -> Answer<HandBack> {
     store.hand_back(&cell, &hand_back).await.map(|()| Json(hand_back))
 }
 
 /// Hands back work that the cell has stopped. For that cell.
 #[utoipa::path(post, path = "/v1/cells/{cell}/releases", tag = "cells", params(("cell" = String, Path)),
     request_body = Release, responses((status = OK, body = Moved)))]
-pub(super) async fn release(
+pub async fn release(
     store: Store,
-    Id(cell): Id<CellId>,
-    release: Result<Body<Release>, Error>,
+    Path(cell): Path<CellId>,
+    release: Result<Json<Release>, JsonRejection>,
 ) -> Answer<Moved> {
-    let Body(release) =
+    let Json(release) =
         release.map_err(|error| bad_request(format!("an agent must name epochs; upgrade it ({error})")))?;
     store.release(&cell, &release).await.map(Json)
 }
@@ -68,7 +68,7 @@ pub(super) async fn release(
 /// Makes a cell known that has no agent. For the broker.
 #[utoipa::path(put, path = "/v1/cells/{cell}/registration", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK)))]
-pub(super) async fn register(store: Store, Id(cell): Id<CellId>) -> Answer<()> {
+pub async fn register(store: Store, Path(cell): Path<CellId>) -> Answer<()> {
     store.register(&cell).await.map(Json)
 }
 
@@ -76,50 +76,48 @@ pub(super) async fn register(store: Store, Id(cell): Id<CellId>) -> Answer<()> {
 /// off, and on as the last step of a restore.
 #[utoipa::path(put, path = "/v1/cells/{cell}/admission", tag = "cells", params(("cell" = String, Path)),
     request_body = Admission, responses((status = OK, body = AdmissionSet)))]
-pub(super) async fn admission(
+pub async fn admission(
     store: Store,
     Extension(caller): Extension<Caller>,
-    Id(cell): Id<CellId>,
-    Body(admission): Body<Admission>,
+    Path(cell): Path<CellId>,
+    Json(admission): Json<Admission>,
 ) -> Answer<AdmissionSet> {
     let is_the_brokers = if admission.admitting { admission.restore.is_some() } else { admission.restore.is_none() };
     if !is_the_brokers && !caller.has(Role::Operator) {
         return Err(caller.forbidden());
     }
-    let set = store.set_admission(&cell, &admission).await?;
-    tracing::info!(%cell, caller = caller.email, admitting = admission.admitting, "admission set");
-    Ok(Json(set))
+    store.set_admission(&cell, &admission).await.map(Json)
 }
 
 /// Starts moving the cell's work. For operators; the broker may once admission is off.
 #[utoipa::path(post, path = "/v1/cells/{cell}/migrations", tag = "cells", params(("cell" = String, Path)),
     request_body = Migrate, responses((status = OK, body = Evacuation)))]
-pub(super) async fn migrate(
+pub async fn migrate(
     store: Store,
     Extension(caller): Extension<Caller>,
-    Id(cell): Id<CellId>,
-    Body(wish): Body<Migrate>,
+    Path(cell): Path<CellId>,
+    Json(wish): Json<Migrate>,
 ) -> Answer<Evacuation> {
     if !caller.has(Role::Operator) && store.overview_of(&cell).await?.status().admitting {
         return Err(caller.forbidden());
     }
     let is_partial = store.migrate(&cell, &wish).await?;
-    tracing::info!(%cell, caller = caller.email, to = %wish.to, "migration started");
-    Ok(Json(Evacuation { is_partial, ..store.overview_of(&cell).await?.evacuation() }))
+
+    Ok(Json(Evacuation { is_partial, ..store.overview_of(&cell).await?.evacuation }))
 }
 
 /// Leaves on the cell what it has not released yet. For operators.
 #[utoipa::path(post, path = "/v1/cells/{cell}/migrations/cancellation", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = Evacuation)))]
-pub(super) async fn cancel_migration(store: Store, Id(cell): Id<CellId>) -> Answer<Evacuation> {
+pub async fn cancel_migration(store: Store, Path(cell): Path<CellId>) -> Answer<Evacuation> {
     store.cancel_migration(&cell).await?;
-    Ok(Json(store.overview_of(&cell).await?.evacuation()))
+    Ok(Json(store.overview_of(&cell).await?.evacuation))
 }
 
 /// Ends the watch of a cell that is off for good. Its records stay, and its heartbeats stay refused. For operators.
 #[utoipa::path(post, path = "/v1/cells/{cell}/retirement", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = CellStatus)))]
-pub(super) async fn retire(store: Store, Id(cell): Id<CellId>) -> Answer<CellStatus> {
+pub async fn retire(store: Store, Path(cell): Path<CellId>) -> Answer<CellStatus> {
     store.retire(&cell).await?;
     Ok(Json(store.overview_of(&cell).await?.status()))
 }
@@ -127,57 +125,51 @@ pub(super) async fn retire(store: Store, Id(cell): Id<CellId>) -> Answer<CellSta
 /// The owner of a key. For operators and the broker.
 #[utoipa::path(get, path = "/v1/assignments/{key}", tag = "cells", params(("key" = String, Path)),
     responses((status = OK, body = Assignment)))]
-pub(super) async fn assignment(store: Store, Id(key): Id<WorkKey>) -> Answer<Assignment> {
+pub async fn assignment(store: Store, Path(key): Path<WorkKey>) -> Answer<Assignment> {
     store.assignment(&key).await.map(Json)
 }
 
 /// The owner of a key, chosen now if it has none or its cell is fenced. For operators.
 #[utoipa::path(post, path = "/v1/assignments", tag = "cells", request_body = Assign,
     responses((status = OK, body = Assignment)))]
-pub(super) async fn assign(store: Store, Body(assign): Body<Assign>) -> Answer<Assignment> {
+pub async fn assign(store: Store, Json(assign): Json<Assign>) -> Answer<Assignment> {
     store.assign(&assign).await.map(Json)
 }
 
 /// Lets new incarnations of a closed cell beat again, with admission off. For operators.
 #[utoipa::path(post, path = "/v1/cells/{cell}/reopen", tag = "cells", params(("cell" = String, Path)),
     responses((status = OK, body = CellStatus)))]
-pub(super) async fn reopen(
-    store: Store,
-    Extension(caller): Extension<Caller>,
-    Id(cell): Id<CellId>,
-) -> Answer<CellStatus> {
+pub async fn reopen(store: Store, Path(cell): Path<CellId>) -> Answer<CellStatus> {
     store.reopen(&cell).await?;
-    tracing::info!(%cell, caller = caller.email, "cell reopened");
+
     Ok(Json(store.overview_of(&cell).await?.status()))
 }
 
 /// Votes to release a silent cell's work without proof. Two votes do it once its permit has run out.
 #[utoipa::path(post, path = "/v1/cells/{cell}/unproven-release", tag = "cells", params(("cell" = String, Path)),
     request_body = Vote, responses((status = OK, body = Votes)))]
-pub(super) async fn release_unproven(
+pub async fn release_unproven(
     store: Store,
     Extension(caller): Extension<Caller>,
-    Id(cell): Id<CellId>,
-    Body(vote): Body<Vote>,
+    Path(cell): Path<CellId>,
+    Json(vote): Json<Vote>,
 ) -> Answer<Votes> {
-    let votes = store.vote_to_release(&cell, &caller.email, &vote.reason).await?;
-    tracing::warn!(%cell, caller = caller.email, released = votes.released, "vote for an unproven release");
-    Ok(Json(votes))
+    store.vote_to_release(&cell, &caller.email, &vote.reason).await.map(Json)
 }
 
 /// Releases a silent cell's work without proof, for a reviewed and confirmed run. For the broker.
 #[utoipa::path(post, path = "/v1/cells/{cell}/reviewed-release", tag = "cells", params(("cell" = String, Path)),
     request_body = ReviewedRelease, responses((status = OK)))]
-pub(super) async fn release_reviewed(
+pub async fn release_reviewed(
     store: Store,
-    Id(cell): Id<CellId>,
-    Body(release): Body<ReviewedRelease>,
+    Path(cell): Path<CellId>,
+    Json(release): Json<ReviewedRelease>,
 ) -> Answer<()> {
     store.release_reviewed(&cell, &release).await.map(Json)
 }
 
 /// Notes that the broker has looked at every fence. For the broker.
 #[utoipa::path(put, path = "/v1/watch", tag = "cells", responses((status = OK)))]
-pub(super) async fn note_watch(store: Store) -> Answer<()> {
+pub async fn note_watch(store: Store) -> Answer<()> {
     store.note_watch().await.map(Json)
 }

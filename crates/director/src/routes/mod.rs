@@ -11,8 +11,8 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
-    body::HttpBody,
-    extract::{FromRequest, FromRequestParts, Path, Query, Request, State, rejection::ExtensionRejection},
+    body::{HttpBody, to_bytes},
+    extract::{FromRequestParts, Query, Request, State, rejection::ExtensionRejection},
     http::{StatusCode, request::Parts},
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -28,7 +28,7 @@ use cellfence_core::{
 };
 use cellfence_google::token::Verifier;
 use cellfence_service::serve::bearer;
-use serde::de::DeserializeOwned;
+
 use tokio::time::timeout;
 use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
@@ -116,7 +116,10 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
         let handler = handler.route_layer(middleware::from_fn_with_state((shared.clone(), access, bulkhead), admit));
         routes = routes.routes((schemas, paths, handler));
     }
-    Ok(Router::from(routes).route("/readyz", get(ready)).with_state(store))
+    Ok(Router::from(routes)
+        .route("/readyz", get(ready))
+        .route("/metrics", get(crate::gauges::scrape))
+        .with_state(store))
 }
 
 /// A stranger's body is never read, so it learns nothing from a malformed one.
@@ -155,8 +158,12 @@ async fn admit(State(policy): State<RoutePolicy>, request: Request, next: Next) 
     let (room, request, slot) = timeout(REQUEST_DEADLINE, queue).await.map_err(|_| too_long())??;
     // The database goes on with a query whose caller has hung up, so the slot must go on too.
     let served = tokio::spawn(async move {
-        let response = answer(request, caller, &store, next).await.into_response();
+        let response = answer(request, caller.clone(), &store, next).await.into_response();
+        if is_decision {
+            tracing::info!(caller = caller.email, %method, path, status = response.status().as_u16(), "answered");
+        }
         drop(room);
+
         if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| !allowed || is_decision) {
             let event = Event::new(Action::Refused, cell.as_ref(), format!("{method} {path}: {}", refusal.message));
             if let Err(error) = store.audit(Event { reason: Some(refusal.reason.clone()), ..event }).await {
@@ -172,7 +179,13 @@ async fn answer(request: Result<Request, Error>, caller: Caller, store: &Store, 
     let mut request = request?;
     request.extensions_mut().insert(store.clone());
     request.extensions_mut().insert(caller);
-    timeout(REQUEST_DEADLINE, next.run(request)).await.map_err(|_| too_long())
+    let response = timeout(REQUEST_DEADLINE, next.run(request)).await.map_err(|_| too_long())?;
+    if response.status().is_client_error() && response.extensions().get::<Refusal>().is_none() {
+        // A path, query or body that does not parse is a refusal like any other.
+        let cause = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+        return Err(bad_request(String::from_utf8_lossy(&cause)));
+    }
+    Ok(response)
 }
 
 fn too_long() -> Error {
@@ -201,39 +214,6 @@ impl<S: Send + Sync> FromRequestParts<S> for Store {
 
 fn bad_request(rejection: impl std::fmt::Display) -> Error {
     Error::refused(Reason::BadRequest, shorten(&rejection.to_string()))
-}
-
-/// The path's one parameter. Its rejection is a refusal like any other.
-struct Id<T>(T);
-
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Id<T> {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
-        Path::from_request_parts(parts, state).await.map(|path| Self(path.0)).map_err(bad_request)
-    }
-}
-
-/// The query, likewise.
-struct Params<T>(T);
-
-impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
-        Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(bad_request)
-    }
-}
-
-/// A JSON body, likewise.
-struct Body<T>(T);
-
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
-        Json::from_request(request, state).await.map(|json| Self(json.0)).map_err(bad_request)
-    }
 }
 
 #[derive(OpenApi)]

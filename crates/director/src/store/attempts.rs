@@ -51,12 +51,9 @@ impl Store {
             save(&mut locked.db, superseded).await?;
         }
         save(&mut locked.db, &current).await?;
-        sqlx::query("UPDATE cells SET attempt_id = $2, fencing = $3 WHERE id = $1")
-            .bind(cell.as_str())
-            .bind(current.id.as_str())
-            .bind(i64::from(is_fence && current.status == Status::Started))
-            .execute(&mut *locked.db)
-            .await?;
+        let update = locked.query("UPDATE cells SET attempt_id = $2, fencing = $3 WHERE id = $1");
+        let fencing = i64::from(is_fence && current.status == Status::Started);
+        update.bind(current.id.as_str()).bind(fencing).execute(&mut *locked.db).await?;
         if let (Move::Attest { attestation, .. }, true) = (change, is_fence) {
             let record = json!({ "attempt": current, "attestation": attestation });
             let now = locked.now;
@@ -150,7 +147,7 @@ impl Store {
             replacement: Replacement::together(&known),
             replacements: named.to_vec(),
             runs: runs::load(locked).await?,
-            permit_term_ms: millis(self.permit_term),
+            permit_term_ms: millis(self.terms.permit_term),
             other_healthy_cells: others.unsigned_abs(),
             attempt,
             closed: locked.row.as_ref().is_some_and(|row| row.closed.is_some()),

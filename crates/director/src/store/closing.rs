@@ -47,17 +47,13 @@ impl Store {
         ] {
             locked.query(statement).execute(&mut *locked.db).await?;
         }
-        sqlx::query("UPDATE cells SET closed = NULL, retired_at = NULL, ownerless = 0, broken = NULL, reopened_at = $2 WHERE id = $1")
-            .bind(locked.cell.as_str())
-            .bind(locked.now.millis())
-            .execute(&mut *locked.db)
-            .await?;
-        sqlx::query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL")
-            .bind(locked.cell.as_str())
-            .bind(locked.now.millis())
-            .bind(&self.author.account)
-            .execute(&mut *locked.db)
-            .await?;
+        let update = locked.query(
+            "UPDATE cells SET closed = NULL, retired_at = NULL, ownerless = 0, broken = NULL, reopened_at = $2 WHERE id = $1",
+);
+        update.bind(locked.now.millis()).execute(&mut *locked.db).await?;
+        let update = locked
+            .query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL");
+        update.bind(locked.now.millis()).bind(&self.author.account).execute(&mut *locked.db).await?;
         // A run that is still listed died before the cell was closed.
         let known = runs::load(locked).await?;
         runs::save(locked, &Runs { under_way: Vec::new(), ..known }).await?;
@@ -111,16 +107,11 @@ impl Store {
             return Err(Error::refused(Reason::Conflict, format!("{cell} is fenced, so its work can move already")));
         }
         require_agent(&row)?;
-        sqlx::query(
+        let upsert = locked.query(
             "INSERT INTO release_votes (cell, operator, reason, voted_at) VALUES ($1, $2, $3, $4)
              ON CONFLICT (cell, operator) DO UPDATE SET reason = $3, voted_at = $4",
-        )
-        .bind(cell.as_str())
-        .bind(operator)
-        .bind(reason)
-        .bind(locked.now.millis())
-        .execute(&mut *locked.db)
-        .await?;
+        );
+        upsert.bind(operator).bind(reason).bind(locked.now.millis()).execute(&mut *locked.db).await?;
         let detail = format!("vote {} of {OPERATORS_NEEDED}: {reason}", self.standing_votes(&mut locked).await?.len());
         self.note(&mut locked, Action::Voted, &detail).await?;
         locked.commit().await?;
@@ -213,16 +204,16 @@ pub(super) async fn close(locked: &mut Locked, standing: Standing, at: Time, rec
 
 pub(super) async fn add_fence(locked: &mut Locked, standing: Standing, at: Time, record: &Value) -> Result<(), Error> {
     let row = locked.known()?;
-    sqlx::query(
+    let insert = locked.query(
         "INSERT INTO fences (cell, kind, incarnation, created_at, format, record) VALUES ($1, $2, $3, $4, $5, $6)",
-    )
-    .bind(row.id.as_str())
-    .bind(standing.as_str())
-    .bind(row.record.contact.incarnation.as_str())
-    .bind(at.millis())
-    .bind(ATTEMPT_FORMAT)
-    .bind(record.to_string())
-    .execute(&mut *locked.db)
-    .await?;
+    );
+    insert
+        .bind(standing.as_str())
+        .bind(row.record.contact.incarnation.as_str())
+        .bind(at.millis())
+        .bind(ATTEMPT_FORMAT)
+        .bind(record.to_string())
+        .execute(&mut *locked.db)
+        .await?;
     Ok(())
 }

@@ -20,10 +20,10 @@ impl Store {
                 OR (assigned > 0 AND closed IS NOT NULL AND closed_at <= $3)
                 OR (closed IS NULL AND id IN (SELECT cell FROM release_votes))",
         );
-        let covered = if self.failover == Failover::Permit { 1_i64 } else { -1 };
+        let covered = if self.terms.failover == Failover::Permit { 1_i64 } else { -1 };
         let now = self.now().await?;
         let rows =
-            select.bind(now.minus(self.permit_term).millis()).bind(covered).bind(now.minus(BATCHES_FOR).millis());
+            select.bind(now.minus(self.terms.permit_term).millis()).bind(covered).bind(now.minus(BATCHES_FOR).millis());
         let cells = rows.fetch_all(&self.pool).await?.into_iter().map(|row| cell::text(&row, "id"));
         let cells: Vec<CellId> = cells.collect::<Result<_, _>>()?;
         // Every cell loses its keys before any are placed, since placing takes time.
@@ -51,8 +51,8 @@ impl Store {
             count.bind(self.stale_at(locked.now).millis()).fetch_one(&mut *locked.db).await?;
         let cells = OpenCells { all: all.unsigned_abs(), silent: silent.unsigned_abs() };
         let silence = self.silence(&mut locked).await?;
-        let lapse = Lapse { coverage: Coverage::of(self.failover, row.habits), permit: &row.permit(), silence };
-        if !lapse.is_due(cells, &locked.generation, locked.now, self.permit_term.max(self.terms.stale_after)) {
+        let lapse = Lapse { coverage: Coverage::of(self.terms.failover, row.habits), permit: &row.permit(), silence };
+        if !lapse.is_due(cells, &locked.generation, locked.now, self.terms.permit_term.max(self.terms.stale_after)) {
             return Ok(());
         }
         let update = locked.query("UPDATE cells SET ownerless = 1, failed_over_at = $2 WHERE id = $1");

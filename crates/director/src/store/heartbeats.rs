@@ -206,32 +206,14 @@ impl Statements {
 }
 
 impl Store {
-    /// A heartbeat with nothing beside it.
-    pub async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
-        self.answer(Call {
-            cell: cell.clone(),
-            beat: beat.clone(),
-            machine: None,
-            seen: None,
-            habits: Habits::default(),
-        })
-        .await
-    }
-
     pub async fn answer(&self, call: Call) -> Result<HeartbeatAnswer, Error> {
         self.note_listening_soon();
-        let pending = Pending { call, stale_after: self.terms.stale_after, permit_term: self.permit_term };
+        let pending = Pending { call, stale_after: self.terms.stale_after, permit_term: self.terms.permit_term };
         if let Some(answer) = self.batches.accept(pending.clone()).await {
             return Ok(answer);
         }
         let (_slot, Call { cell, beat, .. }) = (self.lone_heartbeats.acquire().await, &pending.call);
-        let mut locked = self.lock(cell).await?;
-        if locked.row.is_none() {
-            let now = locked.now;
-            register(&mut locked, beat, now).await?;
-            locked.commit().await?;
-            locked = self.lock(cell).await?;
-        }
+        let mut locked = self.lock_registered(cell, beat, None).await?;
         let judged = self.dialect.heartbeats.judge(&mut locked.db, &[&pending]).await?;
         self.dialect.heartbeats.write(&mut locked.db, &judged).await?;
         let mut judged = judged.into_iter().next().ok_or_else(cell::unknown)?;
@@ -282,42 +264,45 @@ impl Store {
 
     /// For a cell with no agent. One that is known already stays as it is.
     pub async fn register(&self, cell: &CellId) -> Result<(), Error> {
-        let mut locked = self.lock(cell).await?;
-        register(&mut locked, &CellRecord::never_called().heartbeat, CellRecord::NEVER).await?;
-        locked.commit().await
+        self.lock_registered(cell, &CellRecord::never_called().heartbeat, Some(CellRecord::NEVER)).await?.commit().await
     }
-}
 
-/// A new cell has no permit out.
-pub(super) async fn register(locked: &mut Locked, beat: &Heartbeat, at: Time) -> Result<(), Error> {
-    sqlx::query(
-        "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at, permit_ms,
-                            contact_incarnation, contact_instance_id, contact_at)
-         VALUES ($1, $2, $3, $4, $5, 0, $2, $3, $5) ON CONFLICT (id) DO NOTHING",
-    )
-    .bind(locked.cell.as_str())
-    .bind(beat.incarnation.as_str())
-    .bind(beat.instance_id.as_str())
-    .bind(beat.origin.as_str())
-    .bind(at.millis())
-    .execute(&mut *locked.db)
-    .await?;
-    Ok(())
+    /// A cell that is not known gets a row first, as heard `at` or now, with no permit out.
+    pub(super) async fn lock_registered(
+        &self,
+        cell: &CellId,
+        beat: &Heartbeat,
+        at: Option<Time>,
+    ) -> Result<Locked, Error> {
+        let mut locked = self.lock(cell).await?;
+        if locked.row.is_some() {
+            return Ok(locked);
+        }
+        let insert = locked.query(
+            "INSERT INTO cells (id, incarnation, instance_id, origin, heartbeat_at, permit_ms,
+                                contact_incarnation, contact_instance_id, contact_at)
+             VALUES ($1, $2, $3, $4, $5, 0, $2, $3, $5) ON CONFLICT (id) DO NOTHING",
+        );
+        let insert = insert.bind(beat.incarnation.as_str()).bind(beat.instance_id.as_str()).bind(beat.origin.as_str());
+        insert.bind(at.unwrap_or(locked.now).millis()).execute(&mut *locked.db).await?;
+        locked.commit().await?;
+        self.lock(cell).await
+    }
 }
 
 /// Keeps the caller that `row` names, as another takes its place.
 async fn remember_machine(locked: &mut Locked, row: &CellRow) -> Result<(), Error> {
     let Some(machine) = row.last_machine() else { return Ok(()) };
-    sqlx::query(
+    let upsert = locked.query(
         "INSERT INTO machines (cell, instance_id, link, called_at) VALUES ($1, $2, NULLIF($3, ''), $4)
          ON CONFLICT (cell, instance_id) DO UPDATE SET link = COALESCE(excluded.link, machines.link), called_at = $4",
-    )
-    .bind(row.id.as_str())
-    .bind(machine.id.as_str())
-    .bind(machine.link.as_ref().map_or("", Link::as_str))
-    .bind(row.record.contact.at.millis())
-    .execute(&mut *locked.db)
-    .await?;
+    );
+    upsert
+        .bind(machine.id.as_str())
+        .bind(machine.link.as_ref().map_or("", Link::as_str))
+        .bind(row.record.contact.at.millis())
+        .execute(&mut *locked.db)
+        .await?;
     let forget = locked.query(
         "DELETE FROM machines WHERE cell = $1 AND instance_id <> $2
            AND instance_id NOT IN (SELECT instance_id FROM machines WHERE cell = $1 ORDER BY called_at DESC LIMIT $3)",

@@ -24,7 +24,7 @@ mod work;
 use std::{sync::Arc, time::Duration};
 
 use cellfence_core::{
-    Attempt, CellId, Environment, Time,
+    Attempt, CellId, Environment, Time, millis,
     ownership::{failover::Failover, restore::Generation},
 };
 pub use heartbeats::Call;
@@ -54,6 +54,8 @@ const LONE_HEARTBEATS_AT_ONCE: usize = 3;
 pub struct Terms {
     pub environment: Environment,
     pub stale_after: Duration,
+    pub permit_term: Duration,
+    pub failover: Failover,
     pub attempt_lifetime: Duration,
     /// How long an ended attempt is kept.
     pub retention: Duration,
@@ -63,13 +65,12 @@ struct Dialect {
     connections: u32,
     set_up: &'static str,
     begin: &'static str,
-    now: &'static str,
     generation: &'static str,
     heard: &'static str,
     lock_cell: &'static str,
     /// Taken before room is counted. Assignments share it, and a migration takes it alone.
-    lock_room_to_assign: Option<&'static str>,
-    lock_room_to_migrate: Option<&'static str>,
+    lock_room_to_assign: &'static str,
+    lock_room_to_migrate: &'static str,
     heartbeats: heartbeats::Statements,
     releases: releases::Statements,
     audit_table: &'static str,
@@ -126,12 +127,11 @@ const SQLITE: Dialect = Dialect {
     connections: 1,
     set_up: "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;",
     begin: "BEGIN IMMEDIATE",
-    now: sqlite_now!(),
     generation: concat!("SELECT *, (", sqlite_now!(), ") AS now FROM generation"),
     heard: concat!("SELECT heard_at, (", sqlite_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1",
-    lock_room_to_assign: None,
-    lock_room_to_migrate: None,
+    lock_room_to_assign: "",
+    lock_room_to_migrate: "",
     heartbeats: heartbeats::statements!(beats: "json_each($1)", lock: "", now: sqlite_now!()),
     releases: releases::statements!(keys: "json_each($2)"),
     audit_table: include_str!("../../migrations/0003_audit.sqlite.sql"),
@@ -149,12 +149,11 @@ const POSTGRES: Dialect = Dialect {
     // takes longer than running any of ours.
     set_up: "SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'; SET jit = off;",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
-    now: postgres_now!(),
     generation: concat!("SELECT *, (", postgres_now!(), ") AS now FROM generation"),
     heard: concat!("SELECT heard_at, (", postgres_now!(), ") FROM listening"),
     lock_cell: "SELECT * FROM cells WHERE id = $1 FOR UPDATE",
-    lock_room_to_assign: Some("SELECT pg_advisory_xact_lock_shared(hashtext('cellfence room'))"),
-    lock_room_to_migrate: Some("SELECT pg_advisory_xact_lock(hashtext('cellfence room'))"),
+    lock_room_to_assign: "SELECT pg_advisory_xact_lock_shared(hashtext('cellfence room'))",
+    lock_room_to_migrate: "SELECT pg_advisory_xact_lock(hashtext('cellfence room'))",
     heartbeats: heartbeats::statements!(
         beats: "jsonb_array_elements(CAST($1 AS jsonb))",
         lock: "FOR UPDATE SKIP LOCKED",
@@ -173,8 +172,6 @@ pub struct Store {
     pool: AnyPool,
     dialect: &'static Dialect,
     terms: Terms,
-    permit_term: Duration,
-    failover: Failover,
     listening: Listening,
     /// Whom the audit trail names for what is done through this handle.
     author: Author,
@@ -223,21 +220,11 @@ impl Store {
             probes: Arc::new(Semaphore::new(1)),
             pool,
             dialect,
-            permit_term: terms.stale_after,
-            failover: Failover::Manual,
+
             listening: Listening::default(),
             terms,
             author: Author::default(),
         })
-    }
-
-    /// Without this, a permit lasts as long as the staleness window.
-    pub fn with_permit_term(self, permit_term: Duration) -> Self {
-        Self { permit_term, ..self }
-    }
-
-    pub fn with_failover(self, failover: Failover) -> Self {
-        Self { failover, ..self }
     }
 
     pub async fn ping(&self) -> Result<(), Error> {
@@ -258,7 +245,7 @@ impl Store {
     }
 
     async fn now(&self) -> Result<Time, Error> {
-        Ok(Time::from_millis(sqlx::query_scalar(self.dialect.now).fetch_one(&self.pool).await?))
+        Ok(self.generation().await?.0)
     }
 
     async fn lock(&self, cell: &CellId) -> Result<Locked, Error> {
@@ -317,8 +304,4 @@ fn record<T: DeserializeOwned>(row: &AnyRow) -> Result<T, Error> {
     }
     serde_json::from_str(&row.try_get::<String, _>("record")?)
         .map_err(|error| Error::Unavailable(format!("a stored record is damaged: {error}")))
-}
-
-fn millis(span: Duration) -> u64 {
-    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
 }

@@ -43,9 +43,7 @@ pub struct Overview {
     condition: Condition,
     restored: bool,
     now: Time,
-    assigned: u64,
-    migrating: u64,
-    incoming: u64,
+    pub evacuation: Evacuation,
     open_attempt: Option<AttemptId>,
     votes: u64,
     failover: Failover,
@@ -55,6 +53,7 @@ impl Overview {
     fn read(row: &AnyRow, now: Time, store: &Store) -> Result<Self, Error> {
         let stale_after = store.terms.stale_after;
         let count = |name| row.try_get(name).map(i64::unsigned_abs);
+        let (assignments, migrating, incoming) = (count("assigned")?, count("migrating")?, count("incoming")?);
         let cell = CellRow::read(row, stale_after)?;
         let restored = row.try_get::<Option<i64>, _>("restored_at")?.is_some();
         let (standing, has_alarm) = (cell.standing(), cell.broken.is_some());
@@ -64,13 +63,11 @@ impl Overview {
             condition: life::condition(Some(recorded), &Look::default()),
             restored,
             now,
+            evacuation: Evacuation { cell: cell.id.clone(), assignments, migrating, incoming, is_partial: false },
             row: cell,
-            assigned: count("assigned")?,
-            migrating: count("migrating")?,
-            incoming: count("incoming")?,
             open_attempt: cell::optional_text(row, "open_attempt")?,
             votes: count("votes")?,
-            failover: store.failover,
+            failover: store.terms.failover,
         })
     }
 
@@ -79,8 +76,8 @@ impl Overview {
     }
 
     fn room(&self) -> Option<u64> {
-        let beat = &self.row.record.heartbeat;
-        assignment::room(beat.capacity, self.assigned + self.incoming + u64::from(beat.assignments.unwrap_or(0)))
+        let (beat, Evacuation { assignments, incoming, .. }) = (&self.row.record.heartbeat, &self.evacuation);
+        assignment::room(beat.capacity, assignments + incoming + u64::from(beat.assignments.unwrap_or(0)))
     }
 
     /// Whether one more key may be sent here.
@@ -97,13 +94,14 @@ impl Overview {
     }
 
     pub fn status(&self) -> CellStatus {
+        let assignments = self.evacuation.assignments;
         CellStatus {
             cell: self.row.id.clone(),
             condition: self.condition,
             unserved: if self.row.ownerless {
-                self.assigned
+                assignments
             } else {
-                self.condition.unserved(self.assigned, &self.row.record)
+                self.condition.unserved(assignments, &self.row.record)
             },
             confirms: self.row.habits.confirms,
             failover: Coverage::of(self.failover, self.row.habits),
@@ -114,17 +112,12 @@ impl Overview {
             standing: self.row.standing(),
             fenced: self.condition == Condition::Fenced,
             capacity: self.row.record.heartbeat.capacity,
-            assignments: self.assigned,
+            assignments,
             open_attempt: self.open_attempt.clone(),
             room: self.room(),
             broken: self.row.broken.clone(),
             restored: self.restored,
         }
-    }
-
-    pub fn evacuation(&self) -> Evacuation {
-        let Self { assigned, migrating, incoming, .. } = *self;
-        Evacuation { cell: self.row.id.clone(), assignments: assigned, migrating, incoming, is_partial: false }
     }
 
     /// How long ago it lost its keys by failover, if it ever did.

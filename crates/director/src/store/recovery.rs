@@ -13,7 +13,7 @@ use cellfence_core::{
 };
 use serde_json::json;
 
-use super::{Locked, Store, attempts, closing, heartbeats, millis};
+use super::{Locked, Store, attempts, closing, millis};
 use crate::Error;
 
 /// As in the migration that made the epochs.
@@ -59,17 +59,11 @@ impl Store {
         let (Some(at), Status::Completed) = (attempt.ended_at, attempt.status) else {
             return Err(Error::refused(Reason::BadRequest, "only a completed attempt is a fence"));
         };
-        let cell = &bound.cell;
-        let mut locked = self.lock(cell).await?;
-        if locked.generation.restored_at.is_none() {
+        if self.generation().await?.1.restored_at.is_none() {
             return Err(Error::refused(Reason::Conflict, "the database is not known to have been restored"));
         }
-        if locked.row.is_none() {
-            let (beat, heard_at) = last_heartbeat(attempt);
-            heartbeats::register(&mut locked, &beat, heard_at).await?;
-            locked.commit().await?;
-            locked = self.lock(cell).await?;
-        }
+        let (beat, heard_at) = last_heartbeat(attempt);
+        let mut locked = self.lock_registered(&bound.cell, &beat, Some(heard_at)).await?;
         let select = locked.query("SELECT 1 FROM fences WHERE cell = $1 AND created_at = $2");
         if select.bind(at.millis()).fetch_optional(&mut *locked.db).await?.is_some() {
             return Ok(());
@@ -113,7 +107,7 @@ impl Store {
         let mut db = self.pool.begin_with(self.dialect.begin).await?;
         let select = sqlx::query_scalar("SELECT COALESCE(MAX(heartbeat_at + COALESCE(permit_ms, $1)), 0) FROM cells");
         let last_permit = select.bind(millis(self.terms.stale_after) as i64).fetch_one(&mut *db).await?;
-        let next = generation.recovered(now, self.permit_term, Time::from_millis(last_permit));
+        let next = generation.recovered(now, self.terms.permit_term, Time::from_millis(last_permit));
         let doubt =
             sqlx::query("UPDATE cells SET broken = COALESCE(broken, $1), broken_at = $2 WHERE closed = 'fenced'");
         doubt

@@ -15,38 +15,31 @@ use crate::Error;
 
 /// `$keys` is a table whose column `value` has the texts of the JSON array `$2`. Adding nothing to `cell` keeps the
 /// planner off its index, through which it would read all of a large cell's keys.
+macro_rules! among {
+    ($keys:literal) => {
+        concat!(" WHERE cell || '' = $1 AND work_key IN (SELECT value FROM ", $keys, ")")
+    };
+}
+
 macro_rules! statements {
     (keys: $keys:literal) => {
         releases::Statements {
             read: concat!(
-                "SELECT work_key, epoch,
-                    (SELECT id FROM cells t WHERE t.id = migrating_to AND ",
+                "SELECT work_key, epoch, (SELECT id FROM cells t WHERE t.id = migrating_to AND ",
                 takes_work!("$3"),
-                ") AS target
-                FROM assignments WHERE cell || '' = $1 AND work_key IN (SELECT value FROM ",
-                $keys,
-                ")"
+                ") AS target FROM assignments",
+                releases::among!($keys)
             ),
             migrate: concat!(
-                "UPDATE assignments SET cell = $3, migrating_to = NULL, epoch = $4
-                WHERE cell || '' = $1 AND work_key IN (SELECT value FROM ",
-                $keys,
-                ")"
+                "UPDATE assignments SET cell = $3, migrating_to = NULL, epoch = $4",
+                releases::among!($keys)
             ),
-            mark: concat!(
-                "UPDATE assignments SET migrating_to = NULLIF($3, '') WHERE cell || '' = $1 AND work_key IN (SELECT value FROM ",
-                $keys,
-                ")"
-            ),
-            unassign: concat!(
-                "DELETE FROM assignments WHERE cell || '' = $1 AND work_key IN (SELECT value FROM ",
-                $keys,
-                ")"
-            ),
+            mark: concat!("UPDATE assignments SET migrating_to = NULLIF($3, '')", releases::among!($keys)),
+            unassign: concat!("DELETE FROM assignments", releases::among!($keys)),
         }
     };
 }
-pub(super) use statements;
+pub(super) use {among, statements};
 
 pub(super) struct Statements {
     pub read: &'static str,

@@ -52,7 +52,7 @@ impl Store {
             if let Some(owner) = earlier.as_ref().filter(|_| locked.known().is_ok_and(|it| !it.has_lost_its_keys())) {
                 return Ok(owner.clone());
             }
-            lock_room(&mut locked, self.dialect.lock_room_to_assign).await?;
+            sqlx::raw_sql(self.dialect.lock_room_to_assign).execute(&mut *locked.db).await?;
             if self.overview_in(&mut locked.db, cell, locked.now).await?.is_some_and(|it| it.has_room()) {
                 match &earlier {
                     Some(_) => drop(self.give(&mut locked, &[key.to_string()], cell).await?),
@@ -85,7 +85,7 @@ impl Store {
             let mut locked = self.lock(from).await?;
             locked.generation.require_whole()?;
             locked.known()?;
-            lock_room(&mut locked, self.dialect.lock_room_to_migrate).await?;
+            sqlx::raw_sql(self.dialect.lock_room_to_migrate).execute(&mut *locked.db).await?;
             let targets = self.targets(&mut locked).await?;
             let keys = self.keys(&mut locked, targets.iter().map(Some), BATCH).await?;
             if keys.is_empty() {
@@ -204,7 +204,7 @@ impl Store {
     /// The room on those of `cells` that can take the locked cell's work. It stays as it is until the transaction ends.
     pub(super) async fn rooms(&self, locked: &mut Locked, cells: &[CellId]) -> Result<Shares, Error> {
         // Every transaction takes this lock before the one that a change of assignments takes.
-        lock_room(locked, self.dialect.lock_room_to_migrate).await?;
+        sqlx::raw_sql(self.dialect.lock_room_to_migrate).execute(&mut *locked.db).await?;
         let others = self.replacements(locked, cells).await?.into_iter().filter(|(cell, _)| *cell != locked.cell);
         Ok(others.filter_map(|(cell, it)| Some((cell, it.usable_room()?))).collect())
     }
@@ -239,13 +239,6 @@ impl Store {
             migrating_to: cell::optional_text(&row, "migrating_to")?,
         }))
     }
-}
-
-async fn lock_room(locked: &mut Locked, statement: Option<&'static str>) -> Result<(), Error> {
-    if let Some(statement) = statement {
-        sqlx::raw_sql(statement).execute(&mut *locked.db).await?;
-    }
-    Ok(())
 }
 
 pub(super) fn spread(keys: u64, rooms: &Shares) -> Shares {

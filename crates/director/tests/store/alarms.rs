@@ -10,7 +10,7 @@ use cellfence_director::{Error, store::Call};
 
 use crate::{
     database::Database,
-    scene::{FIRST_LIFE, Scene, failed_target, fresh_id, id, idle, reason},
+    scene::{Beat, FIRST_LIFE, Scene, failed_target, fresh_id, id, idle, reason},
 };
 
 on_both_databases!(

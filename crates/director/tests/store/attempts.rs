@@ -9,7 +9,7 @@ use cellfence_director::Error;
 
 use crate::{
     database::{Database, LIFETIME},
-    scene::{FIRST_LIFE, Scene, abort, all_to, failed_target, fresh_id, id, idle, reason, refusal, start},
+    scene::{Beat, FIRST_LIFE, Scene, abort, all_to, failed_target, fresh_id, id, idle, reason, refusal, start},
 };
 
 on_both_databases!(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cellfence_core::ownership::failover::Failover;
 use cellfence_director::store::{Store, Terms};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
@@ -18,8 +19,19 @@ pub struct Database {
 
 impl Database {
     pub async fn open(&self) -> Store {
+        self.open_with(STALE_AFTER, Failover::Manual).await
+    }
+
+    pub async fn open_with(&self, permit_term: Duration, failover: Failover) -> Store {
         let environment = "production".parse().unwrap();
-        let terms = Terms { environment, stale_after: STALE_AFTER, attempt_lifetime: LIFETIME, retention: RETENTION };
+        let terms = Terms {
+            environment,
+            stale_after: STALE_AFTER,
+            permit_term,
+            failover,
+            attempt_lifetime: LIFETIME,
+            retention: RETENTION,
+        };
         Store::open(&self.url, terms).await.unwrap()
     }
 

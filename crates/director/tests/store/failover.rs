@@ -12,7 +12,7 @@ use cellfence_director::{Error, store::Call};
 
 use crate::{
     database::{Database, STALE_AFTER},
-    scene::{FIRST_LIFE, Scene, all_to, id, idle, reason},
+    scene::{Beat, FIRST_LIFE, Scene, all_to, id, idle, reason},
 };
 
 on_both_databases!(
@@ -34,7 +34,7 @@ async fn beat(scene: &Scene, life: &str, habits: Habits) -> Result<HeartbeatAnsw
 /// `cell-1` admits work, holds these keys, and has been silent for a whole term.
 async fn lapsed(db: Database, keys: &[&str], failover: Failover, habits: Habits) -> Scene {
     let scene = Scene::new(db, keys).await;
-    let scene = Scene { store: scene.store.with_failover(failover), ..scene };
+    let scene = Scene { store: scene.db.open_with(crate::database::STALE_AFTER, failover).await, ..scene };
     scene.admit("cell-1", true).await.unwrap();
     beat(&scene, FIRST_LIFE, habits).await.unwrap();
     scene.store.sweep().await.unwrap();
@@ -77,7 +77,7 @@ async fn nothing_moves_from_a_cell_that_is_not_covered(db: Database) {
         (Failover::Permit, Habits { supervised: false, ..COVERED }, Coverage::Unsupervised),
         (Failover::Permit, Habits { confirms: Some(false), ..COVERED }, Coverage::Unconfirming),
     ] {
-        scene.store = scene.store.with_failover(failover);
+        scene.store = scene.db.open_with(crate::database::STALE_AFTER, failover).await;
         beat(&scene, FIRST_LIFE, habits).await.unwrap();
         scene.silence("cell-1").await;
         assert_eq!((left_after_a_sweep(&scene).await, scene.status().await.failover), (1, coverage));
@@ -157,7 +157,7 @@ async fn more_keys_than_a_batch_are_marked_redirected_and_placed(db: Database) {
     let rows = Vec::from_iter((0..2500).map(|number| format!("('key-{number}', 'cell-1')"))).join(", ");
     scene.db.execute(&format!("INSERT INTO assignments (work_key, cell) VALUES {rows}")).await;
     scene.db.execute("UPDATE cells SET capacity = 3000").await;
-    let load = async |cell| scene.store.overview_of(&id(cell)).await.unwrap().evacuation();
+    let load = async |cell| scene.store.overview_of(&id(cell)).await.unwrap().evacuation;
     for to in ["cell-2", "cell-3"] {
         for _ in 0..3 {
             scene.store.migrate(&scene.cell, &all_to(to)).await.unwrap();

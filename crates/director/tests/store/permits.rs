@@ -7,7 +7,7 @@ use cellfence_core::{
 
 use crate::{
     database::{Database, STALE_AFTER},
-    scene::{FIRST_LIFE, Scene, failed_target, id, idle, reason, refusal},
+    scene::{Beat, FIRST_LIFE, Scene, failed_target, id, idle, reason, refusal},
 };
 
 on_both_databases!(
@@ -40,7 +40,7 @@ async fn an_outage_is_no_silence(db: Database) {
 
 async fn a_lower_term_shortens_no_permit_that_is_out(db: Database) {
     let scene = Scene::new(db, &[]).await;
-    let generous = scene.db.open().await.with_permit_term(STALE_AFTER * 3);
+    let generous = scene.db.open_with(STALE_AFTER * 3, Default::default()).await;
     generous.heartbeat(&scene.cell, &idle(FIRST_LIFE)).await.unwrap();
     scene.beat(FIRST_LIFE).await.unwrap();
     let twin = Heartbeat { instance_id: id("102"), ..idle("twin") };

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     database::Database,
-    scene::{CAPACITY, FIRST_LIFE, Scene, abort, id, idle, open, reason, start},
+    scene::{Beat, CAPACITY, FIRST_LIFE, Scene, abort, id, idle, open, reason, start},
 };
 
 const RACERS: usize = 16;

@@ -228,3 +228,22 @@ impl Scene {
         assert_eq!(self.db.count("fences WHERE kind = 'fenced'").await, 0);
     }
 }
+
+pub trait Beat {
+    /// A heartbeat with nothing beside it.
+    async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error>;
+}
+
+impl Beat for Store {
+    async fn heartbeat(&self, cell: &CellId, beat: &Heartbeat) -> Result<HeartbeatAnswer, Error> {
+        let (cell, beat) = (cell.clone(), beat.clone());
+        self.answer(cellfence_director::store::Call {
+            cell,
+            beat,
+            machine: None,
+            seen: None,
+            habits: Default::default(),
+        })
+        .await
+    }
+}

@@ -12,7 +12,7 @@ use cellfence_core::{
 
 use crate::{
     database::Database,
-    scene::{FIRST_LIFE, Scene, failed_target, fresh_id, idle, reason, start},
+    scene::{Beat, FIRST_LIFE, Scene, failed_target, fresh_id, idle, reason, start},
 };
 
 const RACES: u64 = 100;

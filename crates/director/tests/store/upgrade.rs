@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     database::Database,
-    scene::{abort, id, idle, reason, start},
+    scene::{Beat, abort, id, idle, reason, start},
 };
 
 const DUMP: &str = include_str!("version-1/ledger.sql");

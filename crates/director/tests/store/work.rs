@@ -7,7 +7,7 @@ use cellfence_core::{
 
 use crate::{
     database::Database,
-    scene::{CAPACITY, FIRST_LIFE, Scene, all_to, failed_target, id, idle, reason},
+    scene::{Beat, CAPACITY, FIRST_LIFE, Scene, all_to, failed_target, id, idle, reason},
 };
 
 on_both_databases!(
@@ -98,7 +98,7 @@ async fn cells_that_are_drained_at_once_overfill_no_replacement(db: Database) {
     }
     assert_eq!(drained, 2);
     for (cell, incoming) in replacements.iter().zip([0, 10, 10]) {
-        assert_eq!(scene.store.overview_of(cell).await.unwrap().evacuation().incoming, incoming);
+        assert_eq!(scene.store.overview_of(cell).await.unwrap().evacuation.incoming, incoming);
     }
 }
 

@@ -123,21 +123,16 @@ struct Members {
     managed_instances: Vec<Member>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Member {
     /// A regional group may not have picked a zone for it yet.
     instance: Option<Url>,
     id: Option<String>,
-    #[serde(default)]
     name: String,
-    #[serde(default)]
     current_action: String,
-    #[serde(default)]
     instance_status: String,
-    #[serde(default)]
     preserved_state_from_policy: PreservedState,
-    #[serde(default)]
     preserved_state_from_config: PreservedState,
 }
 

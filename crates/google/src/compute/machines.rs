@@ -3,22 +3,14 @@
 use std::collections::BTreeSet;
 
 use cellfence_core::{
-    Link, NumericId,
+    Link,
     fences::namesakes::{Listed, Search},
 };
 use reqwest::Method;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Compute, path};
+use super::{Compute, path, plain::Instance};
 use crate::Error;
-
-#[derive(Deserialize)]
-struct Instance {
-    id: NumericId,
-    name: String,
-    #[serde(default)]
-    metadata: Metadata,
-}
 
 #[derive(Default, Deserialize)]
 pub(super) struct Metadata {
@@ -67,6 +59,6 @@ impl Compute {
     }
 }
 
-fn listed(search: &Search, Instance { id, name, metadata }: Instance) -> Listed {
+fn listed(search: &Search, Instance { id, name, metadata, .. }: Instance) -> Listed {
     Listed { link: search.zone.machine(&id), name, creator: metadata.creator(search.zone.as_str()) }
 }

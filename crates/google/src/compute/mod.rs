@@ -47,11 +47,10 @@ struct OperationError {
     errors: Vec<OperationErrorItem>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct OperationErrorItem {
-    #[serde(default)]
     code: String,
-    #[serde(default)]
     message: String,
 }
 

@@ -18,12 +18,13 @@ use crate::Error;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Instance {
-    id: NumericId,
+pub(super) struct Instance {
+    pub id: NumericId,
+    pub name: String,
     status: String,
     last_start_timestamp: Option<String>,
     #[serde(default)]
-    metadata: Metadata,
+    pub metadata: Metadata,
     #[serde(default)]
     disks: Vec<Disk>,
     #[serde(default)]

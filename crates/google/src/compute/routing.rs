@@ -16,12 +16,10 @@ use crate::Error;
 const SERVICE_KEYS: [&str; 4] = ["defaultService", "service", "backendService", "errorService"];
 const REDIRECT_KEYS: [&str; 2] = ["defaultUrlRedirect", "urlRedirect"];
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Service {
-    #[serde(default)]
     backends: Vec<ServiceBackend>,
-    #[serde(default)]
     connection_draining: Draining,
 }
 

@@ -19,25 +19,21 @@ mod upgrade;
 use std::sync::Arc;
 
 use cellfence_core::Time;
-use cellfence_service::{runs::Runs, serve};
+use cellfence_service::{runs::Runs, serve, serve::CancellationToken};
+use utoipa::OpenApi;
 
 use crate::service::Service;
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
     let about = "Reconciles and syncs Terraform workspace claims.";
-    serve::main(env!("CARGO_BIN_NAME"), about, routes::openapi, start()).await
+    serve::main(env!("CARGO_BIN_NAME"), about, routes::Description::openapi, start).await
 }
 
-async fn start() -> anyhow::Result<()> {
-    serve::log_as_json();
-    let stop = serve::stop_signal()?;
-    let service = Service::from_environment().map(Arc::new).map_err(|error| format!("{error:#}"));
-    if let Err(problem) = &service {
-        tracing::error!(problem, "misconfigured, so every request is refused");
-    }
+async fn start(stop: CancellationToken) -> anyhow::Result<()> {
     let runs = Runs::new(stop.clone());
-    serve::serve(routes::router(service, runs.clone()), &stop, runs.all_ended()).await
+    let routes = Service::from_environment().map(|service| routes::router(Arc::new(service), runs.clone()));
+    serve::serve(routes.unwrap_or_else(|error| serve::misconfigured(&error)), &stop, runs.all_ended()).await
 }
 
 fn now() -> Time {

@@ -8,7 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use cellfence_core::workspaces::{Module, Record};
 use cellfence_engine::workdir::copy_tree;
 use cellfence_formats::bake;
-use cellfence_google::storage::{ABSENT, Upload};
+use cellfence_google::storage::{ABSENT, ObjectStore, Upload};
 use cellfence_workspaces::claims;
 use walkdir::WalkDir;
 

@@ -247,7 +247,7 @@ impl<'a> Reconciler<'a> {
         self.operation = Some(operation);
         let interrupt = run.reporter.stop.child_token();
         let lose_lease = async {
-            held.lease_guard().ended().await;
+            held.lease_guard.ended().await;
             interrupt.cancel();
             std::future::pending().await
         };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use cellfence_core::workspaces::{RECORD_VERSION, Record};
-use cellfence_google::storage::{ABSENT, Bucket, Upload};
+use cellfence_google::storage::{ABSENT, Bucket, ObjectStore, Upload};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 const PREFIX: &str = "records/";

@@ -66,7 +66,7 @@ pub(crate) async fn render(
     write("zz_cellfence_override.tf.json", &json!({ "terraform": { "backend": { "gcs": {} } } }).to_string())?;
     let lines = values.as_object().into_iter().flatten().map(|(key, value)| format!("{}: {value}", json!(key)));
     write(VALUES_FILE, &format!("{{\n{}\n}}\n", Vec::from_iter(lines).join(",\n")))?;
-    terraform.init(&record.state, variables).await?;
+    terraform.init(Some(&record.state), variables).await?;
     Ok(terraform)
 }
 

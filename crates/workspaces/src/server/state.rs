@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
 use cellfence_engine::state_lock::{self, OWNER_STAMP};
 use cellfence_formats::state::{self, Inventory};
-use cellfence_google::storage::{ABSENT, Bucket, Upload};
+use cellfence_google::storage::{ABSENT, Bucket, ObjectStore, Upload};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -56,7 +56,7 @@ impl<'a> WorkspaceState<'a> {
             "Created": jiff::Timestamp::now(),
         });
         let (info, metadata) = (info.to_string(), [(OWNER_STAMP.to_owned(), self.owner.to_owned())].into());
-        let upload = Upload { bytes: info.as_bytes(), metadata, if_generation: Some(ABSENT), kms_key: None };
+        let upload = Upload { bytes: info.as_bytes(), metadata, if_generation: Some(ABSENT), ..Upload::default() };
         if self.bucket.write(&self.location.lock_object(), upload).await.context("cannot lock the state")?.is_some() {
             return Ok(None);
         }
