@@ -14,12 +14,13 @@ use cellfence_core::fences::status::MAX_CELLS_IN_A_RUN;
 use cellfence_core::{AttemptId, CellId, Check, Commit, InvalidId, Reason};
 use cellfence_github::api::{PUBLIC_API, RepositoryName, check_token};
 use cellfence_github::next_step::Workflows;
-use cellfence_process::settings::Span;
+use cellfence_process::settings::{Span, variable};
 use reqwest::Url;
 
 use super::identity::{self, Federation, TokenService};
 use super::task::{DOCTOR, Fence, PROPOSE, STATUS, Task};
 use crate::commands::propose::{self, Change};
+use crate::commands::{email, word};
 
 const DEFAULT_PATH: &str = ".";
 const DEFAULT_APPROVALS: &str = "1";
@@ -41,11 +42,6 @@ pub(super) struct Settings {
     pub github_token: Option<String>,
     pub repository: RepositoryName,
     pub workflows: Workflows,
-}
-
-/// The runner passes an omitted input as an empty string.
-fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 impl Settings {
@@ -277,16 +273,8 @@ fn provider(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn email(text: &str) -> Result<String, &'static str> {
-    let is_part =
-        |part: &str| !part.is_empty() && part.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    let is_valid = text.split_once('@').is_some_and(|(name, domain)| is_part(name) && is_part(domain));
-    is_valid.then(|| text.to_owned()).ok_or("not an email address")
-}
-
 fn workspace_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.len() <= 256 && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    is_plain.then(|| text.to_owned()).ok_or("not the name of a claim")
+    word(text).ok().filter(|name| name.len() <= 256).ok_or("not the name of a claim")
 }
 
 fn token(text: &str) -> Result<String, &'static str> {

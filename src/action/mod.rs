@@ -17,9 +17,8 @@ use std::time::Duration;
 
 use cellfence_core::api::broker::{Outcome, Report};
 use cellfence_core::{Check, Commit, Reason};
-use cellfence_process::log;
+use cellfence_process::{log, stop_signal};
 use futures_util::future::join_all;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::commits::Commits;
 use self::inputs::Settings;
@@ -70,11 +69,10 @@ pub fn main() -> ExitCode {
 /// Returns whether a signal stopped it. In its container this is process 1, which gets no signal
 /// that it has not asked for.
 async fn run_until_stopped(settings: &Settings, jobs: &mut [Job<'_>]) -> std::io::Result<bool> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = stop_signal()?;
     let is_cancelled = tokio::select! {
         biased;
-        _ = interrupt.recv() => true,
-        _ = terminate.recv() => true,
+        () = stop.cancelled() => true,
         _ = join_all(jobs.iter_mut().map(Job::perform)) => false,
         () = tokio::time::sleep(settings.timeout) => false,
     };

@@ -229,7 +229,7 @@ impl<'a> Job<'a> {
 
     /// Findings do not stop the run: one report should name everything.
     fn examine_checkout(&mut self) -> Result<(), Stop> {
-        let report = doctor::report(&self.settings.checkout, &Engine::default())
+        let report = doctor::report(&self.settings.checkout, &Engine::default(), None)
             .map_err(|error| Stop::definite(Reason::NoCheckout, format!("{error:#}")))?;
         self.checks.extend(report.checks());
         Ok(())

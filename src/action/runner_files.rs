@@ -46,6 +46,6 @@ impl RunnerFiles {
 
 fn append(variable: &str, file: Option<&mut File>, text: &str) {
     if let Some(Err(error)) = file.map(|file| file.write_all(text.as_bytes())) {
-        log::error("cellfence", &format!("Cannot write {variable}: {error}. The result is in the log."));
+        log::annotate("error", "cellfence", &format!("Cannot write {variable}: {error}. The result is in the log."));
     }
 }

@@ -1,13 +1,13 @@
 //! Which repository a command works on, and with whose token.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use cellfence_client::endpoint;
 use cellfence_client::http;
-use cellfence_github::api::{Commented, GitHub, PUBLIC_API, RepositoryName};
+use cellfence_github::api::{GitHub, PUBLIC_API, RepositoryName};
 use cellfence_github::checkout;
 use cellfence_process::{log, settings::variable};
 use reqwest::Url;
@@ -34,26 +34,6 @@ impl Access {
         Ok(GitHub::new(http::client()?, &api, repository, Some(&token))?)
     }
 
-    /// A fork's token cannot write, and a missing comment must not hold up a merge, so GitHub's refusal is a warning.
-    pub(super) async fn keep_comment(
-        &self,
-        checkout: &Path,
-        number: u64,
-        marker: &str,
-        text: &str,
-        is_news: bool,
-    ) -> anyhow::Result<()> {
-        log::note(&match self.connect(checkout).await?.keep_comment(number, marker, text, is_news).await {
-            Ok(Commented::Posted) => format!("commented on #{number}"),
-            Ok(Commented::Updated) => format!("updated the comment on #{number}"),
-            Ok(Commented::Untouched) => format!("nothing new to say on #{number}"),
-            Err(failure) => format!(
-                "warning: cannot comment on #{number}: {failure}. That takes `pull-requests: write`, which a fork's job never has"
-            ),
-        });
-        Ok(())
-    }
-
     pub(super) async fn repository(&self, checkout: &Path) -> anyhow::Result<RepositoryName> {
         match (&self.repo, variable("GITHUB_REPOSITORY")) {
             (Some(named), _) => Ok(named.clone()),
@@ -72,6 +52,34 @@ impl Access {
                     .context("the remote `origin` is not on github.com; set GITHUB_API_URL, or pass --repo")
             }
         }
+    }
+}
+
+/// For a command that describes a change, and may say the same on its pull request.
+#[derive(clap::Args)]
+pub struct Commenting {
+    /// The top of the repository's checkout
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(super) checkout: PathBuf,
+    /// Also keep one comment on this pull request up to date
+    #[arg(long = "comment", value_name = "NUMBER")]
+    pub(super) pull_request: Option<u64>,
+    #[command(flatten)]
+    pub(super) access: Access,
+}
+
+impl Commenting {
+    /// A fork's token cannot write, and a missing comment must not hold up a merge, so GitHub's refusal is a warning.
+    pub(super) async fn keep(&self, marker: &str, text: &str, is_news: bool) -> anyhow::Result<()> {
+        let Some(number) = self.pull_request else { return Ok(()) };
+        let github = self.access.connect(&self.checkout).await?;
+        log::note(&match github.keep_comment(number, marker, text, is_news).await {
+            Ok(done) => format!("{done} on #{number}"),
+            Err(failure) => format!(
+                "warning: cannot comment on #{number}: {failure}. That takes `pull-requests: write`, which a fork's job never has"
+            ),
+        });
+        Ok(())
     }
 }
 

@@ -120,14 +120,9 @@ impl Command {
 }
 
 /// A file named on the command line; `-` is standard input.
-#[derive(Clone)]
+#[derive(Clone, derive_more::From)]
+#[from(std::ffi::OsString)]
 struct Input(PathBuf);
-
-impl From<std::ffi::OsString> for Input {
-    fn from(path: std::ffi::OsString) -> Self {
-        Self(path.into())
-    }
-}
 
 impl Input {
     fn is_stdin(&self) -> bool {
@@ -156,4 +151,14 @@ impl Input {
         let plan = if is_too_large { Err(plan::Error::TooLarge) } else { read(self.open()?) };
         plan.with_context(|| self.name())
     }
+}
+
+pub(crate) fn word(text: &str) -> Result<String, &'static str> {
+    let is_plain = !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    is_plain.then(|| text.to_owned()).ok_or("it may hold only letters, digits, '-', '_' and '.'")
+}
+
+pub(crate) fn email(text: &str) -> Result<String, &'static str> {
+    let (name, domain) = text.split_once('@').unwrap_or_default();
+    word(&name.replace('+', "")).and(word(domain)).map(|_| text.to_owned()).or(Err("not an email address"))
 }

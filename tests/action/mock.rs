@@ -280,7 +280,10 @@ impl World {
             Route::Reviews => json!([review("reviewer", "APPROVED")]),
             Route::Permission => json!({"permission": if segment == "outsider" { "read" } else { "write" }}),
             Route::Events | Route::Stop => json!([]),
-            Route::Commit => json!({"committer": {"date": "2020-01-01T00:00:00Z"}}),
+            Route::Commit => json!({
+                "sha": call.path.rsplit('/').next(), "tree": {"sha": OTHER}, "parents": [],
+                "committer": {"date": "2020-01-01T00:00:00Z"},
+            }),
             Route::Deployed => json!({"commit": OTHER, "inputs": {"paths": [""], "modules": []}}),
             Route::Compare => json!({"status": "ahead"}),
             Route::Oidc => json!({"value": self.token(&call.query["audience"])}),

@@ -84,7 +84,7 @@ impl History {
         let head = self.scene.git(&["rev-list", "--parents", "-1", "change"]);
         let (sha, parents) = head.split_once(' ').unwrap();
         let parents = Vec::from_iter(parents.split(' ').map(|sha| json!({"sha": sha})));
-        self.answer(&format!("/git/commits/{sha}"), json!({"sha": sha, "parents": parents}));
+        self.answer(&format!("/git/commits/{sha}"), json!({"sha": sha, "tree": {"sha": sha}, "parents": parents}));
         let review = |(login, commit): &(&str, String)| json!({"user": {"login": login}, "state": "APPROVED", "commit_id": commit, "submitted_at": at});
         self.answer("/pulls/1/reviews", pull.approvals.iter().map(review).collect());
         let push = |(number, (login, commit)): (usize, &(&str, String))| {

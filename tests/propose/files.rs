@@ -17,7 +17,7 @@ fn one_commit_on_head_holds_both_edits_and_the_description_holds_the_runbook() {
     assert_eq!(proposal.report.next, Some(Next::Run(Mode::Fence)));
     assert_eq!(scene.git(&["status", "--porcelain"]), "");
 
-    let (world, branch) = (scene.server.world(), proposal.pull_request.unwrap().branch);
+    let (world, branch) = (scene.server.world(), proposal.pull_request.unwrap().head.branch);
     assert_eq!(world.commit()["parents"], json!([{"sha": scene.git(&["rev-parse", "HEAD"])}]));
     assert_eq!(world.tree()["base_tree"], scene.git(&["rev-parse", "HEAD^{tree}"]));
     assert_eq!((&world.pulls[0]["title"], &world.pulls[0]["base"]["ref"]), (&json!("Fence cell-1"), &json!("main")));

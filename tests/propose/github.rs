@@ -177,7 +177,11 @@ impl World {
                 json!({"message": "Validation Failed", "errors": [{"message": "A pull request already exists"}]}),
             );
         }
-        let (number, side) = (self.pulls.len() + 1, |branch: &Value| json!({"ref": branch, "repo": {"id": 42}}));
+        let number = self.pulls.len() + 1;
+        let side = |name: &Value| {
+            let sha = self.branches.get(name.as_str().unwrap()).cloned().unwrap_or("0".repeat(40));
+            json!({"ref": name, "sha": sha, "repo": {"id": 42}})
+        };
         self.pulls.push(json!({
             "number": number, "html_url": format!("https://github.com/acme/infra/pull/{number}"), "state": "open",
             "merged_at": null, "title": body["title"], "body": body["body"],

@@ -20,13 +20,13 @@ fn a_repeat_finds_the_pull_request_also_when_the_facts_have_changed() {
     let request = fence(&["cell-1"]);
     let (first, again) = (scene.propose(&request), scene.propose(&request));
     ends(&again, PROPOSED, "#1 was open already");
-    assert_eq!((&again.pull_request, &again.roles), (&first.pull_request, &first.roles));
+    assert_eq!((&again.link, &again.roles), (&first.link, &first.roles));
 
     scene.commit(&[("README.md", "unrelated")]);
     scene.cell("cell-3").assignments = Some(50);
     let later = scene.propose(&request);
     ends(&later, PROPOSED, "close it and propose again");
-    assert_eq!((later.pull_request, later.roles), (first.pull_request, Vec::new()));
+    assert_eq!((later.link, later.roles), (first.link, Vec::new()));
     assert_eq!(scene.server.world().writes(), WRITES.len());
     ends(&scene.propose(&fence(&["cell-1", "cell-2"])), PROPOSED, "#2");
 }

@@ -89,10 +89,6 @@ fn rewind(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-fn since(start: Timestamp, end: Timestamp) -> f64 {
-    end.duration_since(start).as_secs_f64()
-}
-
 /// Runs each command in turn and times it.
 fn terraform<const N: usize>(sandbox: &Sandbox, data: Option<&Path>, commands: [&[&str]; N]) -> Result<[f64; N]> {
     let mut times = [0.0; N];
@@ -165,38 +161,23 @@ pub fn measure_live(options: &Options) -> Result<Vec<Figure>> {
 }
 
 fn fence(sandbox: &Sandbox) -> Result<Ours> {
-    wait_for_silence(sandbox)?;
     let (outputs, processes) = (sandbox.scratch("outputs"), sandbox.terraform_processes()?.len());
     let run = run_fence(sandbox, CELL)?;
     let text = fs::read_to_string(&outputs)?;
     let evidence: Value =
         text.lines().find_map(|line| serde_json::from_str(line).ok().filter(Value::is_object)).unwrap_or_default();
-    let log = &run.said;
     ensure!(
         evidence["result"] == "fenced" && evidence["adopted"] == false && evidence["signatures"][0].is_object(),
-        "no signed fence:\n{log}"
+        "no signed fence: {evidence}"
     );
     let last_condition = sandbox.moment("state_written")?.max(sandbox.moment("machine_gone")?);
+    let recorded: Timestamp = serde_json::from_value(evidence["attempt"]["ended_at"].clone())?;
     let ours = Ours {
         whole: run.seconds,
-        to_record: since(last_condition, serde_json::from_value(evidence["attempt"]["ended_at"].clone())?),
+        to_record: recorded.duration_since(last_condition).as_secs_f64(),
         processes: sandbox.terraform_processes()?.split_off(processes),
         peak_megabytes: run.peak_megabytes,
     };
     succeed(sandbox.program(built("cellfence-ctl")?, "operator")?.args(["reopen", CELL]))?;
     rewind(sandbox).map(|()| ours)
-}
-
-/// The cell died as the sandbox came up, and its heartbeat goes stale 45 seconds later.
-fn wait_for_silence(sandbox: &Sandbox) -> Result<()> {
-    let (mut list, start) = (sandbox.program(built("cellfence-ctl")?, "operator")?, Instant::now());
-    list.args(["cells", "--json"]);
-    loop {
-        let cells: Vec<Value> = serde_json::from_str(&succeed(&mut list)?)?;
-        if cells.iter().any(|cell| cell["cell"] == CELL && cell["healthy"] == false) {
-            return Ok(());
-        }
-        ensure!(start.elapsed() < DEADLINE, "{CELL} did not fall silent");
-        sleep(REST);
-    }
 }

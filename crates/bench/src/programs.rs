@@ -19,8 +19,7 @@ pub fn succeed(command: &mut Command) -> Result<String> {
     let output =
         command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    let last_lines = out.lines().rev().take(10).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("\n");
-    ensure!(output.status.success(), "{:?} failed:\n{last_lines}\n{errors}", command.get_program());
+    ensure!(output.status.success(), "{:?} failed:\n{out}\n{errors}", command.get_program());
     Ok(out.trim().to_owned())
 }
 
@@ -30,7 +29,6 @@ pub fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 }
 
 pub struct Cost {
-    pub said: String,
     pub seconds: f64,
     pub peak_megabytes: f64,
 }
@@ -41,12 +39,8 @@ pub fn cost(command: &Command) -> Result<Cost> {
     timed.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     timed.args(["--quiet", "--format=%M", "--output"]).arg(report.path());
-    timed.arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
-    let start = Instant::now();
-    let output = timed.output().context("cannot run GNU time")?;
-    let seconds = start.elapsed().as_secs_f64();
-    let said = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
-    ensure!(output.status.success(), "{:?} failed:\n{said}", command.get_program());
+    timed.arg(command.get_program()).args(command.get_args());
+    let seconds = seconds(|| succeed(&mut timed))?;
     let kibibytes: f64 = fs::read_to_string(report.path())?.trim().parse().context("GNU time gave no peak memory")?;
-    Ok(Cost { said, seconds, peak_megabytes: kibibytes * 1024.0 / 1e6 })
+    Ok(Cost { seconds, peak_megabytes: kibibytes * 1024.0 / 1e6 })
 }

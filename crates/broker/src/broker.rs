@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use cellfence_client::{
     director::{self, Director, Identity},
     endpoint::Endpoint,
@@ -22,7 +22,6 @@ use cellfence_engine::{
     image::Image,
     lease::{Held, Lease},
     plans::Plans,
-    workdir::Workdir,
 };
 use cellfence_formats::{
     config::{Root, Target},
@@ -79,18 +78,17 @@ pub(crate) struct Broker {
 impl Broker {
     pub(crate) async fn from_environment() -> anyhow::Result<Self> {
         let settings = Settings::read(BrokerSettings::read)?;
-        let workdir = Workdir::claim(&settings.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
-        let image = Image::load(&settings.image_dir, &workdir)?;
+        let (image, workdir) = Image::from_environment()?;
 
-        let (http, endpoints) = (Http::new(settings.waits.call)?, settings.endpoints);
+        let http = Http::new(settings.waits.call)?;
         let metadata = Metadata::from_env(http.clone());
         let api = |endpoint: &Endpoint| Api::new(&http, &metadata, &endpoint.0);
         let service = |(name, url): (&String, &String)| {
-            let (origin, base) = service_address(name, url, endpoints.gate_services.as_ref())?;
+            let (origin, base) = service_address(name, url, settings.gate_services.as_ref())?;
             Ok((name.clone(), Service { api: api(&origin), base }))
         };
-        let (compute, storage) = (Compute(api(&endpoints.compute)), Storage(api(&endpoints.storage)));
-        let director = Director::new(http.clone(), endpoints.director.clone(), Identity::Metadata(metadata.clone()));
+        let (compute, storage) = (Compute(api(&settings.compute)), Storage(api(&settings.storage)));
+        let director = Director::new(http.clone(), settings.director.clone(), Identity::Metadata(metadata.clone()));
         let resizer = Resizer { director: director.clone(), compute: compute.clone(), deadline: settings.waits.resize };
         let bucket = storage.bucket(&settings.bucket);
         let upstream = Upstream {
@@ -104,8 +102,7 @@ impl Broker {
         let tools = Toolchain {
             engine: settings.engine,
             upstream: Arc::new(upstream),
-            secrets: Secrets(api(&endpoints.secrets)),
-            bucket: bucket.clone(),
+            secrets: Secrets(api(&settings.secrets)),
             checkout: image.checkout.clone(),
             start_ups: Semaphore::new(START_UPS_AT_ONCE),
             workdir,
@@ -114,12 +111,12 @@ impl Broker {
         let broker = Self {
             deployed: Deployed { commit: image.bake.commit.clone(), inputs },
             authenticator: Authenticator::new(http.clone(), &settings.trust.repository),
-            google_tokens: Verifier::of_google(http.clone(), endpoints.google_keys.0.to_string()),
-            kms: Kms(api(&endpoints.kms).within(SHORT_DEADLINE)),
+            google_tokens: Verifier::of_google(http.clone(), settings.google_keys.0.to_string()),
+            kms: Kms(api(&settings.kms).within(SHORT_DEADLINE)),
             evidence_key: settings.evidence_key,
             trust: settings.trust,
             waits: settings.waits,
-            resource_manager: api(&endpoints.resource_manager),
+            resource_manager: api(&settings.resource_manager),
             lease: Lease::new(bucket.clone(), LEASE_OBJECT, settings.waits.lease_term),
             plans: Plans(bucket.clone()),
             saved_machines: SavedMachines(bucket.clone()),

@@ -42,8 +42,7 @@ pub(crate) struct Toolchain {
     pub engine: Engine,
     pub upstream: Arc<Upstream>,
     pub secrets: Secrets,
-    /// The broker's private bucket, which keeps Terraform's error texts.
-    pub bucket: Bucket,
+
     pub checkout: PathBuf,
     /// A `status` of many roots must not start a Terraform for each at once.
     pub start_ups: Semaphore,
@@ -262,7 +261,8 @@ impl TerraformRoot {
         // What the gate refused is the cause, and Terraform's error only its effect.
         let mut sentences = gate.complaints();
         sentences.push(format!("Terraform's {error}"));
-        sentences.extend(error.keep_text(&self.tools.bucket).await);
+        let Upstream { storage, owner, .. } = &*self.tools.upstream;
+        sentences.extend(error.keep_text(&storage.bucket(owner)).await);
         Err(Obstacle::new(reason, sentences.join(". ")))
     }
 }

@@ -1,6 +1,6 @@
 //! The broker's settings. What the repository decides is in `cellfence.toml` instead.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use cellfence_client::endpoint::Endpoint;
 use cellfence_engine::terraform::{Engine, FOR_SPEED};
@@ -13,14 +13,20 @@ pub(crate) const SHORT_DEADLINE: Duration = Duration::from_secs(4);
 const RESOURCE_MANAGER_URL: &str = "https://cloudresourcemanager.googleapis.com";
 
 pub(crate) struct BrokerSettings {
-    pub image_dir: PathBuf,
-    pub work_dir: PathBuf,
     pub engine: Engine,
     pub bucket: String,
     /// The KMS key version that signs evidence.
     pub evidence_key: Option<String>,
     pub trust: Trust,
-    pub endpoints: Endpoints,
+    pub director: Endpoint,
+    pub compute: Endpoint,
+    pub storage: Endpoint,
+    pub secrets: Endpoint,
+    pub resource_manager: Endpoint,
+    pub kms: Endpoint,
+    pub google_keys: Endpoint,
+    /// Takes the reads of `[gate] services` in place of their own hosts.
+    pub gate_services: Option<Endpoint>,
     pub waits: Waits,
 }
 
@@ -34,18 +40,6 @@ pub(crate) struct Trust {
     /// Google accounts that may read the status, with a token for one of `audiences`.
     pub operators: Vec<String>,
     pub audiences: Vec<String>,
-}
-
-pub(crate) struct Endpoints {
-    pub director: Endpoint,
-    pub compute: Endpoint,
-    pub storage: Endpoint,
-    pub secrets: Endpoint,
-    pub resource_manager: Endpoint,
-    pub kms: Endpoint,
-    pub google_keys: Endpoint,
-    /// Takes the reads of `[gate] services` in place of their own hosts.
-    pub gate_services: Option<Endpoint>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,8 +63,6 @@ impl BrokerSettings {
     pub(crate) fn read(read: &mut Settings) -> Option<Self> {
         let waits = waits(read)?;
         Some(Self {
-            image_dir: read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence")?,
-            work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
             engine: Engine {
                 program: read.or("CELLFENCE_ENGINE", "terraform")?,
                 deadline: waits.terraform,
@@ -79,7 +71,14 @@ impl BrokerSettings {
             bucket: read.required("CELLFENCE_BUCKET", "example-cellfence-broker")?,
             evidence_key: variable("CELLFENCE_EVIDENCE_KEY"),
             trust: trust(read)?,
-            endpoints: endpoints(read)?,
+            director: read.required("CELLFENCE_DIRECTOR_URL", "https://director-123.us-east1.run.app")?,
+            compute: read.or("CELLFENCE_COMPUTE_URL", compute::DEFAULT_URL)?,
+            storage: read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL)?,
+            secrets: read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL)?,
+            resource_manager: read.or("CELLFENCE_RESOURCE_MANAGER_URL", RESOURCE_MANAGER_URL)?,
+            kms: read.or("CELLFENCE_KMS_URL", kms::DEFAULT_URL)?,
+            google_keys: read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL)?,
+            gate_services: read.optional("CELLFENCE_GATE_SERVICES_URL", "https://google-proxy.example.com"),
             waits,
         })
     }
@@ -97,19 +96,6 @@ fn trust(read: &mut Settings) -> Option<Trust> {
         observers: list("CELLFENCE_GITHUB_STATUS_WORKFLOW_REFS").into_iter().map(scheduled).collect(),
         operators: list("CELLFENCE_ROLE_OPERATOR"),
         audiences: list("CELLFENCE_AUDIENCE"),
-    })
-}
-
-fn endpoints(read: &mut Settings) -> Option<Endpoints> {
-    Some(Endpoints {
-        director: read.required("CELLFENCE_DIRECTOR_URL", "https://director-123.us-east1.run.app")?,
-        compute: read.or("CELLFENCE_COMPUTE_URL", compute::DEFAULT_URL)?,
-        storage: read.or("CELLFENCE_STORAGE_URL", storage::DEFAULT_URL)?,
-        secrets: read.or("CELLFENCE_SECRETS_URL", secrets::DEFAULT_URL)?,
-        resource_manager: read.or("CELLFENCE_RESOURCE_MANAGER_URL", RESOURCE_MANAGER_URL)?,
-        kms: read.or("CELLFENCE_KMS_URL", kms::DEFAULT_URL)?,
-        google_keys: read.or("CELLFENCE_GOOGLE_JWKS_URL", GOOGLE_KEYS_URL)?,
-        gate_services: read.optional("CELLFENCE_GATE_SERVICES_URL", "https://google-proxy.example.com"),
     })
 }
 

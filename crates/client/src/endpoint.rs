@@ -20,25 +20,21 @@ impl Endpoint {
     pub fn as_str(&self) -> &str {
         base(&self.0)
     }
-
-    fn checked(text: &str) -> Result<Self, &'static str> {
-        let url = Self(Url::parse(text).map_err(|_| "not a URL")?);
-        let is_secure = url.0.scheme() == "https" || (url.0.scheme() == "http" && url.is_loopback());
-        is_secure.then_some(url).ok_or("not https, which only a loopback address may do without")
-    }
 }
 
 impl FromStr for Endpoint {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::checked(text).map_err(|_| "expected an https URL")
+        let url = Self(Url::parse(text).map_err(|_| "not a URL")?);
+        let is_secure = url.0.scheme() == "https" || (url.0.scheme() == "http" && url.is_loopback());
+        is_secure.then_some(url).ok_or("not https, which only a loopback address may do without")
     }
 }
 
 /// An [`Endpoint`] with no user name or password in it, for a program whose log others can read.
 pub fn private_url(text: &str) -> Result<Url, &'static str> {
-    let Endpoint(url) = Endpoint::checked(text)?;
+    let Endpoint(url) = text.parse()?;
     (url.username().is_empty() && url.password().is_none()).then_some(url).ok_or("has a user name or password in it")
 }
 

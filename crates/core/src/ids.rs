@@ -19,7 +19,7 @@ macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $what:literal, $shape:literal, $example:literal, $valid:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema, Display)]
-        #[serde(try_from = "String", into = "String")]
+        #[serde(try_from = "String")]
         #[schema(value_type = String, example = $example)]
         pub struct $name(Arc<str>);
 
@@ -45,12 +45,6 @@ macro_rules! id {
 
             fn try_from(text: String) -> Result<Self, InvalidId> {
                 text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(id: $name) -> String {
-                id.as_str().to_owned()
             }
         }
     };

@@ -1,10 +1,11 @@
 //! Who is calling, and in which roles.
 
 use cellfence_core::{CellId, Link, Reason};
-use cellfence_google::token::{self, Verifier};
+use cellfence_google::token;
 use cellfence_process::settings::{Settings, list};
 
-use crate::{Error, fleets::Fleet};
+use crate::Error;
+use crate::fleets::{Fleet, PLACEHOLDER, cell_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -25,15 +26,8 @@ const ROLE_VARIABLES: [(Role, &str); 5] = [
 
 #[derive(Clone, Debug)]
 enum CellAccount {
-    /// The cell's id stands between these two.
-    Pattern {
-        before: String,
-        after: String,
-    },
-    Named {
-        email: String,
-        cell: CellId,
-    },
+    Pattern(String),
+    Named { email: String, cell: CellId },
 }
 
 #[derive(Clone, Debug)]
@@ -49,7 +43,7 @@ pub(crate) struct Caller {
     /// The machine that got the token, if Google says so.
     pub machine: Option<Link>,
     roles: Vec<Role>,
-    cell: Option<CellId>,
+    pub cell: Option<CellId>,
     /// Whose share of the director the caller uses.
     pub quota: String,
 }
@@ -57,9 +51,8 @@ pub(crate) struct Caller {
 impl Roles {
     pub(crate) fn from_environment(read: &mut Settings) -> Option<Self> {
         let members = |(role, name)| list(name).into_iter().map(move |email| (email.to_ascii_lowercase(), role));
-        let account = |entry: &String| match entry.split_once("{cell}") {
-            Some((before, after)) => Some(CellAccount::Pattern { before: before.into(), after: after.into() })
-                .filter(|_| after.contains('@')),
+        let account = |entry: &String| match entry.split_once(PLACEHOLDER) {
+            Some((_, after)) => after.contains('@').then(|| CellAccount::Pattern(entry.clone())),
             None => {
                 let (email, cell) = entry.split_once('=')?;
                 Some(CellAccount::Named { email: email.to_ascii_lowercase(), cell: cell.parse().ok()? })
@@ -89,7 +82,7 @@ impl Roles {
         self.fleets.iter().find(is_ambiguous).map(|fleet| fleet.email.as_str())
     }
 
-    fn caller(&self, token::Account { email, machine, machine_name }: token::Account) -> Caller {
+    pub(crate) fn caller(&self, token::Account { email, machine, machine_name }: token::Account) -> Caller {
         let mut fleets = self.fleets.iter().filter(|fleet| fleet.email == email).peekable();
         if fleets.peek().is_some() {
             let cell = machine_name.and_then(|(project, name)| fleets.find_map(|it| it.cell_of(&project, &name)));
@@ -100,8 +93,8 @@ impl Roles {
         let cell = self.cells.iter().find_map(|account| match account {
             CellAccount::Named { email: named, cell } => (*named == email).then(|| cell.clone()),
             // An account with another role must not pass for a cell because its name happens to fit.
-            CellAccount::Pattern { .. } if !roles.is_empty() => None,
-            CellAccount::Pattern { before, after } => email.strip_prefix(before)?.strip_suffix(after)?.parse().ok(),
+            CellAccount::Pattern(_) if !roles.is_empty() => None,
+            CellAccount::Pattern(pattern) => cell_in(pattern, &email),
         });
         // Anybody can make accounts, so all without a role have one share.
         let quota = if roles.is_empty() && cell.is_none() { String::new() } else { email.clone() };
@@ -114,27 +107,7 @@ impl Caller {
         self.roles.contains(&role)
     }
 
-    pub(crate) fn is_cell(&self, cell: &CellId) -> bool {
-        self.cell.as_ref() == Some(cell)
-    }
-
     pub(crate) fn forbidden(&self) -> Error {
         Error::refused(Reason::Forbidden, format!("{} may not do this", self.email))
-    }
-}
-
-pub(crate) struct Authenticator {
-    pub verifier: Verifier,
-    pub audiences: Vec<String>,
-    pub roles: Roles,
-}
-
-impl Authenticator {
-    pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Error> {
-        match self.verifier.account(token, &self.audiences).await {
-            Ok(account) => Ok(self.roles.caller(account)),
-            Err(error @ token::Error::Rejected(_)) => Err(Error::refused(Reason::TokenRejected, error.to_string())),
-            Err(error @ token::Error::KeysUnavailable(_)) => Err(Error::Unavailable(error.to_string())),
-        }
     }
 }

@@ -6,6 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cellfence_core::{Reason, api::director::Refusal};
+use cellfence_google::token;
 use cellfence_service::limiter::Busy;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,15 @@ pub enum Error {
 impl Error {
     pub(crate) fn refused(reason: Reason, message: impl Into<String>) -> Self {
         Self::Refused(Refusal::new(reason, message))
+    }
+}
+
+impl From<token::Error> for Error {
+    fn from(error: token::Error) -> Self {
+        match error {
+            token::Error::Rejected(_) => Self::refused(Reason::TokenRejected, error.to_string()),
+            token::Error::KeysUnavailable(_) => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cellfence_core::CellId;
 
-const PLACEHOLDER: &str = "{cell}";
+pub(crate) const PLACEHOLDER: &str = "{cell}";
 /// Compute ends a machine's name with a hyphen and this many characters.
 const RANDOM_CHARS: usize = 4;
 
@@ -11,34 +11,31 @@ const RANDOM_CHARS: usize = 4;
 pub(crate) struct Fleet {
     pub email: String,
     pub project: String,
-    before: String,
-    after: String,
+    pattern: String,
 }
 
 impl Fleet {
     pub(crate) fn parse(entry: &str) -> Option<Self> {
         let (email, machines) = entry.split_once('=')?;
-        let (project, name) = machines.split_once('/')?;
-        let (before, after) = name.split_once(PLACEHOLDER)?;
+        let (project, pattern) = machines.split_once('/')?;
+        let (before, after) = pattern.split_once(PLACEHOLDER)?;
         let is_plain = |text: &str| text.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-');
-        let fleet = Self {
-            email: email.to_ascii_lowercase(),
-            project: project.into(),
-            before: before.into(),
-            after: after.into(),
-        };
-        (email.contains('@')
-            && !project.is_empty()
-            && !entry[..entry.len() - name.len()].contains('{')
-            && is_plain(before)
-            && is_plain(after))
-        .then_some(fleet)
+        let is_one_account = email.contains('@') && !email.contains('{');
+        let is_one_project = !project.is_empty() && !project.contains('{');
+        let fleet = Self { email: email.to_ascii_lowercase(), project: project.into(), pattern: pattern.into() };
+        (is_one_account && is_one_project && is_plain(before) && is_plain(after)).then_some(fleet)
     }
 
     /// The end has a fixed length, so a name fits at most one cell.
     pub(crate) fn cell_of(&self, project: &str, machine: &str) -> Option<CellId> {
         let (base, _) =
             machine.rsplit_once('-').filter(|(_, end)| end.len() == RANDOM_CHARS && project == self.project)?;
-        base.strip_prefix(&self.before)?.strip_suffix(&self.after)?.parse().ok()
+        cell_in(&self.pattern, base)
     }
+}
+
+/// The cell whose id stands in `text` where `pattern` has the placeholder.
+pub(crate) fn cell_in(pattern: &str, text: &str) -> Option<CellId> {
+    let (before, after) = pattern.split_once(PLACEHOLDER)?;
+    text.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
 }

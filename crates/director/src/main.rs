@@ -29,7 +29,7 @@ async fn run(stop: CancellationToken) -> anyhow::Result<()> {
     tokio::spawn(regularly(SWEEP_PAUSE, "move the keys of silent cells", own.clone(), async |it| it.sweep().await));
     tokio::spawn(regularly(CENSUS_PAUSE, "count the cells", own.clone(), gauges::log));
     tokio::spawn(regularly(PRUNE_PAUSE, "prune ended attempts", own, async |it| it.prune().await));
-    serve::serve(routes::router(store, &settings)?, &stop, async {}).await
+    serve::serve(routes::router(store, settings)?, &stop, async {}).await
 }
 
 /// On a first deploy the database, its user or the grant to reach it may come a little after the director.

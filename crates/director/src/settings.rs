@@ -5,21 +5,20 @@ use std::time::Duration;
 use cellfence_client::endpoint::Endpoint;
 use cellfence_core::ownership::{failover::Failover, permit::LONGEST_TERM};
 use cellfence_google::token::GOOGLE_KEYS_URL;
-use cellfence_process::settings::{Problems, Settings, list, variable};
+use cellfence_process::settings::{Settings, list, variable};
 
 use crate::{auth::Roles, store::Terms};
 
 pub struct DirectorSettings {
     pub database_url: String,
     pub terms: Terms,
-
     pub(crate) audiences: Vec<String>,
     pub(crate) keys_url: Endpoint,
     pub(crate) roles: Roles,
 }
 
 impl DirectorSettings {
-    pub fn from_environment() -> Result<Self, Problems> {
+    pub fn from_environment() -> anyhow::Result<Self> {
         Settings::read(|read| {
             let database_url = database_url(read);
             let audience = read.required::<String>("CELLFENCE_AUDIENCE", "https://director-123.us-east1.run.app");
@@ -39,7 +38,6 @@ impl DirectorSettings {
                     failover: failover?,
                 },
                 database_url: database_url?,
-
                 audiences: audience.map(|_| list("CELLFENCE_AUDIENCE"))?,
                 roles: roles?,
             })

@@ -3,11 +3,11 @@
 //! A failure here changes no verdict, and the next run tries again.
 
 use cellfence_core::{Attempt, api::broker::AttemptSummary, fences::facts::Lock, workspaces::StateLocation};
-use cellfence_google::storage::{Bucket, ObjectStore};
+use cellfence_google::storage::{Bucket, Object, ObjectStore};
 
 use crate::{
     lease::{Held, Lease},
-    plans::{Plans, Stored},
+    plans::{self, Plans},
     state_lock,
 };
 
@@ -47,8 +47,9 @@ impl<S: ObjectStore> CleanUp<S> {
         let mut plans = plans?;
         // An ended attempt's plan is nobody's draft, so it can go without the lease.
         if let Some(bound) = latest.filter(|attempt| !attempt.status.is_open()).map(|attempt| &attempt.binding) {
-            for plan in plans.extract_if(.., |plan| plan.is(&bound.cell, &bound.plan_digest)).collect::<Vec<_>>() {
-                self.plans.delete(&plan).await?;
+            let name = plans::name(&bound.cell, &bound.plan_digest);
+            for plan in Vec::from_iter(plans.extract_if(.., |plan| plan.name == name)) {
+                self.plans.0.delete(&plan.name, plan.generation).await?;
             }
         }
         if locks.is_empty() && plans.is_empty() && !self.lease.is_taken().await? {
@@ -72,7 +73,7 @@ impl<S: ObjectStore> CleanUp<S> {
         let plans = self.unbound_plans(open).await?;
         if !plans.is_empty() && held.confirm().await? {
             for plan in plans {
-                self.plans.delete(&plan).await?;
+                self.plans.0.delete(&plan.name, plan.generation).await?;
             }
         }
         Ok(())
@@ -90,11 +91,13 @@ impl<S: ObjectStore> CleanUp<S> {
     }
 
     /// Plans are listed before attempts, so a plan that is bound in between is not taken for unbound.
-    async fn unbound_plans(&self, open: impl OpenAttempts) -> anyhow::Result<Vec<Stored>> {
+    async fn unbound_plans(&self, open: impl OpenAttempts) -> anyhow::Result<Vec<Object>> {
         let mut plans = self.plans.list().await?;
         if !plans.is_empty() {
             let open = open.await?;
-            plans.retain(|plan| !open.iter().any(|attempt| plan.is(&attempt.cell, &attempt.plan_digest)));
+            plans.retain(|plan| {
+                !open.iter().any(|attempt| plan.name == plans::name(&attempt.cell, &attempt.plan_digest))
+            });
         }
         Ok(plans)
     }

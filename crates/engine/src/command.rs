@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
 
-use cellfence_formats::sources::Dialect;
+pub use cellfence_formats::sources::Program;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -23,13 +23,6 @@ pub struct Engine {
     pub deadline: Duration,
     /// Variables for the Go runtime and the providers' SDK.
     pub tuning: &'static [(&'static str, &'static str)],
-}
-
-/// Terraform or OpenTofu, as it is installed on a user's machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Program {
-    Terraform,
-    Tofu,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,39 +78,6 @@ impl Engine {
     }
 }
 
-impl Program {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Terraform => "terraform",
-            Self::Tofu => "tofu",
-        }
-    }
-
-    pub fn dialect(self) -> Dialect {
-        match self {
-            Self::Terraform => Dialect::Terraform,
-            Self::Tofu => Dialect::OpenTofu,
-        }
-    }
-
-    pub fn is_installed(self) -> bool {
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(self.name()).is_file())
-    }
-
-    /// Most of the environment stays, since it holds the mirrors and the credentials for private registries. So does
-    /// the process group, so that Ctrl-C reaches it.
-    pub fn command(self, name: &'static str, dir: &Path, deadline: Duration) -> Command {
-        let mut process = tokio::process::Command::new(self.name());
-        for (variable, _) in env::vars_os() {
-            if HIDDEN_PREFIXES.iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
-                process.env_remove(variable);
-            }
-        }
-        process.env("GIT_TERMINAL_PROMPT", "0");
-        Command::new(process, name, dir, deadline)
-    }
-}
-
 /// One command, such as `init`. It has no input, and its output is dropped, unless the caller sets them.
 #[must_use]
 pub struct Command {
@@ -127,6 +87,19 @@ pub struct Command {
 }
 
 impl Command {
+    /// For a user's machine. Most of the environment stays, since it holds the mirrors and the credentials for private
+    /// registries. So does the process group, so that Ctrl-C reaches it.
+    pub fn local(program: Program, name: &'static str, dir: &Path, deadline: Duration) -> Self {
+        let mut process = tokio::process::Command::new(program.to_string());
+        for (variable, _) in env::vars_os() {
+            if HIDDEN_PREFIXES.iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
+                process.env_remove(variable);
+            }
+        }
+        process.env("GIT_TERMINAL_PROMPT", "0");
+        Self::new(process, name, dir, deadline)
+    }
+
     fn new(mut process: tokio::process::Command, name: &'static str, dir: &Path, deadline: Duration) -> Self {
         process.args(name.split(' ')).arg("-no-color").current_dir(dir).env("CHECKPOINT_DISABLE", "1");
         process.stdin(Stdio::null()).stdout(Stdio::null());
@@ -170,7 +143,7 @@ impl Command {
         let interrupt = async { drop(tokio::time::timeout(deadline, stop.cancelled()).await) };
         let ended = process.wait(interrupt).await.map_err(failed)?;
         // The console reports a file that it cannot parse, and then answers without it.
-        let is_misled = |stderr: &str| command == "console" && diagnostics::has_error(stderr);
+        let is_misled = |stderr: &str| command == "console" && diagnostics::has_title(stderr, "");
         match ended.map(|(status, stderr)| (status.code(), stderr)) {
             Some((Some(code), stderr)) if (code == 0 || code == also_good) && !is_misled(&stderr) => Ok(code),
             Some((code, stderr)) if start.elapsed() < deadline => {
@@ -202,7 +175,8 @@ mod tests {
     async fn a_flag_that_the_engine_lacks_has_its_own_cause() {
         let dir = tempfile::tempdir().unwrap();
         for program in [Program::Terraform, Program::Tofu] {
-            let ended = program.command("get", dir.path(), Duration::from_secs(60)).arg("-unheard-of").run().await;
+            let ended =
+                Command::local(program, "get", dir.path(), Duration::from_secs(60)).arg("-unheard-of").run().await;
             assert!(matches!(ended, Err(Error::Failed { cause: Cause::UnknownFlag, .. })), "{ended:?}");
         }
     }

@@ -8,7 +8,7 @@ use std::{
 
 use cellfence_core::fences::plan::hold_back::{Block, Ignore};
 use cellfence_formats::root::ModuleManifest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Terraform applies override files in the order of their names, and ours must come after the root's own.
 const FILE_NAME: &str = "zzzz_cellfence_override.tf.json";
@@ -34,17 +34,13 @@ pub(crate) fn write(
     for (dir, resources) in modules {
         let mut file = json!({});
         for ((kind, name), ignore) in resources {
-            file["resource"][kind][name]["lifecycle"]["ignore_changes"] = ignore_changes(ignore);
+            file["resource"][kind][name]["lifecycle"]["ignore_changes"] = match ignore {
+                Ignore::All => json!("all"),
+                // An empty list leaves the root's own in force.
+                Ignore::Attributes(names) => json!(names),
+            };
         }
         fs::write(dir.join(FILE_NAME), file.to_string())?;
     }
     Ok(())
-}
-
-/// An empty list leaves the root's own in force.
-fn ignore_changes(ignore: &Ignore) -> Value {
-    match ignore {
-        Ignore::All => json!("all"),
-        Ignore::Attributes(names) => json!(names),
-    }
 }

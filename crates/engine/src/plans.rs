@@ -13,16 +13,6 @@ const MAX_BYTES: usize = 256 << 20;
 #[derive(Clone, Debug)]
 pub struct Plans<S = Bucket>(pub S);
 
-/// A plan that is in the bucket, whoever put it there.
-#[derive(Clone, Debug)]
-pub struct Stored(Object);
-
-impl Stored {
-    pub fn is(&self, cell: &CellId, digest: &Digest) -> bool {
-        self.0.name == name(cell, digest)
-    }
-}
-
 impl Plans {
     /// The plan's bytes, if they have this digest.
     pub async fn load(&self, cell: &CellId, digest: &Digest) -> Result<Result<Vec<u8>, SavedPlan>, Error> {
@@ -41,19 +31,16 @@ impl<S: ObjectStore> Plans<S> {
         Ok(digest)
     }
 
-    pub async fn list(&self) -> Result<Vec<Stored>, Error> {
-        Ok(self.0.list(PREFIX).await?.into_iter().map(Stored).collect())
-    }
-
-    pub async fn delete(&self, plan: &Stored) -> Result<(), Error> {
-        self.0.delete(&plan.0.name, plan.0.generation).await
+    /// Every plan in the bucket, whoever put it there.
+    pub async fn list(&self) -> Result<Vec<Object>, Error> {
+        self.0.list(PREFIX).await
     }
 }
 
-fn name(cell: &CellId, digest: &Digest) -> String {
+pub(crate) fn name(cell: &CellId, digest: &Digest) -> String {
     format!("{PREFIX}{cell}/{digest}.tfplan")
 }
 
-pub fn digest_of(bytes: &[u8]) -> Digest {
+pub fn digest_of(bytes: impl AsRef<[u8]>) -> Digest {
     Digest::from_sha256(Sha256::digest(bytes).into())
 }

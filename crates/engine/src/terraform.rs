@@ -105,14 +105,9 @@ impl Terraform {
         Ok(Self { checkout, dir, _copy: Some(Arc::new(copy)), ..self.clone() })
     }
 
-    /// For a caller that holds the state lock itself.
-    pub fn without_locking(self) -> Self {
-        Self { lock_flag: "-lock=false", ..self }
-    }
-
-    /// When `interrupt` is cancelled, a command is asked to stop, and ends once it has written its state.
-    pub fn interrupted_by(self, interrupt: CancellationToken) -> Self {
-        Self { interrupt, ..self }
+    /// For a caller that holds the state lock itself. At `interrupt`, a command writes its state and ends.
+    pub fn under_own_lock(self, interrupt: CancellationToken) -> Self {
+        Self { lock_flag: "-lock=false", interrupt, ..self }
     }
 
     /// Makes the module at `address` the root. The directory must be empty.

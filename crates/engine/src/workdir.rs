@@ -17,7 +17,7 @@ const PROBE_BYTES: usize = 1 << 20;
 /// Removed on drop. After a SIGKILL, the next process to claim one beside it removes it.
 #[derive(Debug)]
 pub struct Workdir {
-    dir: TempDir,
+    pub(crate) dir: TempDir,
     /// Locked for as long as this process lives.
     _owner: File,
 }
@@ -50,12 +50,6 @@ impl Workdir {
     /// Fails if the directory is gone, or cannot take another megabyte.
     pub fn probe(&self) -> io::Result<()> {
         tempfile::tempfile_in(&self.dir)?.write_all(&vec![0; PROBE_BYTES])
-    }
-
-    /// A writable copy of `checkout`: Terraform writes its lock file beside the root's sources.
-    pub fn copy_of(&self, checkout: &Path) -> io::Result<std::path::PathBuf> {
-        let copy = self.dir.path().join("checkout");
-        copy_tree(checkout, &copy).map(|()| copy)
     }
 }
 

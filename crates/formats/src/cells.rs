@@ -137,7 +137,7 @@ pub(crate) fn ids_in(pattern: &str, path: &str) -> Vec<CellId> {
 }
 
 /// The id that gives `text` when it fills each placeholder of `pattern`.
-fn id_in(pattern: &str, text: &str) -> Option<CellId> {
+pub fn id_in(pattern: &str, text: &str) -> Option<CellId> {
     let (start, places) = (pattern.find(PLACEHOLDER)?, pattern.matches(PLACEHOLDER).count());
     let length = text.len().checked_sub(pattern.len() - places * PLACEHOLDER.len())? / places;
     let id = text.get(start..start + length)?;

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use self::Error::Invalid;
 use crate::{
     bulk,
-    cells::{ids_in, is_same_dir},
+    cells::{id_in, ids_in, is_same_dir},
     text, tfvars,
     workspaces::Workspaces,
 };
@@ -275,8 +275,7 @@ impl Config {
 
     /// The cell whose group has this address, if `[terraform]` spells addresses with the cell's id.
     pub fn cell_at(&self, address: &str) -> Option<CellId> {
-        let (before, after) = self.terraform.address()?.split_once(PLACEHOLDER)?;
-        address.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
+        id_in(self.terraform.address()?, address)
     }
 
     /// The `group_address` or `instance_address` under `[terraform]`, as it is written.

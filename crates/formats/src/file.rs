@@ -1,7 +1,7 @@
 //! Files that are found, not named by the user. A pipe or a device in the place of one could block for ever.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::Path,
 };
@@ -18,4 +18,10 @@ pub fn read(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
 pub fn read_from(source: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(max_bytes as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Makes the directories on the way.
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, content)
 }

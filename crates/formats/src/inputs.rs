@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use crate::{
     config::{self, Config, Root},
     file,
-    sources::{self, Dialect, Sources},
+    sources::{self, Program, Sources},
     text,
 };
 
@@ -85,8 +85,8 @@ impl Survey {
         self.follow(dir)?;
         // Either engine may run it.
         let mut modules: BTreeMap<PathBuf, Vec<String>> = BTreeMap::new();
-        for dialect in [Dialect::Terraform, Dialect::OpenTofu] {
-            for (module, called) in Sources::modules_only(&self.top, dir, dialect).ok()?.local_calls()? {
+        for program in [Program::Terraform, Program::Tofu] {
+            for (module, called) in Sources::modules_only(&self.top, dir, program).ok()?.local_calls()? {
                 modules.entry(module.clone()).or_default().extend(called);
             }
         }

@@ -81,7 +81,7 @@ impl ModuleManifest {
 /// The committed fence set, read without an engine.
 pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
     let mut found = FenceSet::default();
-    for name in variables_files(&file_names(checkout, root)?, &root.var_files) {
+    for name in variables_files(&sources::file_names(checkout, root.dir.as_ref())?, &root.var_files) {
         found.read_next(root, name, &read(checkout, root, name)?)?;
     }
     Ok(found)
@@ -90,7 +90,7 @@ pub fn fence_set(checkout: &Path, root: &Root) -> Result<FenceSet, Error> {
 /// Where each of [`variables_files`] is. Fails if one cannot be opened.
 pub fn variables_paths(checkout: &Path, root: &Root) -> Result<Vec<PathBuf>, Error> {
     let path = |name: &String| read(checkout, root, name).map(|_| checkout.join(&root.dir).join(name));
-    variables_files(&file_names(checkout, root)?, &root.var_files).map(path).collect()
+    variables_files(&sources::file_names(checkout, root.dir.as_ref())?, &root.var_files).map(path).collect()
 }
 
 /// The files that Terraform takes variables from, in its order. `names` are those in the root's directory, sorted.
@@ -130,11 +130,7 @@ pub fn mentions(checkout: &Path, root: &Root, text: &str) -> Result<bool, Error>
     let has_it = |name: &String| {
         read(checkout, root, name).ok().is_none_or(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     };
-    Ok(file_names(checkout, root)?.iter().filter(|name| is_source(name)).any(has_it))
-}
-
-fn file_names(checkout: &Path, root: &Root) -> Result<Vec<String>, Error> {
-    Ok(sources::file_names(checkout, Path::new(&root.dir))?)
+    Ok(sources::file_names(checkout, root.dir.as_ref())?.iter().filter(|name| is_source(name)).any(has_it))
 }
 
 fn read(checkout: &Path, root: &Root, name: &str) -> Result<Vec<u8>, Error> {

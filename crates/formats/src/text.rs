@@ -28,3 +28,8 @@ pub(crate) fn decoding_reader(reader: impl Read) -> impl Read {
 pub(crate) fn position(error: &serde_json::Error) -> String {
     format!("line {}, column {}", error.line(), error.column())
 }
+
+/// In any case. `words` are in lower case.
+pub fn has_word(text: &str, words: &[&str]) -> bool {
+    text.to_lowercase().split(|it: char| !it.is_alphanumeric()).any(|word| words.contains(&word))
+}

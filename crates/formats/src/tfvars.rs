@@ -10,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::scanner::{self, Invalid, Item};
-use crate::{bulk, text};
+use crate::{bulk, edit::list::List, text};
 
 pub const DEFAULT_VARIABLE: &str = "relay_gce_fenced_cells";
 pub const MAX_BYTES: usize = 2 << 20;
@@ -51,21 +51,15 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str) -> Result<Option
     if is_json(file_name, &text) {
         return set_in_json(&text, variable);
     }
-    Ok(list_in_hcl(&text, variable)?.map(|list| list.items.into_iter().map(|(_, id)| id).collect()))
+    Ok(list_in_hcl(&text, variable)?.map(|(_, ids)| ids.into_iter().collect()))
 }
 
 pub(crate) fn is_json(file_name: &str, text: &str) -> bool {
     file_name.ends_with(".json") || text.trim_start().starts_with('{')
 }
 
-/// Where the ids are in the file.
-pub(crate) struct HclList {
-    /// With its brackets.
-    pub span: Range<usize>,
-    pub items: Vec<(Range<usize>, String)>,
-}
-
-pub(crate) fn list_in_hcl(text: &str, variable: &str) -> Result<Option<HclList>, Error> {
+/// Where the list is in the file, and its ids.
+pub(crate) fn list_in_hcl(text: &str, variable: &str) -> Result<Option<(List, Vec<String>)>, Error> {
     let Some(Range { start, end }) = value_in_hcl(text, variable)? else { return Ok(None) };
     bulk::at_most(bulk::MAX_MARKS, &text[start..end]).map_err(Error::TooBulky)?;
     let value = hcl::edit::parser::parse_expr(&text[start..end]);
@@ -78,8 +72,8 @@ pub(crate) fn list_in_hcl(text: &str, variable: &str) -> Result<Option<HclList>,
         _ => None,
     };
     let items = list.as_array().and_then(|items| items.iter().map(|item| span(item).zip(id(item))).collect());
-    let (span, items) = span(list).zip(items).ok_or_else(|| Error::NotAList(variable.to_owned()))?;
-    Ok(Some(HclList { span, items }))
+    let (span, (items, ids)) = span(list).zip(items).ok_or_else(|| Error::NotAList(variable.to_owned()))?;
+    Ok(Some((List { span, items }, ids)))
 }
 
 /// Reads to the end, since a file whose outline is broken sets nothing for Terraform.

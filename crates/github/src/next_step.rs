@@ -18,14 +18,14 @@ pub struct Workflows {
 }
 
 /// What the next run is about.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Subject<'a> {
-    pub cell: Option<&'a CellId>,
+    /// A step that takes one cell gets the first.
+    pub cells: Vec<&'a CellId>,
     /// `None` leaves it to the run, which takes the newest.
     pub commit: Option<&'a Commit>,
     pub attempt_id: Option<&'a AttemptId>,
-    /// Further cells, for a step that takes several.
-    pub also: &'a [CellId],
+
     /// A proposal should bring the cells back.
     pub unfence: bool,
     /// The run that this one carries on was forced.
@@ -35,8 +35,8 @@ pub struct Subject<'a> {
 impl Subject<'_> {
     fn cells(&self, next: Next) -> Option<String> {
         let takes_several = next == Next::Propose || matches!(next, Next::Run(mode) if mode.takes_several_cells());
-        let also = self.also.iter().filter(|_| takes_several);
-        Some(Vec::from_iter([self.cell?].into_iter().chain(also).map(CellId::as_str)).join(" "))
+        let cells = self.cells.iter().take(if takes_several { usize::MAX } else { 1 });
+        cells.map(ToString::to_string).reduce(|all, cell| format!("{all} {cell}"))
     }
 }
 
@@ -54,7 +54,7 @@ impl Workflows {
     }
 
     /// `None` if the mode needs a cell that is not known.
-    pub fn command(&self, next: Next, subject: Subject) -> Option<String> {
+    pub fn command(&self, next: Next, subject: &Subject) -> Option<String> {
         let repository = self.repository.as_ref().map(|name| format!(" --repo {}", quoted(name))).unwrap_or_default();
         let cells = subject.cells(next);
         let cell = cells.as_ref().map(|cells| format!(" -f cell={}", quoted(cells)));
@@ -69,7 +69,7 @@ impl Workflows {
     }
 }
 
-fn run_fields(mode: Mode, cells: &str, subject: Subject) -> String {
+fn run_fields(mode: Mode, cells: &str, subject: &Subject) -> String {
     let commit = subject.commit.map(|it| format!(" -f fence_commit={it}")).unwrap_or_default();
     let force = if subject.force && mode != Mode::Abort { " -f force=true" } else { "" };
     let attempt = subject.attempt_id.map(|id| format!(" -f attempt_id={id}")).unwrap_or_default();

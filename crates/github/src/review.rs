@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::{Check, Commit, Reason, Review as Approved};
+use cellfence_core::{CellId, Check, Commit, Reason, Review as Approved};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -67,7 +67,6 @@ pub struct Head {
     #[serde(rename = "ref", default)]
     pub branch: String,
     pub sha: String,
-    #[serde(default)]
     pub repo: Option<RepositoryId>,
 }
 
@@ -174,6 +173,17 @@ pub fn is_authors_own(pull: &Pull, pushes: &[Push], heads: &BTreeSet<String>) ->
     let named = pull.head.branch.rsplit('/').next().filter(|it| heads.contains(*it) && !known.is_empty());
     let mut shown = known.iter().filter(|it| pull.created_at.is_none_or(|at| it.timestamp <= at)).chain(known.last());
     own.any(|it| heads.contains(&it.after)) || named.is_some_and(|named| shown.all(|it| it.after == named))
+}
+
+impl Pull {
+    pub fn is_open(&self) -> bool {
+        self.state == "open"
+    }
+
+    /// The cells that it asks to fence, if `propose` opened it.
+    pub fn fences(&self) -> BTreeSet<CellId> {
+        crate::proposal::cells(self.body.as_deref().unwrap_or_default())
+    }
 }
 
 impl User {

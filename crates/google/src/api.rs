@@ -64,7 +64,7 @@ impl Api {
     }
 
     /// `None` only if Google says that there is no such thing.
-    pub(crate) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
         let answer = self.send(self.request(Method::GET, path), DEFAULT_LIMIT).await?;
         if answer.is(StatusCode::NOT_FOUND) { Ok(None) } else { answer.json().map(Some) }
     }

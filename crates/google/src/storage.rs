@@ -32,7 +32,8 @@ pub struct Bucket {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub name: String,
-    #[serde(with = "int64")]
+    /// Google writes 64-bit numbers as strings.
+    #[serde(with = "serde_with::As::<serde_with::DisplayFromStr>")]
     pub generation: i64,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
@@ -174,17 +175,4 @@ fn intact(answer: Response) -> Result<Vec<u8>, Error> {
 /// A bucket's or an object's name as one segment of a path.
 pub fn encode(segment: &str) -> impl std::fmt::Display {
     utf8_percent_encode(segment, RESERVED)
-}
-
-/// Google writes 64-bit numbers as strings.
-mod int64 {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-    pub(super) fn serialize<S: Serializer>(number: &i64, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_str(number)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
-        String::deserialize(input)?.parse().map_err(D::Error::custom)
-    }
 }

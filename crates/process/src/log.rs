@@ -12,17 +12,12 @@ pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", inert(text));
 }
 
-/// Prints an annotation, which GitHub shows at the top of the run's page.
-pub fn error(title: &str, text: &str) {
-    print(&format!("::error title={}::{}", property(title), escape(text)));
+/// Prints an annotation, which GitHub shows at the top of the run's page. `level` is `error` or `warning`.
+pub fn annotate(level: &'static str, title: &str, text: &str) {
+    print(&format!("::{level} title={}::{}", property(title), escape(text)));
 }
 
-/// Likewise, for something that does not fail the run.
-pub fn warning(title: &str, text: &str) {
-    print(&format!("::warning title={}::{}", property(title), escape(text)));
-}
-
-/// Prints an annotation, which GitHub shows beside that line of the file. `level` is `error` or `warning`.
+/// Like [`annotate`], but GitHub shows it beside that line of the file.
 pub fn annotate_file(level: &'static str, file: &str, line: u64, text: &str) {
     print(&format!("::{level} file={},line={line}::{}", property(file), escape(text)));
 }

@@ -2,13 +2,10 @@
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
+use anyhow::Context;
 use jiff::SignedDuration;
 
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.join("; "))]
-pub struct Problems(Vec<String>);
 
 /// After a mistake, a getter notes the problem and goes on with its example, so that later mistakes are found too.
 #[derive(Debug, Default)]
@@ -18,7 +15,7 @@ pub struct Settings {
 
 /// A variable's value. Empty means unset.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// A comma-separated variable.
@@ -53,9 +50,9 @@ impl Settings {
     }
 
     /// The value that `read` builds, or everything that was wrong.
-    pub fn read<T>(read: impl FnOnce(&mut Self) -> Option<T>) -> Result<T, Problems> {
+    pub fn read<T>(read: impl FnOnce(&mut Self) -> Option<T>) -> anyhow::Result<T> {
         let mut settings = Self::default();
-        read(&mut settings).filter(|_| settings.problems.is_empty()).ok_or(Problems(settings.problems))
+        read(&mut settings).filter(|_| settings.problems.is_empty()).context(settings.problems.join("; "))
     }
 
     fn parse<T: FromStr<Err: Display>>(&mut self, name: &str, text: &str, example: &str) -> Option<T> {

@@ -106,7 +106,7 @@ pub enum Command {
         #[command(flatten)]
         tempo: Tempo,
     },
-    /// Print when the last resize was requested, the last machine went and state was last written, as JSON
+    /// Print when the last machine went and when state was last written, as JSON
     Moments { dir: PathBuf },
     /// Put the groups, their machines and Terraform state back as `up` left them. The director forgets nothing
     Rewind { dir: PathBuf },

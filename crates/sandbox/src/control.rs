@@ -42,7 +42,7 @@ async fn perform(world: &Arc<World>, command: Command, down: &Notify) -> Result<
     Ok(match command {
         Command::Access { .. } => world.iam.report(),
         Command::Commit { no_deploy, unapproved, .. } => {
-            merged(world, world.github.repo.merge_edits("Change the cells", !unapproved).await?, no_deploy).await?
+            merged(world, world.github.repo.merge("Change the cells", !unapproved).await?, no_deploy).await?
         }
         Command::Deploy { images, .. } => deploy::images(world, images).await?.into(),
         Command::Down { .. } => {

@@ -110,10 +110,3 @@ impl Lasting {
         self.0.iter().any(|(active, _)| *active == fault)
     }
 }
-
-/// What the `broker-door-flaky` fault has still to do.
-#[derive(Default)]
-pub struct Flakiness {
-    pub rejects_next: bool,
-    pub loses_next_answer: bool,
-}

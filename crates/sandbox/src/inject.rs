@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::faults::{Fault, Flakiness};
+use crate::faults::Fault;
 use crate::names::{BROKER_BUCKET, Cell, PLAN_PREFIX};
 use crate::traffic::{Effect, Trap};
 use crate::world::World;
@@ -31,7 +31,7 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
         Fault::ResizeResponseLost => trap_resize(Effect::DropResponse),
         Fault::KillBrokerBeforeResize => trap_resize(Effect::KillBefore),
         Fault::KillBrokerAfterResize => trap_resize(Effect::KillAfter),
-        Fault::BrokerDoorFlaky => *world.flakiness.lock() = Flakiness { rejects_next: true, loses_next_answer: true },
+        Fault::BrokerDoorFlaky => world.traffic.lock().door = vec![Effect::Throttle, Effect::DropResponse],
         Fault::ZoneLost => {
             let zone_of = |place| world.compute.lock().zone_of(place);
             let lost = world.topology.places.iter().filter(|(_, other)| zone_of(other) == zone_of(place));
@@ -49,7 +49,7 @@ pub async fn cause(world: &World, fault: Fault, cell: Cell) -> Result<()> {
 
 pub async fn clear(world: &World) -> Result<()> {
     world.traffic.lock().traps.clear();
-    *world.flakiness.lock() = Flakiness::default();
+    world.traffic.lock().door.clear();
     let lasting = std::mem::take(&mut world.faults.lock().0);
     for (fault, cell) in lasting {
         switch(world, fault, cell, false).await?;

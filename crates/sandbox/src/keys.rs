@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
-use aws_lc_rs::signature::KeyPair as _;
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::STANDARD;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde_json::{Value, json};
 
@@ -23,15 +23,10 @@ impl SigningKey {
         let pair = KeyPair::generate(KeySize::Rsa2048).context("cannot generate an RSA key")?;
         let der = STANDARD.encode(pair.as_der()?.as_ref());
         let pem = format!("-----BEGIN PRIVATE KEY-----\n{der}\n-----END PRIVATE KEY-----\n");
-        let n = URL_SAFE_NO_PAD.encode(pair.public_key().modulus().big_endian_without_leading_zero());
-        let e = URL_SAFE_NO_PAD.encode(pair.public_key().exponent().big_endian_without_leading_zero());
-        let id = random_id();
-        Ok(Self {
-            private: EncodingKey::from_rsa_pem(pem.as_bytes())?,
-            public: DecodingKey::from_rsa_components(&n, &e)?,
-            jwks: json!({"keys": [{"kty": "RSA", "alg": "RS256", "use": "sig", "kid": id, "n": n, "e": e}]}),
-            id,
-        })
+        let (id, private) = (random_id(), EncodingKey::from_rsa_pem(pem.as_bytes())?);
+        let mut jwk = Jwk::from_encoding_key(&private, Algorithm::RS256)?;
+        (jwk.common.key_id, jwk.common.public_key_use) = (Some(id.clone()), Some(PublicKeyUse::Signature));
+        Ok(Self { id, private, public: DecodingKey::from_jwk(&jwk)?, jwks: json!({"keys": [jwk]}) })
     }
 
     pub fn sign(&self, claims: &Value) -> Result<String> {

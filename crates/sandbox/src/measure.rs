@@ -41,5 +41,5 @@ pub fn moments(world: &World) -> Result<Value> {
         world.storage.lock().get(&location.bucket, &location.state_object()).map(|state| state.created);
     let compute = world.compute.lock();
     let gone = compute.groups.values().filter_map(|group| group.deleted_at).max();
-    Ok(json!({"resize_requested": compute.last_resize, "machine_gone": gone, "state_written": written}))
+    Ok(json!({"machine_gone": gone, "state_written": written}))
 }

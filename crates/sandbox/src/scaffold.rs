@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cellfence_formats::file;
 use serde_json::json;
 
 use crate::names::{CANARY, Cell, ENVIRONMENT, PROJECT, STATE_BUCKET};
@@ -31,12 +32,16 @@ jobs:
           terraform apply tfplan
 ";
 
-const MODULE: [(&str, &str); 5] = [
-    ("main.tf", embed!("modules/cells/main.tf")),
-    ("outputs.tf", embed!("modules/cells/outputs.tf")),
-    ("routing.tf", embed!("modules/cells/routing.tf")),
-    ("variables.tf", embed!("modules/cells/variables.tf")),
-    ("versions.tf", embed!("modules/cells/versions.tf")),
+/// The example's files that need no edit, from the top of the repository.
+const FIXED_FILES: [(&str, &str); 8] = [
+    ("infra/modules/cells/main.tf", embed!("modules/cells/main.tf")),
+    ("infra/modules/cells/outputs.tf", embed!("modules/cells/outputs.tf")),
+    ("infra/modules/cells/routing.tf", embed!("modules/cells/routing.tf")),
+    ("infra/modules/cells/variables.tf", embed!("modules/cells/variables.tf")),
+    ("infra/modules/cells/versions.tf", embed!("modules/cells/versions.tf")),
+    ("infra/variables.tf", embed!("examples/cells/variables.tf")),
+    (".github/workflows/apply.yml", PIPELINE),
+    (".gitignore", ".terraform/\n*.tfplan\n"),
 ];
 
 pub fn write_root(world: &World) -> Result<()> {
@@ -46,22 +51,12 @@ pub fn write_root(world: &World) -> Result<()> {
         return copy_files(checkout, &world.layout.repo(), &left_out)
             .with_context(|| format!("cannot copy {}", checkout.display()));
     }
-    let root = world.terraform_root();
-    let module = root.join("modules/cells");
-    fs::create_dir_all(&module)?;
-    for (name, content) in MODULE {
-        fs::write(module.join(name), content)?;
+    let main = embed!("examples/cells/main.tf").replace("../../modules/", "./modules/");
+    let backend = embed!("examples/cells/backend.tf").replace("example-terraform-state", STATE_BUCKET);
+    for (name, content) in FIXED_FILES.into_iter().chain([("infra/main.tf", &*main), ("infra/backend.tf", &backend)]) {
+        file::write(&world.layout.repo().join(name), content)?;
     }
-    fs::write(root.join("main.tf"), embed!("examples/cells/main.tf").replace("../../modules/", "./modules/"))?;
-    fs::write(root.join("variables.tf"), embed!("examples/cells/variables.tf"))?;
-    fs::write(
-        root.join("backend.tf"),
-        embed!("examples/cells/backend.tf").replace("example-terraform-state", STATE_BUCKET),
-    )?;
-    let workflows = world.layout.repo().join(".github/workflows");
-    fs::create_dir_all(&workflows)?;
-    fs::write(workflows.join("apply.yml"), PIPELINE)?;
-    Ok(fs::write(world.layout.repo().join(".gitignore"), ".terraform/\n*.tfplan\n")?)
+    Ok(())
 }
 
 /// Links stay links. No state is copied, wherever it lies.
@@ -94,16 +89,15 @@ pub async fn write_history(world: &World) -> Result<()> {
         let lock_file = Path::new(&world.topology.root.dir).join(LOCK_FILE);
         if world.settings.state.is_some() && !checkout.join(lock_file).exists() {
             // The pipeline's `init` wrote it, and the commit is to hold the team's files and no others.
-            let info = world.layout.repo().join(".git/info");
-            fs::create_dir_all(&info).and_then(|()| fs::write(info.join("exclude"), LOCK_FILE))?;
+            file::write(&world.layout.repo().join(".git/info/exclude"), LOCK_FILE)?;
         }
-        return repo.merge("Describe the cells").await.map(drop);
+        return repo.merge("Describe the cells", true).await.map(drop);
     }
     write_settings(world, false)?;
-    repo.merge("Describe the cells").await?;
+    repo.merge("Describe the cells", true).await?;
     if !world.settings.busy {
         write_settings(world, true)?;
-        repo.merge("Fence cell-1 and cell-2").await?;
+        repo.merge("Fence cell-1 and cell-2", true).await?;
     }
     Ok(())
 }

@@ -63,6 +63,8 @@ pub struct Traffic {
     pub traps: Vec<Trap>,
     /// Traps that have fired, so that a test can wait for one that is on a read.
     pub sprung: Vec<Value>,
+    /// What the `broker-door-flaky` fault has still to do.
+    pub door: Vec<Effect>,
 }
 
 impl Traffic {

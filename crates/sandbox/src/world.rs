@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::cell_process::Process;
 use crate::cli::Settings;
-use crate::faults::{Flakiness, Lasting};
+use crate::faults::Lasting;
 use crate::fleet::Fleet;
 use crate::github::GitHub;
 use crate::google::compute::{Compute, Groups};
@@ -71,7 +71,7 @@ pub struct World {
     pub baking: tokio::sync::Mutex<()>,
     pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
     pub faults: Mutex<Lasting>,
-    pub flakiness: Mutex<Flakiness>,
+
     pub traffic: Mutex<Traffic>,
     pub timing: Mutex<Timing>,
 }
@@ -96,7 +96,7 @@ impl World {
             baking: tokio::sync::Mutex::default(),
             cells: topology.places.keys().map(|&cell| (cell, Process::default().into())).collect(),
             faults: Mutex::default(),
-            flakiness: Mutex::default(),
+
             traffic: Mutex::default(),
             timing: Mutex::default(),
             state: OnceLock::new(),

@@ -96,7 +96,10 @@ impl<'a> Summary<'a> {
             log::line(&clip(&format!("  - {check}"), MAX_CELL_BYTES));
         }
         if let Some(fleet) = self.report.fleet() {
-            fleet.gaps.iter().for_each(|gap| log::warning("cellfence: not seen", &clip(gap, MAX_CELL_BYTES)));
+            fleet
+                .gaps
+                .iter()
+                .for_each(|gap| log::annotate("warning", "cellfence: not seen", &clip(gap, MAX_CELL_BYTES)));
             let lines = table::aligned(status::HEADINGS, fleet.cells.iter().map(status::row));
             lines.iter().for_each(|line| log::line(&format!("  {line}")));
         }
@@ -114,7 +117,11 @@ impl<'a> Summary<'a> {
                 clip(self.report.reason.code(), MAX_CELL_BYTES)
             );
             let advice = self.steps.first().map_or("", |step| &step.advice);
-            log::error(&title, &format!("{} Next: {advice}", self.message.lines().next().unwrap_or_default()));
+            log::annotate(
+                "error",
+                &title,
+                &format!("{} Next: {advice}", self.message.lines().next().unwrap_or_default()),
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What to do next, with commands that are ready to paste.
 
 use cellfence_core::api::broker::{AttemptSummary, Mode, Next, Outcome, Report};
-use cellfence_core::{CellId, Reason, Status};
+use cellfence_core::{Reason, Status};
 use cellfence_github::next_step::{Subject, Workflows};
 use cellfence_process::log::clip;
 
@@ -35,17 +35,11 @@ pub(super) fn after(ended: &[Ended], workflows: &Workflows) -> Vec<Step> {
 
 fn step(group: &[&Ended], names_its_cells: bool, workflows: &Workflows) -> Step {
     let first @ Ended { task, report, .. } = group[0];
-    let cells: Vec<CellId> = match task {
-        Task::Propose(request) => request.cells.iter().cloned().collect(),
-        _ => group.iter().filter_map(|it| Some(it.task.fence()?.cell.clone())).collect(),
-    };
     let mut subject = match task {
-        Task::Fence(fence) => subject_after(fence, first, group.len()),
+        Task::Fence(fence) => subject_after(fence, group),
+        Task::Propose(request) => Subject { cells: request.cells.iter().collect(), ..status::subject(report) },
         _ => status::subject(report),
     };
-    if let Some((cell, also)) = cells.split_first() {
-        (subject.cell, subject.also) = (Some(cell), also);
-    }
     // The merge makes the newest commit, which an empty input stands for.
     subject.commit = subject.commit.filter(|_| first.pull_request.is_none());
     let is_restore = task.fence().is_some_and(|fence| fence.mode == Mode::Restore);
@@ -65,25 +59,27 @@ fn step(group: &[&Ended], names_its_cells: bool, workflows: &Workflows) -> Step 
     }
     // The command names this workflow, which is no help if this workflow is what was refused.
     steps.retain(|_| report.reason != Reason::WrongWorkflow);
-    let commands = steps.into_iter().filter_map(|(purpose, next)| Some((purpose, workflows.command(next, subject)?)));
-    let back =
-        if let Task::Propose(request) = task { Vec::from_iter(request.unfenced.iter().cloned()) } else { Vec::new() };
-    let first_back = back.split_first().filter(|_| report.result == Outcome::Proposed).and_then(|(cell, also)| {
-        let command = workflows.command(Next::Run(Mode::Restore), Subject { cell: Some(cell), also, ..subject })?;
-        Some((format!("To run restore{when}, first"), command))
-    });
+    let commands = steps.into_iter().filter_map(|(purpose, next)| Some((purpose, workflows.command(next, &subject)?)));
+    let first_back = match task {
+        Task::Propose(request) if report.result == Outcome::Proposed => {
+            let subject = Subject { cells: request.unfenced.iter().collect(), ..subject };
+            workflows.command(Next::Run(Mode::Restore), &subject).map(|it| (format!("To run restore{when}, first"), it))
+        }
+        _ => None,
+    };
     let commands = first_back.into_iter().chain(commands).chain(verify_commands(group)).collect();
 
     // Advice names its commands with a placeholder; filled in, they can be pasted.
-    let cell = subject.cell.filter(|_| subject.also.is_empty()).map_or("CELL", |cell| cell.as_str());
+    let cell = if let [only] = subject.cells[..] { only.as_str() } else { "CELL" };
     let mut advice = clip(&report.advice.replace(" CELL", &format!(" {cell}")), MAX_PARAGRAPH_BYTES);
     if names_its_cells {
-        advice = format!("{}: {advice}", Vec::from_iter(cells.iter().map(CellId::as_str)).join(", "));
+        advice = format!("{}: {advice}", Vec::from_iter(subject.cells.iter().map(|it| it.as_str())).join(", "));
     }
     Step { advice, commands }
 }
 
-fn subject_after<'a>(fence: &'a Fence, Ended { commit, report, .. }: &'a Ended, cells: usize) -> Subject<'a> {
+fn subject_after<'a>(fence: &'a Fence, group: &[&'a Ended]) -> Subject<'a> {
+    let Ended { commit, report, .. } = group[0];
     let commit = commit.as_ref().filter(|_| report.reason != Reason::WrongCommit).or(report.broker_commit.as_ref());
     let repeats = report.next == Some(Next::Run(fence.mode)) && fence.mode != Mode::Prepare;
     // The id makes sure that what is applied is the plan that was shown. Later, a successor may have another id.
@@ -91,7 +87,8 @@ fn subject_after<'a>(fence: &'a Fence, Ended { commit, report, .. }: &'a Ended, 
         Outcome::Prepared | Outcome::Fenced | Outcome::Aborted => report.attempt().map(|attempt| &attempt.id),
         _ => fence.attempt_id.as_ref().filter(|_| repeats && report.reason != Reason::AttemptMismatch),
     };
-    Subject { commit, attempt_id: attempt_id.filter(|_| cells == 1), force: fence.force, ..Subject::default() }
+    let cells = group.iter().filter_map(|it| Some(&it.task.fence()?.cell)).collect();
+    Subject { cells, commit, attempt_id: attempt_id.filter(|_| group.len() == 1), force: fence.force, unfence: false }
 }
 
 fn verify_commands(group: &[&Ended]) -> Option<(String, String)> {

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    Ok(print(&doctor::report(&args.checkout, &Engine::find(args.engine)?)?))
+    Ok(print(&doctor::report(&args.checkout, &Engine::find(args.engine)?, None)?))
 }
 
 pub(crate) fn print(Report { findings, accepted, unchecked, sees_no_guard }: &Report) -> Exit {

@@ -2,6 +2,7 @@
 
 use cellfence_core::{CellId, Reason, fences::preserved};
 use cellfence_formats::sources::{Place, REGIONAL_GROUP, SizeInput, ZONAL_GROUP};
+use cellfence_formats::{cells::id_in, config::PLACEHOLDER};
 
 use super::Finding;
 use super::terraform::{Group, Link};
@@ -50,7 +51,7 @@ pub(super) fn examine(group: &Group, all: &[Group], cell: &str, variable: &str, 
         findings.push(fixed(CONFIG_OUTLASTS_FENCE, found(Reason::PerInstanceConfig, &config.place, problem)));
     }
     findings.extend(group.declared.size_ignored.iter().map(|at| {
-        let Words { first, attribute, .. } = Words::of(group);
+        let (first, attribute) = (Words::of(group).first, group.declared.size_attribute);
         let fix = format!(
             "{first} Then take `{attribute}` out of `ignore_changes`; in place of `all`, list the other \
              attributes. The next plan must change no size."
@@ -86,7 +87,6 @@ fn sized_by_config(group: &Group) -> Option<&Place> {
 /// How the advice speaks of a group, or of a plain machine.
 struct Words {
     first: &'static str,
-    attribute: &'static str,
     off: &'static str,
     on: &'static str,
 }
@@ -94,13 +94,8 @@ struct Words {
 impl Words {
     fn of(group: &Group) -> Self {
         match group.declared.is_machine {
-            true => Self {
-                first: LIST_STOPPED_FIRST,
-                attribute: "desired_status",
-                off: "\"TERMINATED\"",
-                on: "\"RUNNING\"",
-            },
-            false => Self { first: LIST_FIRST, attribute: "target_size", off: "0", on: "1" },
+            true => Self { first: LIST_STOPPED_FIRST, off: "\"TERMINATED\"", on: "\"RUNNING\"" },
+            false => Self { first: LIST_FIRST, off: "0", on: "1" },
         }
     }
 }
@@ -120,7 +115,7 @@ pub(crate) fn size_fix(group: &Group, all: &[Group], cell: &str, variable: &str)
     if sized_by_config(group).is_some() {
         return SIZE_FROM_CONFIG.to_owned();
     }
-    let (Words { first, attribute, off, on }, input) = (Words::of(group), own_input(group, all));
+    let (Words { first, off, on }, input) = (Words::of(group), own_input(group, all));
     let line = |it: &Group| own_input(it, all).map_or(&it.declared.size_place, |input| &input.place).clone();
     let sharing = Vec::from_iter(all.iter().filter(|other| line(other) == line(group)));
     // A name is an expression of the module, and a key one of its call.
@@ -139,7 +134,7 @@ pub(crate) fn size_fix(group: &Group, all: &[Group], cell: &str, variable: &str)
     let test = format!("contains(var.{variable}, {id})");
     let (attribute, source, place) = match input {
         Some(input) => (input.name.as_str(), &input.source, format!(" in the module's call at {}", input.place)),
-        None => (attribute, &group.declared.size_source, String::new()),
+        None => (group.declared.size_attribute, &group.declared.size_source, String::new()),
     };
     let runs = |it: &&Group| it.size == Some(1) || (it.declared.is_machine && it.size.is_none());
     let change = match source.as_ref().filter(|source| !source.contains('\n') && *source != "null") {
@@ -178,10 +173,6 @@ pub(super) fn of_other_kind(group: &Group) -> String {
 
 /// The cell whose group is at `actual`, if `address` names it.
 pub(super) fn cell_at(actual: &str, cell: &CellId, address: &str) -> Option<String> {
-    let Some((before, after)) = address.split_once(ANY_CELL) else {
-        return (actual == address).then(|| cell.to_string());
-    };
-    let rest = actual.strip_prefix(before)?;
-    let id = &rest[..rest.rfind(after.split(ANY_CELL).next()?)?];
-    (id.parse::<CellId>().is_ok() && address.replace(ANY_CELL, id) == actual).then(|| id.to_owned())
+    let own = (actual == address).then(|| cell.clone());
+    own.or_else(|| id_in(&address.replace(ANY_CELL, PLACEHOLDER), actual)).map(|id| id.to_string())
 }

@@ -65,17 +65,8 @@ impl Report {
     }
 }
 
-/// Asks the engine where there is one. Fails only if there is no configuration to examine.
-pub fn report(checkout: &Path, engine: &Engine) -> anyhow::Result<Report> {
-    report_knowing(checkout, engine, None)
-}
-
-/// `known` saves asking about a root again.
-pub(crate) fn report_knowing(
-    checkout: &Path,
-    engine: &Engine,
-    known: Option<&(Root, Survey)>,
-) -> anyhow::Result<Report> {
+/// Asks the engine, unless `known` has its answer. Fails only if there is no configuration to examine.
+pub(crate) fn report(checkout: &Path, engine: &Engine, known: Option<&(Root, Survey)>) -> anyhow::Result<Report> {
     let name = config::FILE_NAME;
     ensure!(
         checkout.join(name).is_file(),

@@ -103,7 +103,7 @@ impl Examiner<'_> {
              what their fences delete, and which data sources they need: {why}",
             root.dir
         ));
-        let unread = sources.unread_modules().iter();
+        let unread = sources.unread_modules.iter();
         report.unchecked.extend(unread.map(|place| format!("the module at {place}, which is not in the repository")));
         Ok(())
     }

@@ -86,7 +86,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
         Some(_) => describe_guard(&found.root.dir),
         None => describe_rehearsal(&found),
     }
-    Ok(conclude(&doctor::report_knowing(&args.checkout, &engine, found.survey.as_ref())?))
+    Ok(conclude(&doctor::report(&args.checkout, &engine, found.survey.as_ref())?))
 }
 
 /// It follows the cellfence.toml that the rehearsal made, and is safe to repeat.
@@ -130,7 +130,7 @@ fn set_up(args: &Args, project: &str, action: &Action) -> anyhow::Result<Exit> {
     }
     write_all(args, &files)?;
     describe_guard(&root.dir);
-    let exit = conclude(&doctor::report(&args.checkout, &engine)?);
+    let exit = conclude(&doctor::report(&args.checkout, &engine, None)?);
     args.control.warnings(project, &found).for_each(|warning| log::line(&format!("warning: {warning}")));
     let remote = found.roots.iter().flat_map(|root| root.sources.remote_sources());
     for source in remote.filter(|source| !config.modules.may_be_fixed(source)) {

@@ -10,6 +10,7 @@ use cellfence_formats::sources::Sources;
 use cellfence_github::api::RepositoryName;
 
 use super::Action;
+use crate::commands::{email, word};
 
 const TEMPLATE: &str = include_str!("control.tf.template");
 pub(super) const DIR: &str = "cellfence-control";
@@ -84,17 +85,6 @@ fn last_commit(checkout: &Path, arguments: &[&str]) -> Option<Commit> {
     let patience = [("GIT_TERMINAL_PROMPT", "0"), ("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "30")];
     let output = Command::new("git").args(arguments).envs(patience).current_dir(checkout).output().ok()?;
     String::from_utf8(output.stdout).ok()?.lines().next_back()?.split_whitespace().next()?.parse().ok()
-}
-
-fn word(text: &str) -> Result<String, &'static str> {
-    let is_plain = !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    is_plain.then(|| text.to_owned()).ok_or("it may hold only letters, digits, '-', '_' and '.'")
-}
-
-fn email(text: &str) -> Result<String, &'static str> {
-    let is_valid =
-        text.split_once('@').is_some_and(|(name, domain)| word(&name.replace('+', "")).and(word(domain)).is_ok());
-    is_valid.then(|| text.to_owned()).ok_or("it is not an email address")
 }
 
 impl Args {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use cellfence_core::Environment;
-use cellfence_formats::sources::{self, Dialect, Sources};
+use cellfence_formats::sources::{self, Program, Sources};
+use cellfence_formats::text::has_word;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::commands::doctor::TERRAGRUNT_FILE;
 
@@ -26,8 +28,8 @@ pub(super) fn root(checkout: &Path, environment: &Environment) -> anyhow::Result
     let has_terragrunt = files.iter().any(|file| file.ends_with(TERRAGRUNT_FILE));
     let (mut roots, mut unreadable) = (Vec::new(), None);
     for dir in source_dirs(&files) {
-        let read = Sources::modules_only(checkout, &dir, Dialect::OpenTofu);
-        let fault = read.as_ref().map_or_else(Some, Sources::fault);
+        let read = Sources::modules_only(checkout, &dir, Program::Tofu);
+        let fault = read.as_ref().map_or_else(Some, |root| root.faults.first());
         unreadable = unreadable.or(fault.map(|fault| format!(", and could not read {fault}")));
         roots.extend(read.ok().map(|root| (root, dir)));
     }
@@ -137,10 +139,6 @@ fn own_files(checkout: &Path, dir: &Path) -> anyhow::Result<Vec<String>> {
     Ok(files.iter().filter(is_own).map(|file| file.display().to_string()).collect())
 }
 
-fn has_word(text: &str, words: &[&str]) -> bool {
-    text.to_lowercase().split(|it: char| !it.is_alphanumeric()).any(|word| words.contains(&word))
-}
-
 fn is_named_after(environment: &Environment, path: &str) -> bool {
     let name = environment.as_str();
     let is_not = has_word(path, &["non", "pre"]);
@@ -160,17 +158,10 @@ fn source_dirs(files: &[PathBuf]) -> BTreeSet<PathBuf> {
 
 /// Relative to `top`. Hidden directories and links to directories are not entered.
 fn files_under(top: &Path, depth: usize) -> anyhow::Result<Vec<PathBuf>> {
-    let (mut files, mut waiting) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(dir) = waiting.pop() {
-        for name in sources::file_names(top, &dir)? {
-            let path = dir.join(&name);
-            if !top.join(&path).symlink_metadata().is_ok_and(|it| it.is_dir()) {
-                files.push(path);
-            } else if !name.starts_with('.') && name != "node_modules" && path.components().count() <= depth {
-                waiting.push(path);
-            }
-        }
-    }
-    files.sort();
-    Ok(files)
+    let is_entered = |name: &str| !name.starts_with('.') && name != "node_modules";
+    let is_shown = |it: &DirEntry| !it.file_type().is_dir() || is_entered(&it.file_name().to_string_lossy());
+    let walk =
+        WalkDir::new(top).min_depth(1).max_depth(depth + 1).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let files = walk.filter(|entry| !entry.as_ref().is_ok_and(|it| it.file_type().is_dir()));
+    files.map(|file| Ok(file?.path().strip_prefix(top)?.to_owned())).collect()
 }

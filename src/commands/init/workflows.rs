@@ -6,6 +6,8 @@ use std::str::FromStr;
 use cellfence_core::{Commit, Environment};
 use cellfence_formats::workflow;
 
+use crate::commands::word;
+
 macro_rules! template {
     ($name:literal) => {
         ($name, include_str!(concat!("../../../.github/workflows/", $name)))
@@ -34,10 +36,7 @@ impl FromStr for Action {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_word = |word: &str| {
-            word.starts_with(|it: char| it.is_ascii_alphanumeric())
-                && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
-        };
+        let is_word = |part: &str| part.starts_with(|it: char| it.is_ascii_alphanumeric()) && word(part).is_ok();
         let is_valid = text.split_once('@').is_some_and(|(name, version)| {
             name.contains('/') && name.split('/').chain(version.split('/')).all(is_word)
         });

@@ -97,9 +97,8 @@ fn conclude(Proposal { report, roles, link, .. }: &Proposal, request: &Request) 
     roles.iter().for_each(|Choice { cell, role, why }| log::line(&format!("  {role} = {cell}: {why}")));
     log::line(&format!("Next: {}", report.advice));
     if let (Some(next @ Next::Run(_)), Some(_)) = (report.next, link) {
-        let also = Vec::from_iter(request.cells.iter().skip(1).cloned());
-        let subject = Subject { cell: request.cells.first(), also: &also, ..Subject::default() };
-        Workflows::default().command(next, subject).iter().for_each(|command| log::line(&format!("  {command}")));
+        let subject = Subject { cells: request.cells.iter().collect(), ..Subject::default() };
+        Workflows::default().command(next, &subject).iter().for_each(|command| log::line(&format!("  {command}")));
     }
     Ok(Exit::Yes)
 }

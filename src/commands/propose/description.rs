@@ -156,9 +156,8 @@ impl Description<'_> {
 }
 
 fn step(f: &mut Formatter<'_>, what: &str, mode: Mode, cells: &BTreeSet<CellId>) -> fmt::Result {
-    let others = Vec::from_iter(cells.iter().skip(1).cloned());
-    let subject = Subject { cell: cells.first(), also: &others, ..Subject::default() };
-    let Some(command) = Workflows::default().command(Next::Run(mode), subject) else { return Ok(()) };
+    let subject = Subject { cells: cells.iter().collect(), ..Subject::default() };
+    let Some(command) = Workflows::default().command(Next::Run(mode), &subject) else { return Ok(()) };
     writeln!(
         f,
         "\n{what} Without a terminal, start the workflow *Fence a cell* under Actions with the mode `{mode}`, and leave \

@@ -17,7 +17,7 @@ use std::path::Path;
 use cellfence_core::api::broker::{Mode, Next, Outcome, Report};
 use cellfence_core::api::fleet::Fleet;
 use cellfence_core::{CellId, Commit, Reason};
-use cellfence_github::api::{GitHub, PullRequest};
+use cellfence_github::{api::GitHub, review::Pull};
 use strum::{Display, EnumString, IntoStaticStr};
 
 pub use self::draft::Draft;
@@ -65,13 +65,13 @@ pub enum FenceRole {
     FailedTarget,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Proposal {
     /// Its texts are plain, and may quote GitHub. Its `next` of `fence` or `restore` is for after the merge.
     pub report: Report,
     /// The roles that the pull request gives. Empty if it is an earlier one, whose roles may differ.
     pub roles: Vec<Choice>,
-    pub pull_request: Option<PullRequest>,
+    pub pull_request: Option<Pull>,
     /// Of that pull request, or of the page that opens it.
     pub link: Option<String>,
 }

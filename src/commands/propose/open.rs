@@ -33,17 +33,17 @@ async fn advise_merge(github: &GitHub, report: &mut Report, cells: &[CellId]) ->
     }
     let open = tokio::time::timeout(DEADLINE, async { github.open_pulls(&github.repository().await?).await }).await;
     let mut open = open.into_iter().flatten().flatten();
-    let pull = open.find(|pull| cells.iter().all(|cell| pull.fences.contains(cell)))?;
+    let pull = open.find(|pull| cells.iter().all(|cell| pull.fences().contains(cell)))?;
     if tokio::time::timeout(DEADLINE, github.conflicts(pull.number)).await.is_ok_and(|it| it.unwrap_or(false)) {
         report.message += &format!("\nPull request #{} conflicts with a later merge, so propose again.", pull.number);
         return None;
     }
     report.message +=
-        &format!("\nPull request #{} proposes {} already: {}", pull.number, joined(&pull.fences), pull.url);
+        &format!("\nPull request #{} proposes {} already: {}", pull.number, joined(pull.fences()), pull.html_url);
     let is_stranded = |view: &CellView| cells.contains(&view.cell) && view.zone_down && view.unserved > 0;
     let mode =
         if report.fleet().is_some_and(|it| it.cells.iter().any(is_stranded)) { Mode::Release } else { Mode::Fence };
     report.advice = format!("Have somebody else approve and merge #{}, then run `{mode}`.", pull.number);
     report.next = Some(Next::Run(mode));
-    Some(pull.url)
+    Some(pull.html_url)
 }

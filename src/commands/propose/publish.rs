@@ -3,8 +3,7 @@
 use cellfence_client::retry::Failure;
 use cellfence_core::Reason;
 use cellfence_core::api::broker::{Outcome, Report};
-use cellfence_github::api::{GitHub, PullRequest};
-use cellfence_github::proposal;
+use cellfence_github::{api::GitHub, proposal, review::Pull};
 
 use super::{Change, Draft, Proposal, Request, Stop, joined};
 
@@ -24,13 +23,13 @@ pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) ->
     if !is_on_default_branch {
         return Err(elsewhere(format!("The checkout is at {}, which is not on {default_branch}.", base.commit)));
     }
-    if let Some(pull) = same.iter().find(|pull| pull.is_open) {
+    if let Some(pull) = same.iter().find(|pull| pull.is_open()) {
         return Ok(Proposal { roles, ..proposed(pull.clone(), "was open already") });
     }
-    if let Some(pull) = same.iter().find(|pull| pull.is_merged) {
-        return Err(elsewhere(format!("The checkout is older than the merge of this very change, {}", pull.url)));
+    if let Some(pull) = same.iter().find(|pull| pull.merged_at.is_some()) {
+        return Err(elsewhere(format!("The checkout is older than the merge of this very change, {}", pull.html_url)));
     }
-    if let Some(pull) = open.iter().find(|pull| pull.branch.starts_with(&current_stem)) {
+    if let Some(pull) = open.iter().find(|pull| pull.head.branch.starts_with(&current_stem)) {
         let mut proposal = proposed(pull.clone(), "asks for this already");
         proposal.report.advice.push_str(" If what it says is out of date, close it and propose again.");
         return Ok(proposal);
@@ -45,23 +44,23 @@ pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) ->
     proposal.roles = roles;
     let number = proposal.pull_request.as_ref().map(|pull| pull.number);
     for other in open.iter().filter(|other| Some(other.number) != number) {
-        let is_covered =
-            request.change == Change::Fence && !other.fences.is_empty() && other.fences.is_subset(&request.cells);
-        let note = if other.branch.starts_with(&branch_stem) || is_covered {
+        let fences = other.fences();
+        let is_covered = request.change == Change::Fence && !fences.is_empty() && fences.is_subset(&request.cells);
+        let note = if other.head.branch.starts_with(&branch_stem) || is_covered {
             let is_closed = number.is_some() && github.close_pull(other.number).await.is_ok();
             format!(
                 "It replaces #{}, which {}.",
                 other.number,
                 if is_closed { "is now closed" } else { "you should close" }
             )
-        } else if other.fences.is_empty() {
+        } else if fences.is_empty() {
             continue;
         } else {
             format!(
                 "#{} proposes {} and edits the same lines, so only one of the two will merge. Propose the other again \
                  afterwards, or propose all these cells together now.",
                 other.number,
-                joined(&other.fences)
+                joined(&fences)
             )
         };
         proposal.report.message += &format!("\n{note}");
@@ -69,10 +68,10 @@ pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) ->
     Ok(proposal)
 }
 
-fn proposed(pull: PullRequest, state: &str) -> Proposal {
-    let message = format!("Pull request #{} {state}: {}", pull.number, pull.url);
+fn proposed(pull: Pull, state: &str) -> Proposal {
+    let message = format!("Pull request #{} {state}: {}", pull.number, pull.html_url);
     let report = Report::new(Outcome::Proposed, Reason::PullRequestOpen, message);
-    Proposal { report, roles: Vec::new(), link: Some(pull.url.clone()), pull_request: Some(pull) }
+    Proposal { report, roles: Vec::new(), link: Some(pull.html_url.clone()), pull_request: Some(pull) }
 }
 
 fn pushed(branch: &str, link: String) -> Proposal {

@@ -53,14 +53,15 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<Exit> {
 fn show(args: &Args, report: &Report) -> io::Result<()> {
     let (cells, gaps) = report.fleet().map(|fleet| (&fleet.cells[..], &fleet.gaps[..])).unwrap_or_default();
     let subject = status::subject(report);
+    let focus = subject.cells.first();
     let advice =
-        subject.cell.map_or_else(|| report.advice.clone(), |cell| report.advice.replace(" CELL", &format!(" {cell}")));
-    let command = report.next.and_then(|next| Workflows::default().command(next, subject));
+        focus.map_or_else(|| report.advice.clone(), |cell| report.advice.replace(" CELL", &format!(" {cell}")));
+    let command = report.next.and_then(|next| Workflows::default().command(next, &subject));
     if args.json {
         let Report { result, reason, message, next, broker_commit, unserved, .. } = report;
         let whole = json!({
             "result": result, "reason": reason, "message": message, "next": next, "advice": advice, "command": command,
-            "broker_commit": broker_commit, "focus": subject.cell, "gaps": gaps, "cells": cells, "unserved": unserved,
+            "broker_commit": broker_commit, "focus": focus, "gaps": gaps, "cells": cells, "unserved": unserved,
         });
         return writeln!(io::stdout(), "{whole}");
     }

@@ -85,5 +85,5 @@ pub fn subject(report: &Report) -> Subject<'_> {
     let commit = report.broker_commit.as_ref();
     let Some(fleet) = report.fleet() else { return Subject { commit, ..Subject::default() } };
     let unfence = fleet.cells.iter().any(|view| view.called_off && Some(&view.cell) == fleet.focus.as_ref());
-    Subject { cell: fleet.focus.as_ref(), also: &fleet.also, commit, unfence, ..Subject::default() }
+    Subject { cells: fleet.focus.iter().chain(&fleet.also).collect(), commit, unfence, ..Subject::default() }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use axum::http::Method;
 use cellfence_client::http::DEFAULT_LIMIT;
 use cellfence_core::{
     Check, Reason,
@@ -12,7 +11,7 @@ use cellfence_core::{
         target::Placement,
     },
 };
-use cellfence_google::{Api, Error};
+use cellfence_google::Api;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::assumptions;
@@ -61,8 +60,8 @@ impl Access {
             ])
             .collect::<Vec<_>>()
         {
-            let tried = try_read(broker, &format!("/compute/v1/{path}")).await;
-            checks.push(doctor::read(&format!("compute.{permission}"), &tried.map_err(compute_unknown)));
+            let tried = broker.compute.0.find::<IgnoredAny>(&format!("/compute/v1/{path}")).await;
+            checks.push(doctor::read(&format!("compute.{permission}"), &tried.map(drop).map_err(compute_unknown)));
         }
         let mut needed = assumptions::permissions("project");
         needed.extend(assumptions::permissions("machine_project").into_iter().filter(|_| is_machine));
@@ -72,12 +71,6 @@ impl Access {
         checks.extend(assumptions::of_compute(broker, &group.identity.link).await);
         checks.into_iter().map(|check| doctor::about(&project, check)).chain(own).collect()
     }
-}
-
-async fn try_read(broker: &Broker, path: &str) -> Result<(), Error> {
-    let api = &broker.compute.0;
-    let answer = api.send(api.request(Method::GET, path), DEFAULT_LIMIT).await?;
-    if answer.is(axum::http::StatusCode::NOT_FOUND) { Ok(()) } else { answer.json::<IgnoredAny>().map(drop) }
 }
 
 /// Google answers this for any caller. Compute has the method for groups only in its beta API.

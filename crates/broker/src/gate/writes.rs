@@ -46,7 +46,8 @@ impl Shared {
             Some(Received::Part(answer)) => return Ok(answer),
             None => return Err(stopped("an upload that it cannot read")),
         };
-        let location = &self.live_session()?.location;
+        let Session { location, lease_guard, .. } = self.session()?;
+        lease_guard.is_live().then_some(()).ok_or_else(lease_lost)?;
         let (kms_key, content_type) = (incoming.kms_key.as_deref(), incoming.content_type.as_deref());
         let upload = Upload { bytes: &incoming.bytes, kms_key, content_type, ..Upload::default() };
         if incoming.name == location.lock_object() {
@@ -83,9 +84,5 @@ impl Shared {
 
     fn session(&self) -> Result<&Session, Obstacle> {
         self.purpose.session().ok_or_else(|| stopped("a write during `init`"))
-    }
-
-    fn live_session(&self) -> Result<&Session, Obstacle> {
-        self.session().and_then(|session| if session.lease_guard.is_live() { Ok(session) } else { Err(lease_lost()) })
     }
 }

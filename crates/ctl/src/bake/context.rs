@@ -16,6 +16,7 @@ use derive_more::Display;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::Command;
+use walkdir::WalkDir;
 
 use super::engine::DEADLINE;
 use super::providers::{MIRROR_DIR, Store};
@@ -28,7 +29,8 @@ const CHECK_ROOTS: &str = "/usr/local/bin/cellfence-check-roots";
 const BASE_MIRROR: &str = "/usr/local/share/cellfence/providers";
 const PROVIDERS_DIR: &str = "providers";
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Display)]
+#[display(rename_all = "lowercase")]
 pub enum Builder {
     Docker,
     Podman,
@@ -113,17 +115,13 @@ impl BuildContext {
 
     /// With no network, so that the check of the roots shows that they need none.
     pub async fn build(&self, builder: Builder, tag: &ImageName) -> Result<()> {
-        let name = match builder {
-            Builder::Docker => "docker",
-            Builder::Podman => "podman",
-        };
-        let mut build = Command::new(name);
+        let mut build = Command::new(builder.to_string());
         build.args(["build", "--network=none", "--tag", &tag.0]).arg(self.0.path());
         build.stdin(Stdio::null()).stdout(io::stderr()).kill_on_drop(true);
         let ended = tokio::time::timeout(DEADLINE, build.status()).await;
-        let ended = ended.with_context(|| format!("{name} took more than {} s", DEADLINE.as_secs()))?;
-        let status = ended.with_context(|| format!("cannot run {name}; put it on PATH, or give --builder"))?;
-        ensure!(status.success(), "{name} failed ({status}); its reasons are above");
+        let ended = ended.with_context(|| format!("{builder} took more than {} s", DEADLINE.as_secs()))?;
+        let status = ended.with_context(|| format!("cannot run {builder}; put it on PATH, or give --builder"))?;
+        ensure!(status.success(), "{builder} failed ({status}); its reasons are above");
         Ok(())
     }
 }
@@ -136,15 +134,11 @@ fn check_command(roots: &BTreeSet<Root>) -> serde_json::Value {
 }
 
 /// In the image root owns the files and another user reads them, whatever the umask is here.
-fn make_readable(path: &Path) -> io::Result<()> {
-    let metadata = path.symlink_metadata()?;
-    if metadata.is_symlink() {
-        return Ok(());
-    }
-    let is_executable = metadata.is_dir() || metadata.permissions().mode() & 0o100 != 0;
-    fs::set_permissions(path, Permissions::from_mode(if is_executable { 0o755 } else { 0o644 }))?;
-    if metadata.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| make_readable(&entry?.path()))?;
+fn make_readable(dir: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(dir).into_iter().filter_entry(|entry| !entry.path_is_symlink()) {
+        let entry = entry?;
+        let is_executable = entry.file_type().is_dir() || entry.metadata()?.permissions().mode() & 0o100 != 0;
+        fs::set_permissions(entry.path(), Permissions::from_mode(if is_executable { 0o755 } else { 0o644 }))?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ pub const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// An `init` that installs providers through `plugin_cache`, and leaves the backend alone.
 pub fn init(engine: Program, directory: &Path, plugin_cache: &Path) -> Command {
-    let init = engine.command("init", directory, DEADLINE).args(["-backend=false", "-input=false"]);
+    let init = Command::local(engine, "init", directory, DEADLINE).args(["-backend=false", "-input=false"]);
     init.envs([("TF_PLUGIN_CACHE_DIR", plugin_cache)])
 }
 

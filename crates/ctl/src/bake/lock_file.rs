@@ -1,10 +1,9 @@
 //! A root's dependency lock file, which chooses the versions of its providers.
 
-use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cellfence_formats::{bulk, file, text};
+use cellfence_formats::{bulk, file, sources, text};
 use hcl::{Block, Expression};
 use serde::{Deserialize, Serialize};
 
@@ -74,28 +73,8 @@ impl LockedProvider {
         format!("provider {:?} {{\n  version = {:?}\n}}\n", self.source, self.version)
     }
 
-    /// `None` for a pre-release, which only an exact constraint can choose.
-    pub fn numbers(version: &str) -> Option<Vec<u64>> {
-        version.split('.').map(|part| part.parse().ok()).collect()
-    }
-
-    /// The engine writes each version of a constraint in full, but for those after `~>`.
     pub fn accepts(&self, version: &str) -> bool {
-        let holds = |constraint: &str| {
-            let (operator, bound) = constraint.split_once(' ').unwrap_or(("=", constraint));
-            let (version, bound) = (Self::numbers(version)?, Self::numbers(bound)?);
-            Some(match operator {
-                "~>" => version >= bound && version.starts_with(bound.split_last()?.1),
-                "!=" => version != bound,
-                _ => operator.contains(match version.cmp(&bound) {
-                    Ordering::Less => '<',
-                    Ordering::Equal => '=',
-                    Ordering::Greater => '>',
-                }),
-            })
-        };
-        let mut constraints = self.constraints.split(',').map(str::trim).filter(|it| !it.is_empty());
-        version == self.version || (Self::numbers(version).is_some() && constraints.all(|it| holds(it) == Some(true)))
+        version == self.version || sources::allows(&self.constraints, version) == Some(true)
     }
 
     fn of(block: &Block) -> Result<Self> {

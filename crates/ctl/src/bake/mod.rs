@@ -135,8 +135,7 @@ async fn bake(args: &Args) -> Result<()> {
         let merges = serde_json::to_vec(&merges::find(&github, &checkout.root, &record.commit, &inputs, known).await?)?;
         // The copy beside the providers reaches the next bake.
         for dir in [context.image(), context.providers().0] {
-            fs::create_dir_all(&dir)?;
-            fs::write(dir.join(bake::MERGES_FILE), &merges)?;
+            file::write(&dir.join(bake::MERGES_FILE), &merges)?;
         }
         workspaces::complete(&context, &config, &allowed, args).await?;
     }
@@ -190,7 +189,7 @@ fn read_config(files: &Path) -> Result<Config> {
 /// Reads the root as the broker will when it starts.
 async fn check_root(files: &Path, root: &Root, engine: Program) -> Result<()> {
     if engine.is_installed() {
-        variables::fence_set(engine.name(), files, root).await?;
+        variables::fence_set(&engine.to_string(), files, root).await?;
     } else {
         root::fence_set(files, root)?;
     }
@@ -216,8 +215,7 @@ async fn complete_root(
     let Some(lock) = lock.filter(|_| !args.base_providers) else { return Ok(()) };
     // The image's own check of the roots still holds the base image's providers to the lock file.
     if !engine.is_installed() || !cfg!(target_os = "linux") {
-        let program = engine.name();
-        log::line(&format!("{directory} gets the base image's providers: adding others takes Linux and {program}"));
+        log::line(&format!("{directory} gets the base image's providers: adding others takes Linux and {engine}"));
         return Ok(());
     }
     let cache = args.cache();

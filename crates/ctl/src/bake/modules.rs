@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use cellfence_core::Digest;
-use cellfence_engine::command::{Cause, Error, Program};
+use cellfence_engine::command::{Cause, Command, Error, Program};
 use cellfence_formats::config::{Modules, Root};
 use cellfence_formats::sources::{self, Sources};
 use cellfence_formats::{provider::Provider, root::ModuleManifest};
@@ -46,8 +46,8 @@ fn read(files: &Path, dir: &Path, engine: Program) -> Result<Sources> {
     };
     let top = files.canonicalize()?;
     ensure!(top.join(dir).canonicalize().is_ok_and(|real| real.starts_with(&top)), absent(dir));
-    let sources = Sources::modules_only(files, dir, engine.dialect())?;
-    if let Some(dir) = sources.absent_modules().first() {
+    let sources = Sources::modules_only(files, dir, engine)?;
+    if let Some(dir) = sources.absent_modules.first() {
         bail!(absent(dir));
     }
     Ok(sources)
@@ -58,7 +58,7 @@ async fn fetch(files: &Path, root: &Root, engine: Program, fixed: &Modules) -> R
     let directory = files.join(&root.dir);
     let data = directory.join(DATA_DIR);
     ensure!(data.symlink_metadata().is_err(), "{DATA_DIR} is committed; remove it and ignore it");
-    let get = || engine.command("get", &directory, DEADLINE);
+    let get = || Command::local(engine, "get", &directory, DEADLINE);
     // A module's source may come from a variable. Terraform before 1.15 rejects the flag, and has no use for it.
     match get().args(root.var_file_flags()).stdout(io::stderr()).run().await {
         Err(Error::Failed { cause: Cause::UnknownFlag, .. }) => run_aloud(get()).await?,

@@ -27,8 +27,7 @@ pub(super) async fn find(
     let (mut found, mut by_commit) = (BTreeMap::new(), BTreeMap::from([(commit.clone(), describe(commit, own))]));
     for cell in Vec::from_iter(committed.config.incident.to_fence().take(MAX_CELLS).cloned()) {
         // A shallow clone has no history, but a proposal names its cells.
-        let is_own =
-            own_pull.is_some_and(|pull| proposal::cells(pull.body.as_deref().unwrap_or_default()).contains(&cell));
+        let is_own = own_pull.is_some_and(|pull| pull.fences().contains(&cell));
         let added = added_by(checkout, &mut committed, &cell).await.unwrap_or(is_own.then(|| commit.clone()));
         let Some(added) = added else { continue };
         if !by_commit.contains_key(&added) {
@@ -62,7 +61,7 @@ async fn added_by(checkout: &Path, committed: &mut Committed, cell: &CellId) -> 
 fn describe(commit: &Commit, facts: &review::Facts) -> Option<Proposal> {
     let pull = review::landed_by(commit, &facts.repository, &facts.pulls)?;
     let body = pull.body.as_deref().unwrap_or_default();
-    let reason = proposal::reason(body).or_else(|| proposal::cells(body).is_empty().then(|| pull.title.clone()));
+    let reason = proposal::reason(body).or_else(|| pull.fences().is_empty().then(|| pull.title.clone()));
     Some(Proposal {
         pull_request: pull.number,
         approvers: review::judge(commit, facts, 1).approval.map(|it| it.approvers).unwrap_or_default(),

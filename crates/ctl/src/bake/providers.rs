@@ -11,6 +11,7 @@ use cellfence_process::log;
 use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::engine::{self, run_aloud};
 use super::lock_file::{self, LockFile, LockedProvider};
@@ -49,11 +50,13 @@ impl Store {
 
     pub fn packages(&self) -> Vec<LockedProvider> {
         let mirror = self.0.join(MIRROR_DIR);
-        let package = |path: PathBuf| {
-            let (source, version) = path.strip_prefix(&mirror).ok()?.to_str()?.rsplit_once('/')?;
+        let package = |entry: DirEntry| {
+            let (source, version) = entry.path().strip_prefix(&mirror).ok()?.to_str()?.rsplit_once('/')?;
             Some(LockedProvider::new(source, version))
         };
-        below(mirror.clone()).flat_map(below).flat_map(below).flat_map(below).filter_map(package).collect()
+        let versions =
+            WalkDir::new(&mirror).follow_links(true).min_depth(PACKAGE_DEPTH - 1).max_depth(PACKAGE_DEPTH - 1);
+        versions.into_iter().flatten().filter_map(package).collect()
     }
 
     /// Adds one of the packages of `earlier`.
@@ -71,10 +74,6 @@ impl Store {
         fs::create_dir_all(self.0.join(LOCKS_DIR))?;
         fs::copy(installed.lock_file(), self.completed(lock)).map(drop)
     }
-}
-
-fn below(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Also gives the root's copy of the lock file the checksums with which the broker's `init` accepts the packages.
@@ -117,8 +116,7 @@ async fn download(lock: &LockFile, engine: Program) -> Result<Installation> {
         Ok(()) => Ok(installation),
         Err(Error::Failed { cause: Cause::WrongChecksum, .. }) => bail!(
             "a provider fails its checksum. If your mirror is unpacked and the lock file is from another platform, run \
-             `{} providers lock -platform=linux_amd64` and commit the result. If not, do not trust the package",
-            engine.name()
+             `{engine} providers lock -platform=linux_amd64` and commit the result. If not, do not trust the package"
         ),
         Err(Error::Failed { .. }) => bail!(Unavailable),
         Err(error) => Err(error.into()),
@@ -155,31 +153,20 @@ impl Installation {
     }
 }
 
-/// Each package replaces an earlier copy whole, so that a damaged cache heals.
+/// The packages lie `depth` below `from`. Each replaces an earlier copy whole, so that a damaged cache heals.
 fn copy_packages(from: &Path, to: &Path, depth: usize) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)? {
+    // The engine links to a local package in place of copying it.
+    for entry in WalkDir::new(from).follow_links(true).min_depth(depth) {
         let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        match depth {
-            _ if !from.is_dir() => {}
-            1 => {
-                if to.exists() {
-                    fs::remove_dir_all(&to)?;
-                }
-                copy_tree(&from, &to)?;
+        let copy = to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?);
+        if entry.file_type().is_dir() {
+            if copy.exists() {
+                fs::remove_dir_all(&copy)?;
             }
-            _ => copy_packages(&from, &to, depth - 1)?,
+            fs::create_dir_all(copy)?;
+        } else if entry.depth() > depth {
+            fs::copy(entry.path(), copy)?;
         }
     }
     Ok(())
-}
-
-/// Follows links, since the engine links to a local package in place of copying it.
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.is_dir() {
-        return fs::copy(from, to).map(drop);
-    }
-    fs::create_dir(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| entry.and_then(|it| copy_tree(&it.path(), &to.join(it.file_name()))))
 }

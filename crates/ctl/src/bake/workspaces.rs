@@ -9,9 +9,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use cellfence_core::workspaces::{Module, Spec};
 use cellfence_engine::workdir::copy_tree;
-use cellfence_formats::bake;
 use cellfence_formats::config::{Config, Root};
 use cellfence_formats::provider::Provider;
+use cellfence_formats::{bake, file};
 use cellfence_process::log;
 use cellfence_workspaces::claims::{self, Repository};
 
@@ -55,9 +55,7 @@ pub async fn complete(
             Ok(newest) => baker.versions.choose(claim, &module, newest, args.engine, &context.providers()).await,
             // Without this file the service would fetch the modules itself.
             Err(error) if error.is::<Unfetched>() => {
-                let file = context.image().join(claims::refusal_file(claim));
-                file.parent().map_or(Ok(()), fs::create_dir_all)?;
-                fs::write(file, format!("{error:#}"))?;
+                file::write(&context.image().join(claims::refusal_file(claim)), format!("{error:#}"))?;
                 Err(anyhow!("{error:#}"))
             }
             Err(error) => Err(anyhow!("{error:#}")),
@@ -112,8 +110,7 @@ impl Baker<'_> {
             Module::Local { .. } => {}
         }
         for (name, text) in &spec.files {
-            dir.join(name).parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(dir.join(name), text)?;
+            file::write(&dir.join(name), text)?;
         }
         let needed =
             modules::install(scratch.path(), &Root::plain("root", "default"), args.engine, &config.modules).await?;

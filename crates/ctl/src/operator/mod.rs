@@ -149,13 +149,15 @@ enum Printout {
     No(String),
 }
 
+type Printed = Result<Printout, Error>;
+
 pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     // To `is-fenced`, exit 1 is an answer about the cell, which a refusal is not.
     let refused = ExitCode::from(if matches!(command, Command::IsFenced { .. }) { 2 } else { 1 });
     let outcome = match command {
         Command::Admission { cells, switch, connection } => {
-            let director = connection.open().await?;
-            each(&cells, async |cell| admission(&director, cell, switch).await).await
+            each(&connection.open().await?, &cells, async |director, cell| admission(director, cell, switch).await)
+                .await
         }
         Command::Migrate { cell, to, count, connection, .. } => match to.split_first() {
             Some((to, others)) => moves::migrate(&connection.open().await?, &cell, to, others, count).await,
@@ -164,15 +166,9 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Rebalance { dry_run, connection } => {
             moves::rebalance(&connection.open().await?, dry_run, connection.timeout.0).await
         }
-        Command::Retire { cells, connection } => {
-            let director = connection.open().await?;
-            each(&cells, async |cell| retire(&director, cell).await).await
-        }
+        Command::Retire { cells, connection } => each(&connection.open().await?, &cells, retire).await,
         Command::Recover(args) => return recover::run(args).await,
-        Command::Reopen { cells, connection } => {
-            let director = connection.open().await?;
-            each(&cells, async |cell| reopen(&director, cell).await).await
-        }
+        Command::Reopen { cells, connection } => each(&connection.open().await?, &cells, reopen).await,
         Command::ReleaseUnproven { cells, reason, connection } => {
             votes::cast(&connection.open().await?, &cells, &reason).await
         }
@@ -209,10 +205,10 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
 }
 
 /// A refusal for one of several cells is shown, and does not keep the others from their turn.
-async fn each(cells: &[CellId], work: impl AsyncFn(&CellId) -> Result<Printout, Error>) -> Result<Printout, Error> {
+async fn each(director: &Director, cells: &[CellId], work: impl AsyncFn(&Director, &CellId) -> Printed) -> Printed {
     let (mut lines, mut is_done) = (Vec::new(), true);
     for cell in cells {
-        let (text, done) = match work(cell).await {
+        let (text, done) = match work(director, cell).await {
             Ok(Printout::Yes(text)) => (text, true),
             Ok(Printout::No(text)) => (text, false),
             Err(Error::Refused(refusal)) if cells.len() > 1 => {
@@ -232,7 +228,7 @@ async fn status(director: &Director, cell: &CellId) -> Result<CellStatus, Error>
     statuses.into_iter().find(|status| status.cell == *cell).ok_or_else(missing)
 }
 
-async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result<Printout, Error> {
+async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Printed {
     let set = director.set_admission(cell, &Admission::by_operator(switch == Switch::On)).await?;
     Ok(Printout::Yes(if !set.stopped.is_empty() {
         let runs = inert(&Vec::from_iter(set.stopped.iter().map(ToString::to_string)).join(", "));
@@ -252,7 +248,7 @@ async fn admission(director: &Director, cell: &CellId, switch: Switch) -> Result
     }))
 }
 
-async fn retire(director: &Director, cell: &CellId) -> Result<Printout, Error> {
+async fn retire(director: &Director, cell: &CellId) -> Printed {
     director.call::<CellStatus>(Method::POST, &format!("/v1/cells/{cell}/retirement"), None::<&()>).await?;
     Ok(Printout::Yes(format!(
         "{cell} is retired. It is not watched any more, so `is-fenced` says no.\n\
@@ -260,7 +256,7 @@ async fn retire(director: &Director, cell: &CellId) -> Result<Printout, Error> {
     )))
 }
 
-async fn reopen(director: &Director, cell: &CellId) -> Result<Printout, Error> {
+async fn reopen(director: &Director, cell: &CellId) -> Printed {
     let status: CellStatus = director.call(Method::POST, &format!("/v1/cells/{cell}/reopen"), None::<&()>).await?;
     Ok(Printout::Yes(if status.admitting {
         format!("{cell} is open and admitting already.\nNext: nothing.")
@@ -273,7 +269,7 @@ async fn reopen(director: &Director, cell: &CellId) -> Result<Printout, Error> {
     }))
 }
 
-async fn is_fenced(director: &Director, cell: &CellId) -> Result<Printout, Error> {
+async fn is_fenced(director: &Director, cell: &CellId) -> Printed {
     let no = |why: &str, next: &str| Printout::No(format!("{cell} is not fenced: {why}.\nNext: {next}."));
     let status = status(director, cell).await?;
     if status.restored {

@@ -11,7 +11,7 @@ use cellfence_core::{
 use reqwest::Method;
 use tokio::time::{Instant, sleep};
 
-use super::{Printout, status};
+use super::{Printed, Printout, status};
 
 /// One call marks keys for a few seconds.
 const MAX_CALLS: usize = 200;
@@ -40,7 +40,7 @@ pub(super) async fn migrate(
     to: &CellId,
     others: &[CellId],
     count: Option<u64>,
-) -> Result<Printout, Error> {
+) -> Printed {
     let before = status(director, cell).await?;
     let keep = count.map_or(0, |count| before.assignments.saturating_sub(count));
     let left = mark(director, cell, &Migrate { keep, ..Migrate::all(to.clone(), others.to_vec()) }).await?;
@@ -63,7 +63,7 @@ pub(super) async fn migrate(
     Ok(Printout::Yes(format!("{done}\nNext: {next}")))
 }
 
-pub(super) async fn cancel(director: &Director, cell: &CellId) -> Result<Printout, Error> {
+pub(super) async fn cancel(director: &Director, cell: &CellId) -> Printed {
     let path = format!("/v1/cells/{cell}/migrations/cancellation");
     for _ in 0..MAX_CALLS {
         let left: Evacuation = director.call(Method::POST, &path, None::<&()>).await?;
@@ -80,7 +80,7 @@ pub(super) async fn cancel(director: &Director, cell: &CellId) -> Result<Printou
 }
 
 /// Waits for the moves until none has ended for `patience`. They go on without this command.
-pub(super) async fn rebalance(director: &Director, dry_run: bool, patience: Duration) -> Result<Printout, Error> {
+pub(super) async fn rebalance(director: &Director, dry_run: bool, patience: Duration) -> Printed {
     let (statuses, before) = tokio::try_join!(director.statuses(), counts(director))?;
     if statuses.iter().any(|status| status.restored) {
         return Err(Error::Refused(Refusal::new(Reason::LedgerRestored, Reason::LedgerRestored.meaning())));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cellfence_client::director::{Director, Error};
+use cellfence_client::director::Director;
 use cellfence_core::{
     CellId,
     api::director::{Standing, Vote, Votes},
@@ -11,24 +11,24 @@ use cellfence_process::log::inert;
 use reqwest::Method;
 use tokio::time::{Instant, sleep};
 
-use super::{Printout, each, status};
+use super::{Printed, Printout, each, status};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The votes stand after this, and the director carries them out by itself.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// Every vote is cast before any wait, so that the cells' permits run out side by side.
-pub(super) async fn cast(director: &Director, cells: &[CellId], reason: &str) -> Result<Printout, Error> {
+pub(super) async fn cast(director: &Director, cells: &[CellId], reason: &str) -> Printed {
     let (vote, mut answers) = (Vote { reason: reason.to_owned() }, BTreeMap::new());
     for cell in cells {
         let path = format!("/v1/cells/{cell}/unproven-release");
         answers.insert(cell, director.call::<Votes>(Method::POST, &path, Some(&vote)).await);
     }
     let end = Instant::now() + LONGEST_WAIT;
-    each(cells, async |cell| outcome(director, cell, answers[cell].clone()?, end).await).await
+    each(director, cells, async |director, cell| outcome(director, cell, answers[cell].clone()?, end).await).await
 }
 
-async fn outcome(director: &Director, cell: &CellId, votes: Votes, end: Instant) -> Result<Printout, Error> {
+async fn outcome(director: &Director, cell: &CellId, votes: Votes, end: Instant) -> Printed {
     let (voters, mut now) = (inert(&votes.operators.join(", ")), status(director, cell).await?);
     if let Some(why) = &votes.waiting {
         eprintln!("{cell}: waiting, since {}", inert(why));

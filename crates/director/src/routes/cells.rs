@@ -102,7 +102,6 @@ pub async fn migrate(
         return Err(caller.forbidden());
     }
     let is_partial = store.migrate(&cell, &wish).await?;
-
     Ok(Json(Evacuation { is_partial, ..store.overview_of(&cell).await?.evacuation }))
 }
 
@@ -141,7 +140,6 @@ pub async fn assign(store: Store, Json(assign): Json<Assign>) -> Answer<Assignme
     responses((status = OK, body = CellStatus)))]
 pub async fn reopen(store: Store, Path(cell): Path<CellId>) -> Answer<CellStatus> {
     store.reopen(&cell).await?;
-
     Ok(Json(store.overview_of(&cell).await?.status()))
 }
 

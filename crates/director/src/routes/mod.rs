@@ -28,7 +28,6 @@ use cellfence_core::{
 };
 use cellfence_google::token::Verifier;
 use cellfence_service::serve::bearer;
-
 use tokio::time::timeout;
 use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
@@ -37,7 +36,7 @@ use utoipa_axum::routes;
 use self::bulkheads::{Bulkhead, Bulkheads};
 use crate::{
     Error,
-    auth::{Authenticator, Caller, Role},
+    auth::{Caller, Role},
     settings::DirectorSettings,
     store::Store,
 };
@@ -54,7 +53,8 @@ enum Access {
 
 /// What all routes share.
 struct Shared {
-    authenticator: Authenticator,
+    verifier: Verifier,
+    settings: DirectorSettings,
     bulkheads: Bulkheads,
     store: Store,
 }
@@ -106,11 +106,9 @@ fn table() -> [(UtoipaMethodRouter<Store>, Access, Bulkhead); 35] {
     ]
 }
 
-pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Router> {
+pub fn router(store: Store, settings: DirectorSettings) -> anyhow::Result<Router> {
     let verifier = Verifier::of_google(Http::new(KEYS_DEADLINE)?, settings.keys_url.0.to_string());
-    let authenticator =
-        Authenticator { verifier, audiences: settings.audiences.clone(), roles: settings.roles.clone() };
-    let shared = Arc::new(Shared { authenticator, bulkheads: Bulkheads::new(), store: store.clone() });
+    let shared = Arc::new(Shared { verifier, settings, bulkheads: Bulkheads::new(), store: store.clone() });
     let mut routes = OpenApiRouter::new();
     for ((schemas, paths, handler), access, bulkhead) in table() {
         let handler = handler.route_layer(middleware::from_fn_with_state((shared.clone(), access, bulkhead), admit));
@@ -125,12 +123,13 @@ pub fn router(store: Store, settings: &DirectorSettings) -> anyhow::Result<Route
 /// A stranger's body is never read, so it learns nothing from a malformed one.
 async fn admit(State(policy): State<RoutePolicy>, request: Request, next: Next) -> Result<Response, Error> {
     let (shared, access, bulkhead) = policy;
-    let caller = shared.authenticator.identify(bearer(request.headers())).await?;
+    let account = shared.verifier.account(bearer(request.headers()), &shared.settings.audiences).await?;
+    let caller = shared.settings.roles.caller(account);
     let (method, path) = (request.method().clone(), shorten(request.uri().path()));
     let cell: Option<CellId> = path.strip_prefix("/v1/cells/").and_then(|rest| rest.split('/').next()?.parse().ok());
     let allowed = match access {
         Access::Roles(roles) => roles.iter().any(|role| caller.has(*role)),
-        Access::OwnCell => cell.as_ref().is_some_and(|cell| caller.is_cell(cell)),
+        Access::OwnCell => cell.is_some() && cell == caller.cell,
     };
     // Only the broker, which has verified a workflow's token, may say for whom it acts.
     let named = Query::<OnBehalf>::try_from_uri(request.uri()).ok().filter(|_| caller.has(Role::Broker));
@@ -163,7 +162,6 @@ async fn admit(State(policy): State<RoutePolicy>, request: Request, next: Next) 
             tracing::info!(caller = caller.email, %method, path, status = response.status().as_u16(), "answered");
         }
         drop(room);
-
         if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| !allowed || is_decision) {
             let event = Event::new(Action::Refused, cell.as_ref(), format!("{method} {path}: {}", refusal.message));
             if let Err(error) = store.audit(Event { reason: Some(refusal.reason.clone()), ..event }).await {

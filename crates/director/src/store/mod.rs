@@ -220,7 +220,6 @@ impl Store {
             probes: Arc::new(Semaphore::new(1)),
             pool,
             dialect,
-
             listening: Listening::default(),
             terms,
             author: Author::default(),

@@ -7,7 +7,7 @@ use super::newline;
 const BLANKS: [char; 2] = [' ', '\t'];
 
 /// Where a list is. Any change to the text outdates it.
-pub(super) struct List {
+pub(crate) struct List {
     /// With its brackets.
     pub span: Range<usize>,
     pub items: Vec<Range<usize>>,

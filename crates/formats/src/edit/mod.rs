@@ -5,7 +5,7 @@
 //! keys.
 
 mod incident;
-mod list;
+pub(crate) mod list;
 mod variables;
 
 pub use self::{incident::incident, variables::fence_set};

@@ -19,7 +19,9 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str, cell: &CellId, l
     let is_change = if listed { meant.insert(cell.to_string()) } else { meant.remove(cell.as_str()) };
     if is_change {
         let is_json = tfvars::is_json(file_name, &text);
-        let find = |text: &str| if is_json { list_in_json(text, variable) } else { list_in_hcl(text, variable) };
+        let find = |text: &str| {
+            if is_json { list_in_json(text, variable) } else { tfvars::list_in_hcl(text, variable).ok()? }
+        };
         let item = format!("\"{cell}\"");
         match before {
             None if is_json => {
@@ -41,12 +43,6 @@ pub fn fence_set(file_name: &str, bytes: &[u8], variable: &str, cell: &CellId, l
     let edited = if is_utf8 { text.into_bytes() } else { encode_latin1_lossy(&text).into_owned() };
     let after = tfvars::fence_set(file_name, &edited, variable).map(Option::unwrap_or_default);
     if after == Ok(meant) { Ok(edited) } else { Err(Error::Unfaithful) }
-}
-
-fn list_in_hcl(text: &str, variable: &str) -> Option<(List, Vec<String>)> {
-    let list = tfvars::list_in_hcl(text, variable).ok()??;
-    let (items, ids) = list.items.into_iter().unzip();
-    Some((List { span: list.span, items }, ids))
 }
 
 fn list_in_json(text: &str, variable: &str) -> Option<(List, Vec<String>)> {

@@ -68,26 +68,23 @@ pub enum Error {
 }
 
 /// Reads one plan. Of its variables only `keep_variable` is kept, as [`Plan::fence_set`].
-pub fn read(mut reader: impl Read, keep_variable: Option<&str>) -> Result<Plan, Error> {
-    Ok(read_limited(&mut reader, keep_variable, None)?.0)
+pub fn read(reader: impl Read, keep_variable: Option<&str>) -> Result<Plan, Error> {
+    Ok(read_limited(reader, keep_variable, None)?.0)
 }
 
 /// Reads one plan, and what the guard needs to know of its groups.
-pub fn read_with_groups(mut reader: impl Read) -> Result<(Plan, Groups), Error> {
-    read_limited(&mut reader, None, Some(Groups::default()))
+pub fn read_with_groups(reader: impl Read) -> Result<(Plan, Groups), Error> {
+    read_limited(reader, None, Some(Groups::default()))
 }
 
 fn read_limited(
-    reader: &mut dyn Read,
+    reader: impl Read,
     keep_variable: Option<&str>,
     groups: Option<Groups>,
 ) -> Result<(Plan, Groups), Error> {
     let mut limited = reader.take(MAX_BYTES);
     let plan = parse(&mut limited, keep_variable, groups);
-    if limited.limit() == 0 {
-        return Err(Error::TooLarge);
-    }
-    plan
+    if limited.limit() == 0 { Err(Error::TooLarge) } else { plan }
 }
 
 fn parse(reader: &mut dyn Read, keep_variable: Option<&str>, groups: Option<Groups>) -> Result<(Plan, Groups), Error> {

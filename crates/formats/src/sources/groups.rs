@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cellfence_core::fences::plan::Kind;
 use cellfence_core::fences::preserved::{KEEP_RULE, Preserved, PreservedKind};
 use hcl::Expression;
 
@@ -21,7 +22,7 @@ const MAX_STEPS: usize = 32;
 
 /// The attribute that switches a resource of this type off.
 pub fn size_attribute(kind: &str) -> &'static str {
-    if kind == MACHINE { "desired_status" } else { "target_size" }
+    Kind::of("managed", kind).size_attribute()
 }
 
 /// A module's input that sets a group's size and nothing else.
@@ -42,6 +43,7 @@ pub struct Declaration {
     pub place: Place,
     pub is_regional: bool,
     pub is_machine: bool,
+    pub size_attribute: &'static str,
     /// It or a module on the way has `count` or `for_each`.
     pub is_repeated: bool,
     pub size_input: Option<SizeInput>,
@@ -78,6 +80,7 @@ impl Sources {
             place: call.shown(&block.place),
             is_regional: block.first_label() == REGIONAL_GROUP,
             is_machine: block.first_label() == MACHINE,
+            size_attribute: attribute,
             is_repeated: block.is_repeated() || call.first_repeated.is_some(),
             size_input: size.filter(|_| block.get("for_each").is_none()).and_then(|size| self.size_input(call, size)),
             schedule: self.schedule(call, block),

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    AUTOSCALERS, CELL_TYPES, Dialect, Error, INSTANCE_CONFIGS, MACHINE, Place, REGIONAL_GROUP, Sources, ZONAL_GROUP,
+    AUTOSCALERS, CELL_TYPES, Error, INSTANCE_CONFIGS, MACHINE, Place, Program, REGIONAL_GROUP, Sources, ZONAL_GROUP,
     json, module, needs,
     outline::{self, Block},
     read_text, size_attribute,
@@ -61,7 +61,7 @@ impl Sources {
     }
 
     /// The `mock_provider` blocks of a test file.
-    pub fn mock_providers(&self, dialect: Dialect) -> String {
+    pub fn mock_providers(&self, program: Program) -> String {
         let root = self.module(&self.root);
         let aliased =
             |it: &Block| Some((it.name().to_owned(), format!("alias = {}\n", json!(it.get("alias")?.string()?))));
@@ -70,7 +70,7 @@ impl Sources {
         for (name, alias) in plain.chain(root.top.all("provider").filter_map(aliased)) {
             text.push_str(&format!("mock_provider \"{name}\" {{\n{alias}"));
             // A group needs an id, to see whose target it is. OpenTofu makes one up unasked.
-            for kind in [ZONAL_GROUP, REGIONAL_GROUP].iter().filter(|_| dialect == Dialect::Terraform) {
+            for kind in [ZONAL_GROUP, REGIONAL_GROUP].iter().filter(|_| program == Program::Terraform) {
                 text.push_str(&format!("mock_resource \"{kind}\" {{\noverride_during = plan\ndefaults = {{}}\n}}\n"));
             }
             text.push_str("}\n");

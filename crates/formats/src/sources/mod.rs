@@ -16,7 +16,7 @@ mod versions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
+    env, fmt,
     path::{Path, PathBuf},
 };
 
@@ -31,7 +31,7 @@ pub use self::{
     interface::Interface,
     mocking::NO_SIZE,
     needs::{Backend, Setting, backend_file},
-    versions::IMAGE_TERRAFORM,
+    versions::{IMAGE_TERRAFORM, allows, version_numbers},
 };
 use self::{
     module::{Module, Reader},
@@ -76,11 +76,18 @@ pub struct Error {
     pub cause: String,
 }
 
-/// Whose rules say which files belong to a module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+/// Terraform or OpenTofu. They differ in which files belong to a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Program {
     Terraform,
-    OpenTofu,
+    Tofu,
+}
+
+impl Program {
+    pub fn is_installed(self) -> bool {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(self.to_string()).is_file())
+    }
 }
 
 /// A root with its modules and the values of its variables.
@@ -91,11 +98,12 @@ pub struct Sources {
     values: BTreeMap<String, Attribute>,
     /// Variables whose values are not in the checkout.
     secrets: BTreeSet<String>,
-    unread_modules: Vec<Place>,
+    /// The `module` blocks whose source is not at hand.
+    pub unread_modules: Vec<Place>,
     /// The local modules that are missing or outside the checkout.
-    absent_modules: Vec<PathBuf>,
+    pub absent_modules: Vec<PathBuf>,
     /// Why each file or directory that was passed over could not be read.
-    faults: Vec<Error>,
+    pub faults: Vec<Error>,
 }
 
 /// The root, or one `module` block as it is reached from there.
@@ -128,8 +136,8 @@ impl Call {
 
 impl Sources {
     /// Fails if any file cannot be read. `installed` lists the modules that `terraform init` has downloaded.
-    pub fn read(checkout: &Path, root: &Root, dialect: Dialect, installed: &ModuleManifest) -> Result<Self, Error> {
-        let mut reader = Reader::new(checkout, dialect);
+    pub fn read(checkout: &Path, root: &Root, program: Program, installed: &ModuleManifest) -> Result<Self, Error> {
+        let mut reader = Reader::new(checkout, program);
         let mut sources = Self::walk(&mut reader, Path::new(&root.dir), installed)?;
         if !sources.faults.is_empty() {
             return Err(sources.faults.remove(0));
@@ -145,13 +153,13 @@ impl Sources {
 
     /// As it is in the checkout, with no downloaded module.
     pub fn committed(checkout: &Path, root: &Root) -> Result<Self, Error> {
-        Self::read(checkout, root, Dialect::OpenTofu, &ModuleManifest::default())
+        Self::read(checkout, root, Program::Tofu, &ModuleManifest::default())
     }
 
     /// The module in `dir` and the local ones that it calls, without values. A file that is not understood hides only
     /// itself.
-    pub fn modules_only(checkout: &Path, dir: &Path, dialect: Dialect) -> Result<Self, Error> {
-        Self::walk(&mut Reader::new(checkout, dialect), dir, &ModuleManifest::default())
+    pub fn modules_only(checkout: &Path, dir: &Path, program: Program) -> Result<Self, Error> {
+        Self::walk(&mut Reader::new(checkout, program), dir, &ModuleManifest::default())
     }
 
     fn walk(reader: &mut Reader, dir: &Path, installed: &ModuleManifest) -> Result<Self, Error> {
@@ -167,24 +175,10 @@ impl Sources {
         self.modules.keys().filter(|dir| **dir != self.root.dir)
     }
 
-    /// The `module` blocks whose source is not at hand.
-    pub fn unread_modules(&self) -> &[Place] {
-        &self.unread_modules
-    }
-
     /// The `source` of each remote module that is called, as it is written.
     pub fn remote_sources(&self) -> BTreeSet<String> {
         let blocks = self.modules.values().flat_map(|module| module.top.all("module"));
         blocks.filter_map(|block| block.get("source")?.string()).filter(|source| !is_local(source)).collect()
-    }
-
-    pub fn absent_modules(&self) -> &[PathBuf] {
-        &self.absent_modules
-    }
-
-    /// The first file that was not understood.
-    pub fn fault(&self) -> Option<&Error> {
-        self.faults.first()
     }
 
     /// False if something could be hidden in a remote module, or in a file that was not understood.

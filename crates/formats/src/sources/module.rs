@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    CELL_TYPES, Dialect, Error, Place, file_names, is_source, json,
+    CELL_TYPES, Error, Place, Program, file_names, is_source, json,
     outline::{self, Attribute, Block},
     read_text,
 };
@@ -46,14 +46,14 @@ impl Module {
 /// Reads the files of one root, and counts them against its limits.
 pub(super) struct Reader<'a> {
     pub checkout: &'a Path,
-    dialect: Dialect,
+    program: Program,
     bytes: usize,
     items: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(checkout: &'a Path, dialect: Dialect) -> Self {
-        Self { checkout, dialect, bytes: 0, items: 0 }
+    pub fn new(checkout: &'a Path, program: Program) -> Self {
+        Self { checkout, program, bytes: 0, items: 0 }
     }
 
     /// Passes over each file that cannot be read, and adds the cause to `faults`.
@@ -96,9 +96,9 @@ impl<'a> Reader<'a> {
     /// To OpenTofu, `x.tofu` hides `x.tf`.
     fn loads(&self, name: &str, all: &[String]) -> bool {
         let (stem, json) = name.strip_suffix(".json").map_or((name, ""), |stem| (stem, ".json"));
-        match (stem.strip_suffix(".tf"), self.dialect) {
-            (tf, Dialect::Terraform) => tf.is_some(),
-            (tf, Dialect::OpenTofu) => tf.is_none_or(|stem| !all.contains(&format!("{stem}.tofu{json}"))),
+        match (stem.strip_suffix(".tf"), self.program) {
+            (tf, Program::Terraform) => tf.is_some(),
+            (tf, Program::Tofu) => tf.is_none_or(|stem| !all.contains(&format!("{stem}.tofu{json}"))),
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use hcl::Expression;
 
 use super::{
-    Call, Dialect, Error, Place, Sources,
+    Call, Error, Place, Program, Sources,
     module::{Module, Reader},
     outline::{Attribute, Block},
 };
@@ -110,14 +110,14 @@ impl Sources {
 
 /// What the `gcs` backend of the root in `dir` sets. A setting is `None` if it is no literal.
 pub(crate) fn gcs_settings(checkout: &Path, dir: &Path) -> Result<BTreeMap<String, Option<String>>, Error> {
-    let module = Reader::new(checkout, Dialect::OpenTofu).module(dir, &mut Vec::new())?;
+    let module = Reader::new(checkout, Program::Tofu).module(dir, &mut Vec::new())?;
     let settings = module.backend().filter(|it| it.name() == "gcs").into_iter().flat_map(|it| &it.attributes);
     Ok(settings.map(|it| (it.name.clone(), it.string())).collect())
 }
 
 /// The bucket and prefix in a file for `-backend-config`. `None` if it names no bucket.
 pub fn backend_file(checkout: &Path, file: &Path) -> Option<BTreeMap<String, String>> {
-    let all = Reader::new(checkout, Dialect::OpenTofu).variables(file).ok()?;
+    let all = Reader::new(checkout, Program::Tofu).variables(file).ok()?;
     let wanted = all.iter().filter(|it| ["bucket", "prefix"].contains(&it.name.as_str()));
     let settings = BTreeMap::from_iter(wanted.filter_map(|it| Some((it.name.clone(), it.string()?))));
     settings.contains_key("bucket").then_some(settings)
@@ -172,7 +172,7 @@ mod tests {
         for (number, text) in files.iter().enumerate() {
             std::fs::write(top.path().join(format!("{number}.tf")), text).unwrap();
         }
-        Sources::modules_only(top.path(), Path::new(""), Dialect::Terraform).unwrap()
+        Sources::modules_only(top.path(), Path::new(""), Program::Terraform).unwrap()
     }
 
     #[test]
@@ -200,7 +200,7 @@ mod tests {
     fn only_a_relative_path_is_a_local_module() {
         let calling = |source: &str| needs_in(&[&format!("module \"a\" {{ source = {source} }}")]);
         assert_eq!(Vec::from_iter(calling("\"./cells\"").local_modules()), [Path::new("cells")]);
-        assert_eq!(calling("\"./missing\"").absent_modules(), [Path::new("./missing")]);
+        assert_eq!(calling("\"./missing\"").absent_modules, [Path::new("./missing")]);
         assert!(calling("\"./cells\"").is_complete());
         assert!(!calling("\"example/cells/google\"").is_complete());
         assert!(!calling("var.source").is_complete());

@@ -1,4 +1,4 @@
-//! Whether a root accepts the Terraform in the released images.
+//! Terraform's version constraints, and whether a root accepts the Terraform in the released images.
 
 use super::{Place, Sources};
 
@@ -19,13 +19,17 @@ impl Sources {
     }
 }
 
+/// `None` for a pre-release, which only an exact constraint can choose.
+pub fn version_numbers(version: &str) -> Option<Vec<u64>> {
+    version.trim().split('.').map(|part| part.parse().ok()).collect()
+}
+
 /// `None` for a constraint that is not understood, which Terraform itself will name.
-fn allows(constraints: &str, version: &str) -> Option<bool> {
-    let numbers = |text: &str| text.trim().split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u64>>>();
-    let version = numbers(version)?;
+pub fn allows(constraints: &str, version: &str) -> Option<bool> {
+    let version = version_numbers(version)?;
     let holds = |constraint: &str| {
         let (operator, bound) = constraint.split_at(constraint.find(|it: char| it.is_ascii_digit())?);
-        let mut bound = numbers(bound)?;
+        let mut bound = version_numbers(bound)?;
         let fixed = bound[..bound.len().saturating_sub(1).max(1)].to_vec();
         bound.resize(version.len(), 0);
         Some(match operator.trim() {
@@ -39,7 +43,7 @@ fn allows(constraints: &str, version: &str) -> Option<bool> {
             _ => return None,
         })
     };
-    constraints.split(',').try_fold(true, |all, constraint| Some(holds(constraint)? && all))
+    constraints.split_terminator(',').try_fold(true, |all, constraint| Some(holds(constraint)? && all))
 }
 
 #[cfg(test)]

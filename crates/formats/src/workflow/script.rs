@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sources;
+use crate::{sources, text::has_word};
 
 const ENGINES: [&str; 2] = ["terraform", "tofu"];
 const TOOLS: [&str; 8] = ["terraform", "tofu", "opentofu", "terragrunt", "terramate", "digger", "tf", "tfaction"];
@@ -36,15 +36,11 @@ impl PlanFile {
 }
 
 pub(super) fn names_tool(text: &str) -> bool {
-    mentions(text, &TOOLS)
+    has_word(text, &TOOLS)
 }
 
 pub(super) fn names_apply(text: &str) -> bool {
-    mentions(text, &VERBS)
-}
-
-fn mentions(text: &str, wanted: &[&str]) -> bool {
-    text.to_lowercase().split(|it: char| !it.is_alphanumeric()).any(|word| wanted.contains(&word))
+    has_word(text, &VERBS)
 }
 
 /// Without comment lines or quotes, with continued lines joined, and with each `${{ name }}` as one word.

@@ -12,14 +12,6 @@ use crate::review::User;
 /// A job's own token may not ask who it is.
 const WORKFLOW_LOGIN: &str = "github-actions[bot]";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Commented {
-    Posted,
-    Updated,
-    /// The comment says this already, or none is needed.
-    Untouched,
-}
-
 #[derive(Deserialize)]
 struct Comment {
     id: u64,
@@ -29,7 +21,14 @@ struct Comment {
 
 impl GitHub {
     /// Makes this token's comment that starts with `marker` say `text`. If there is none, posts one only if `is_news`.
-    pub async fn keep_comment(&self, pull: u64, marker: &str, text: &str, is_news: bool) -> Result<Commented, Failure> {
+    /// Returns what it did, in words.
+    pub async fn keep_comment(
+        &self,
+        pull: u64,
+        marker: &str,
+        text: &str,
+        is_news: bool,
+    ) -> Result<&'static str, Failure> {
         let (login, path) = (self.login().await?, format!("/issues/{pull}/comments"));
         let body = format!("{marker}\n{}", text.trim_end());
         let request = json!({"body": body});
@@ -42,10 +41,10 @@ impl GitHub {
             let comments = self.list::<Comment>(&path).await?.ok_or_else(|| self.no_access())?;
             let (method, path, done) = match comments.into_iter().find(is_own) {
                 Some(own) if own.body.as_ref() != Some(&body) => {
-                    (Method::PATCH, format!("/issues/comments/{}", own.id), Commented::Updated)
+                    (Method::PATCH, format!("/issues/comments/{}", own.id), "updated the comment")
                 }
-                None if is_news => (Method::POST, path.clone(), Commented::Posted),
-                _ => return Ok(Commented::Untouched),
+                None if is_news => (Method::POST, path.clone(), "commented"),
+                _ => return Ok("nothing new to say"),
             };
             self.write::<IgnoredAny>(method, &path, &request).await.map(|_| done)
         })

@@ -11,18 +11,13 @@ use std::time::Duration;
 
 use cellfence_client::retry::{Failure, retry};
 use cellfence_client::{endpoint, http::Response};
-use cellfence_core::Commit;
 use derive_more::Display;
 use jiff::Timestamp;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use reqwest::header::{ACCEPT, LINK};
 use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-pub use self::comments::Commented;
-pub use self::pulls::{GitCommit, PullRequest};
 
 pub const PUBLIC_API: &str = "https://api.github.com";
 /// The first ends on 10 March 2028, and then answers 410. The second has no `merge_commit_sha`, which costs a call more.
@@ -62,17 +57,6 @@ impl GitHub {
         token.map(check_token).transpose().map_err(|why| Failure::Denied(format!("the GitHub token {why}")))?;
         let (api, token) = (api.clone(), token.map(str::to_owned));
         Ok(Self { client, api, first_has_ended: AtomicBool::new(false), repository, token })
-    }
-
-    /// Whether `commit` is `head`, a branch or commit, or one of its ancestors.
-    pub async fn contains(&self, head: &str, commit: &Commit) -> Result<bool, Failure> {
-        #[derive(Deserialize)]
-        struct Comparison {
-            status: String,
-        }
-        let path = format!("/compare/{commit}...{}?per_page=1", utf8_percent_encode(head, IN_PATH));
-        let comparison = self.get::<Comparison>(&path).await?;
-        Ok(comparison.is_some_and(|it| matches!(it.status.as_str(), "ahead" | "identical")))
     }
 
     /// Asks for pages by number, so that the token never follows a link.
@@ -147,10 +131,6 @@ struct Page<T> {
 }
 
 fn interpret<T: DeserializeOwned>(answer: &Response, path: &str) -> Result<Option<Page<T>>, Failure> {
-    #[derive(Deserialize)]
-    struct Problem {
-        message: String,
-    }
     if answer.status.is_success() {
         let has_next =
             answer.headers.get_all(LINK).iter().any(|it| it.to_str().is_ok_and(|it| it.contains("rel=\"next\"")));
@@ -160,7 +140,7 @@ fn interpret<T: DeserializeOwned>(answer: &Response, path: &str) -> Result<Optio
         let why = format!("the rate limit is used up for {seconds} s");
         return Err(Failure::Unknown { why, pause: Some(Duration::from_secs(seconds)) });
     }
-    match (answer.status.as_u16(), answer.parse::<Problem>().map(|problem| problem.message)) {
+    match (answer.status.as_u16(), answer.parse::<Value>().unwrap_or_default()["message"].as_str()) {
         (301 | 307, _) => Err(Failure::Denied(
             "the repository was renamed or moved; correct the remote `origin`, or give its new name with --repo"
                 .to_owned(),

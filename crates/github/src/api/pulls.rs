@@ -1,10 +1,8 @@
 //! A commit, a branch and a pull request. Each call is safe to repeat, also after a lost answer.
 
-use std::collections::BTreeSet;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use cellfence_client::retry::{Failure, retry};
-use cellfence_core::CellId;
+use jiff::Timestamp;
 use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
 use serde::Deserialize;
@@ -13,31 +11,24 @@ use serde_json::{Value, json};
 
 use super::{GitHub, IN_PATH};
 use crate::checkout::{File, Tree};
-use crate::proposal;
 use crate::review::{Pull, Repository};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PullRequest {
-    pub number: u64,
-    pub url: String,
-    pub branch: String,
-    pub is_open: bool,
-    pub is_merged: bool,
-    /// The cells that it asks to fence, if `propose` opened it.
-    pub fences: BTreeSet<CellId>,
-}
-
-/// A commit that no branch may have yet.
 #[derive(Deserialize)]
 pub struct GitCommit {
     sha: String,
     tree: Object,
-    parents: Vec<Object>,
+    pub(super) parents: Vec<Object>,
+    pub(super) committer: Option<Signature>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Signature {
+    pub date: Timestamp,
 }
 
 #[derive(PartialEq, Deserialize)]
-struct Object {
-    sha: String,
+pub(super) struct Object {
+    pub sha: String,
 }
 
 #[derive(Deserialize)]
@@ -47,21 +38,13 @@ struct Reference {
     object: Object,
 }
 
-impl From<Pull> for PullRequest {
-    fn from(pull: Pull) -> Self {
-        let (is_open, is_merged) = (pull.state == "open", pull.merged_at.is_some());
-        let fences = proposal::cells(&pull.body.unwrap_or_default());
-        Self { number: pull.number, url: pull.html_url, branch: pull.head.branch, is_open, is_merged, fences }
-    }
-}
-
 impl GitHub {
     pub async fn repository(&self) -> Result<Repository, Failure> {
         self.get("").await?.ok_or_else(|| self.no_access())
     }
 
     /// The newest hundred.
-    pub async fn open_pulls(&self, repository: &Repository) -> Result<Vec<PullRequest>, Failure> {
+    pub async fn open_pulls(&self, repository: &Repository) -> Result<Vec<Pull>, Failure> {
         self.own_pulls(repository, "state=open").await
     }
 
@@ -71,19 +54,19 @@ impl GitHub {
     }
 
     /// Of the newest hundred, those whose branch starts with `prefix`.
-    pub async fn pulls_under(&self, repository: &Repository, prefix: &str) -> Result<Vec<PullRequest>, Failure> {
+    pub async fn pulls_under(&self, repository: &Repository, prefix: &str) -> Result<Vec<Pull>, Failure> {
         let pulls = self.own_pulls(repository, "state=all").await?;
-        Ok(pulls.into_iter().filter(|pull| pull.branch.starts_with(prefix)).collect())
+        Ok(pulls.into_iter().filter(|pull| pull.head.branch.starts_with(prefix)).collect())
     }
 
     /// Anybody can give a fork's branch any name, so those are left out.
-    async fn own_pulls(&self, repository: &Repository, query: &str) -> Result<Vec<PullRequest>, Failure> {
+    async fn own_pulls(&self, repository: &Repository, query: &str) -> Result<Vec<Pull>, Failure> {
         let page = self.get::<Vec<Pull>>(&format!("/pulls?{query}&per_page=100")).await?;
         let is_own = |pull: &Pull| {
             pull.head.repo.as_ref().is_some_and(|repo| repo.id == repository.id)
                 && pull.base.branch == repository.default_branch
         };
-        Ok(page.ok_or_else(|| self.no_access())?.into_iter().filter(is_own).map(PullRequest::from).collect())
+        Ok(page.ok_or_else(|| self.no_access())?.into_iter().filter(is_own).collect())
     }
 
     /// One commit on top of `base`, with these files replaced.
@@ -110,9 +93,7 @@ impl GitHub {
         let find = async || {
             let path = format!("/git/matching-refs/heads/{}/", utf8_percent_encode(prefix, IN_PATH));
             for Reference { full_name, object } in self.get::<Vec<_>>(&path).await?.unwrap_or_default() {
-                let found = self
-                    .get::<GitCommit>(&format!("/git/commits/{}", utf8_percent_encode(&object.sha, IN_PATH)))
-                    .await?;
+                let found = self.git_commit(&object.sha).await?;
                 let is_same = found.is_some_and(|it| it.tree == commit.tree && it.parents == commit.parents);
                 if is_same && full_name == format!("refs/heads/{}", name(&object.sha)) {
                     return Ok(Some(name(&object.sha)));
@@ -137,13 +118,13 @@ impl GitHub {
         branch: &str,
         title: &str,
         description: &str,
-    ) -> Result<PullRequest, Failure> {
+    ) -> Result<Pull, Failure> {
         let request = json!({"title": title, "body": description, "head": branch, "base": repository.default_branch});
         match self.post::<Pull>("/pulls", request).await {
             Err(refusal @ Failure::Denied(_)) => {
-                self.pulls_under(repository, branch).await?.into_iter().find(|pull| pull.is_open).ok_or(refusal)
+                self.pulls_under(repository, branch).await?.into_iter().find(Pull::is_open).ok_or(refusal)
             }
-            other => other.map(PullRequest::from),
+            opened => opened,
         }
     }
 

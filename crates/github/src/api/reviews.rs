@@ -127,16 +127,9 @@ impl GitHub {
 
     /// Its head, and what that was before each merge into it. Only [`crate::audit`] checks that those merges are clean.
     async fn before_updates(&self, pull: &Pull) -> Result<BTreeSet<String>, Failure> {
-        #[derive(Deserialize)]
-        struct Made {
-            #[serde(default)]
-            sha: String,
-            #[serde(default)]
-            parents: Vec<Made>,
-        }
         let (mut head, mut all) = (pull.head.sha.clone(), BTreeSet::new());
         while all.insert(head.clone()) && all.len() <= MAX_UPDATES {
-            let made = self.get::<Made>(&format!("/git/commits/{}", utf8_percent_encode(&head, IN_PATH))).await?;
+            let made = self.git_commit(&head).await?;
             if let Some([own, _base]) = made.as_ref().map(|it| it.parents.as_slice()) {
                 head.clone_from(&own.sha);
             }

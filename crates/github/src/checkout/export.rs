@@ -14,7 +14,7 @@ use cellfence_core::Commit;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::ChildStdout;
 
-use super::{Git, within};
+use super::git::{Git, within};
 
 const DEADLINE: Duration = Duration::from_secs(300);
 /// The broker copies the files to its scratch disk, which on Cloud Run is memory.
@@ -23,7 +23,7 @@ const MAX_LINK_BYTES: u64 = 4096;
 
 pub async fn export(repository: &Path, commit: &Commit, target: &Path) -> Result<()> {
     let top = Tree { repository: repository.into(), commit: commit.to_string(), target: target.into() };
-    within(DEADLINE, Export { trees: vec![top], links: Vec::new(), total_bytes: 0 }.run()).await
+    within(DEADLINE, Export { trees: vec![top], links: Vec::new(), total_bytes: 0 }.run()).await?
 }
 
 /// The commit, or a submodule's commit within it.

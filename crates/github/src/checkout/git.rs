@@ -7,12 +7,14 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
+const DEADLINE: Duration = Duration::from_secs(60);
 const MAX_STDERR_BYTES: u64 = 4096;
 
 pub(super) struct Git {
@@ -64,10 +66,9 @@ impl Git {
 
     /// Ask for the size first: this holds all of it.
     pub async fn blob(&self, id: &str) -> anyhow::Result<Vec<u8>> {
-        let output = self.command(&["cat-file", "blob", id]).output().await.context("cannot run git")?;
-        if !output.status.success() {
-            bail!("git says: {}", String::from_utf8_lossy(&output.stderr).trim());
-        }
+        let output =
+            within(DEADLINE, self.command(&["cat-file", "blob", id]).output()).await?.context("cannot run git")?;
+        ensure!(output.status.success(), "git says: {}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(output.stdout)
     }
 
@@ -87,11 +88,9 @@ impl Git {
             (&mut stderr).take(MAX_STDERR_BYTES).read_to_end(&mut complaint).await?;
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await
         };
-        let (status, (), _) =
-            tokio::try_join!(child.wait(), read_records, read_complaint).context("cannot read from git")?;
-        if !status.success() {
-            bail!("git says: {}", String::from_utf8_lossy(&complaint).trim());
-        }
+        let ended = async { tokio::try_join!(child.wait(), read_records, read_complaint) };
+        let (status, (), _) = within(DEADLINE, ended).await?.context("cannot read from git")?;
+        ensure!(status.success(), "git says: {}", String::from_utf8_lossy(&complaint).trim());
         Ok(())
     }
 
@@ -129,4 +128,8 @@ impl Git {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
+}
+
+pub(super) async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    tokio::time::timeout(deadline, work).await.with_context(|| format!("git took more than {} s", deadline.as_secs()))
 }

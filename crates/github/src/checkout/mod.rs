@@ -9,9 +9,8 @@ mod tree;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use cellfence_core::{Check, Commit, Reason};
 
 pub use self::committed::{Committed, Missing};
@@ -19,7 +18,6 @@ pub use self::export::export;
 use self::git::Git;
 pub use self::tree::{File, Tree};
 
-const DEADLINE: Duration = Duration::from_secs(60);
 const PATHS_SHOWN: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +35,15 @@ pub struct Checkout {
 impl Checkout {
     /// Looks at the work tree that holds `path`, submodules included.
     pub async fn inspect(path: &Path) -> anyhow::Result<Self> {
-        in_time(Self::inspect_without_deadline(path)).await
+        let root = top_of(path).await?;
+        let git = Git::open(&root)?;
+        let head = String::from_utf8_lossy(&git.line(&["rev-parse", "--verify", "HEAD"]).await?).parse()?;
+        let mut checkout = Self { root: root.clone(), head, dirty_count: 0, dirty_paths: Vec::new() };
+        let mut trees = vec![root];
+        while let Some(tree) = trees.pop() {
+            trees.extend(checkout.add_changes_in(&tree).await?);
+        }
+        Ok(checkout)
     }
 
     /// The checks that this is `commit` and nothing else.
@@ -51,18 +57,6 @@ impl Checkout {
             Check::equal("checkout commit", Reason::CheckoutElsewhere, commit, &self.head),
             Check::new("checkout", Reason::DirtyCheckout, "clean", observed, self.dirty_count == 0),
         ]
-    }
-
-    async fn inspect_without_deadline(path: &Path) -> anyhow::Result<Self> {
-        let root = top_of(path).await?;
-        let git = Git::open(&root)?;
-        let head = String::from_utf8_lossy(&git.line(&["rev-parse", "--verify", "HEAD"]).await?).parse()?;
-        let mut checkout = Self { root: root.clone(), head, dirty_count: 0, dirty_paths: Vec::new() };
-        let mut trees = vec![root];
-        while let Some(tree) = trees.pop() {
-            trees.extend(checkout.add_changes_in(&tree).await?);
-        }
-        Ok(checkout)
     }
 
     /// Returns the tree's submodules. Left to git, they would be entered with their own filters switched on.
@@ -136,13 +130,13 @@ impl<'a> StatusEntry<'a> {
 /// The address of the remote `origin`, if the checkout at `path` has one.
 pub async fn origin(path: &Path) -> Option<String> {
     let git = Git::open(path).ok()?;
-    String::from_utf8(in_time(git.line(&["config", "--get", "remote.origin.url"])).await.ok()?).ok()
+    String::from_utf8(git.line(&["config", "--get", "remote.origin.url"]).await.ok()?).ok()
 }
 
 /// The remote's default branch, or else the usual one if it exists, or else the one that is checked out.
 pub async fn default_branch(path: &Path) -> Option<String> {
     let git = Git::open(path).ok()?;
-    let ask = async |arguments: &[&str]| String::from_utf8(in_time(git.line(arguments)).await.ok()?).ok();
+    let ask = async |arguments: &[&str]| String::from_utf8(git.line(arguments).await.ok()?).ok();
     if let Some(remote) = ask(&["symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"]).await {
         return remote.strip_prefix("refs/remotes/origin/").map(str::to_owned);
     }
@@ -159,13 +153,4 @@ async fn top_of(path: &Path) -> anyhow::Result<PathBuf> {
         bail!("there is no such directory");
     }
     Ok(PathBuf::from(OsStr::from_bytes(&Git::open(path)?.line(&["rev-parse", "--show-toplevel"]).await?)))
-}
-
-async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    within(DEADLINE, work).await
-}
-
-async fn within<T>(deadline: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let ended = tokio::time::timeout(deadline, work).await;
-    ended.with_context(|| format!("git took more than {} s", deadline.as_secs()))?
 }

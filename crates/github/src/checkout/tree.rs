@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use cellfence_core::Commit;
 
-use super::{Git, in_time, top_of};
+use super::{Git, top_of};
 
 const MAX_LINKS: usize = 40;
 const MAX_LINK_BYTES: usize = 4096;
@@ -40,13 +40,10 @@ struct Entry {
 impl Tree {
     /// `revision` of the checkout that holds `path`.
     pub async fn open(path: &Path, revision: &str) -> anyhow::Result<Self> {
-        in_time(async {
-            let git = Git::open(&top_of(path).await?)?.without_filters().await?;
-            let commit: Commit = object_id(&git, revision, "commit").await?.parse()?;
-            let id = object_id(&git, commit.as_str(), "tree").await?;
-            Ok(Self { commit, id, git, listings: HashMap::new() })
-        })
-        .await
+        let git = Git::open(&top_of(path).await?)?.without_filters().await?;
+        let commit: Commit = object_id(&git, revision, "commit").await?.parse()?;
+        let id = object_id(&git, commit.as_str(), "tree").await?;
+        Ok(Self { commit, id, git, listings: HashMap::new() })
     }
 
     /// The sorted names in a directory, or `None` if there is no such directory.
@@ -64,7 +61,7 @@ impl Tree {
             return Ok(None);
         };
         ensure!(entry.size <= max_bytes, "{path} is larger than {} MiB", max_bytes >> 20);
-        Ok(Some(File { path, bytes: in_time(self.git.blob(&entry.id)).await?, mode: entry.mode }))
+        Ok(Some(File { path, bytes: self.git.blob(&entry.id).await?, mode: entry.mode }))
     }
 
     /// The paths that differ between the two commits.
@@ -74,10 +71,10 @@ impl Tree {
 
     /// The paths in which it differs from git's own merge of the two. `None` if the checkout lacks `head`.
     pub async fn changed_since_merge(&self, base: &Commit, head: &Commit) -> anyhow::Result<Option<Vec<String>>> {
-        let (git, mut merged) = (in_time(self.git.with_scratch_objects()).await?, None);
+        let (git, mut merged) = (self.git.with_scratch_objects().await?, None);
         let first = |record: &[u8]| merged = merged.take().or(Some(String::from_utf8_lossy(record).into_owned()));
         // It fails for a conflict too, and still gives a tree.
-        let _ = in_time(git.records(&["merge-tree", "--write-tree", "-z", base.as_str(), head.as_str()], first)).await;
+        let _ = git.records(&["merge-tree", "--write-tree", "-z", base.as_str(), head.as_str()], first).await;
         let Some(merged) = merged else { return Ok(None) };
         paths(&git, &["diff-tree", "-r", "-z", "--name-only", "--no-renames", &merged, &self.id], 0).await.map(Some)
     }
@@ -86,19 +83,19 @@ impl Tree {
     pub async fn diff(&self, max_bytes: usize) -> anyhow::Result<Option<String>> {
         let (parent, mut diff) = (format!("{}^", self.commit), Vec::new());
         let patch = ["diff-tree", "-r", "--patch", "--text", "--full-index", "--no-renames", &parent, &self.id];
-        in_time(self.git.records(&patch, |part| diff.extend(part.iter().take(max_bytes + 1 - diff.len())))).await?;
+        self.git.records(&patch, |part| diff.extend(part.iter().take(max_bytes + 1 - diff.len()))).await?;
         Ok(Some(String::from_utf8_lossy(&diff).into_owned()).filter(|it| it.len() <= max_bytes))
     }
 
     pub async fn is_shallow(&self) -> anyhow::Result<bool> {
-        Ok(in_time(self.git.line(&["rev-parse", "--is-shallow-repository"])).await? == b"true")
+        Ok(self.git.line(&["rev-parse", "--is-shallow-repository"]).await? == b"true")
     }
 
     /// This commit and its first parents, the newest first. With `paths`, only those that changed one of them.
     pub async fn history(&self, limit: usize, paths: &[&str]) -> anyhow::Result<Vec<Commit>> {
         let limit = format!("--max-count={limit}");
         let list = ["rev-list", "--first-parent", &limit, self.commit.as_str(), "--"];
-        let lines = String::from_utf8(in_time(self.git.line(&[&list, paths].concat())).await?)?;
+        let lines = String::from_utf8(self.git.line(&[&list, paths].concat()).await?)?;
         Ok(lines.lines().map(str::parse).collect::<Result<_, _>>()?)
     }
 
@@ -130,7 +127,7 @@ impl Tree {
                 LINK => {
                     links += 1;
                     ensure!(links <= MAX_LINKS && entry.size <= MAX_LINK_BYTES, "{path} is a link that leads nowhere");
-                    let target = String::from_utf8_lossy(&in_time(self.git.blob(&entry.id)).await?).into_owned();
+                    let target = String::from_utf8_lossy(&self.git.blob(&entry.id).await?).into_owned();
                     ensure!(!target.starts_with('/'), "{path} leads out of the repository");
                     ahead.extend(target.rsplit('/').map(str::to_owned));
                 }
@@ -144,7 +141,7 @@ impl Tree {
     async fn listing(&mut self, id: &str) -> anyhow::Result<&BTreeMap<String, Entry>> {
         if !self.listings.contains_key(id) {
             let mut entries = BTreeMap::new();
-            in_time(self.git.records(&["ls-tree", "-z", "--long", id], |record| entries.extend(entry(record)))).await?;
+            self.git.records(&["ls-tree", "-z", "--long", id], |record| entries.extend(entry(record))).await?;
             self.listings.insert(id.to_owned(), entries);
         }
         Ok(&self.listings[id])
@@ -154,7 +151,7 @@ impl Tree {
 async fn paths(git: &Git, args: &[&str], skip: usize) -> anyhow::Result<Vec<String>> {
     let mut paths = Vec::new();
     let add = |record: &[u8]| paths.push(String::from_utf8_lossy(record.get(skip..).unwrap_or_default()).into());
-    in_time(git.records(args, add)).await?;
+    git.records(args, add).await?;
     Ok(paths)
 }
 

@@ -112,7 +112,7 @@ impl Item {
     fn link(&self) -> Option<String> {
         let address = || self.0.get("ipAddress").and_then(|it| it.get("address").or(it.get("literal")));
         let text = self.0.get("source").or_else(address)?.as_str()?;
-        Some(Link::from_url(text).map_or_else(|_| shorten(text), String::from))
+        Some(Link::from_url(text).map_or_else(|_| shorten(text), |link| link.to_string()))
     }
 }
 

@@ -111,11 +111,11 @@ impl Adopted {
             }
             let configs = self.state.of_kind("per_instance_config").filter(|it| documents::configures(it, place));
             configs.for_each(|config| compute.configure_instance(&place.group, documents::per_instance_config(config)));
-            let foreign_map = self.config.target(&cell.as_str().parse()?)?.url_map.map(String::from);
+            let foreign_map = self.config.target(&cell.as_str().parse()?)?.url_map;
             let group = self.state.groups().find(|group| group.path() == place.group);
             let backend = group.and_then(|group| self.backends_of(group).pop());
             if let (Some(map), Some(backend), false) = (foreign_map, backend, compute.is_routed(place)) {
-                compute.add_host_rule(&map, place, cell.as_str(), backend);
+                compute.add_host_rule(map.as_str(), place, cell.as_str(), backend);
                 notes.push(format!(
                     "Another root owns {map}. The rehearsal assumes that it has a host rule for {cell}."
                 ));

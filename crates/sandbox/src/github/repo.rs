@@ -84,11 +84,7 @@ impl Repo {
     }
 
     /// Merges the work tree's changes, checks the result out and returns its commit.
-    pub async fn merge(&self, title: &str) -> Result<String> {
-        self.merge_edits(title, true).await
-    }
-
-    pub async fn merge_edits(&self, title: &str, is_approved: bool) -> Result<String> {
+    pub async fn merge(&self, title: &str, is_approved: bool) -> Result<String> {
         let _turn = self.turn.lock().await;
         let base = match self.newest() {
             Ok(merge) => merge.merge_commit,

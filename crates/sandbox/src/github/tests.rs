@@ -21,7 +21,7 @@ impl Scene {
         fs::create_dir(scene.dir.path().join("infra")).unwrap();
         scene.write("infra/a", "old\n");
         scene.write("b", "kept\n");
-        scene.repo.merge("Start").await.unwrap();
+        scene.repo.merge("Start", true).await.unwrap();
         scene
     }
 
@@ -83,7 +83,7 @@ async fn a_proposal_leaves_the_work_tree_alone_until_it_is_merged_over_a_newer_m
     assert_eq!(scene.get("/pulls/2/reviews").await, json!([]));
 
     scene.write("b", "newer\n");
-    scene.repo.merge("Change b").await.unwrap();
+    scene.repo.merge("Change b", true).await.unwrap();
     let commit = scene.repo.merge_open(None).await.unwrap();
     assert_eq!([scene.read("infra/a"), scene.read("b")], ["new\n", "newer\n"]);
     assert_eq!(scene.get(&format!("/commits/{commit}/pulls")).await[0]["number"], 2);

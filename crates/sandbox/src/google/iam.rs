@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -47,7 +47,6 @@ type Permissions = BTreeMap<Scope, BTreeSet<String>>;
 
 #[derive(Deserialize)]
 struct Table {
-    version: u32,
     identities: BTreeMap<String, Role>,
 }
 
@@ -73,7 +72,6 @@ pub struct Iam(Mutex<BTreeMap<String, Role>>);
 impl Iam {
     pub fn load() -> Result<Self> {
         let table: Table = serde_json::from_str(TABLE).context("terraform/access.json is malformed")?;
-        ensure!(table.version == 1, "terraform/access.json has version {}, but the sandbox reads 1", table.version);
         Ok(Self(Mutex::new(table.identities)))
     }
 

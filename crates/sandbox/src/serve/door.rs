@@ -1,6 +1,5 @@
 //! Cloud Run's front door: it checks the invoker and hands the request to one instance of the service.
 
-use std::mem::take;
 use std::sync::Arc;
 
 use axum::http::HeaderValue;
@@ -10,7 +9,7 @@ use crate::faults::Fault;
 use crate::fleet::Fleet;
 use crate::google::{Caller, iam::Scope};
 use crate::http::{Call, Reply};
-use crate::traffic::Service;
+use crate::traffic::{Effect, Service};
 use crate::world::World;
 
 const PLATFORM_HEADER: &str = "x-serverless-authorization";
@@ -23,11 +22,12 @@ pub async fn serve_broker(world: Arc<World>, call: Call) -> Reply {
     if let Err((status, message)) = admit(&world, &call, &world.urls.broker, Scope::BrokerService) {
         return Reply::html(status, message);
     }
-    if take(&mut world.flakiness.lock().rejects_next) {
+    let is_due = |effect| world.traffic.lock().door.extract_if(.., |it| *it == effect).count() > 0;
+    if is_due(Effect::Throttle) {
         return Reply::html(429, "Rate exceeded.");
     }
     // Losing the answer to a read would prove nothing.
-    let loses_answer = !call.method.is_safe() && take(&mut world.flakiness.lock().loses_next_answer);
+    let loses_answer = !call.method.is_safe() && is_due(Effect::DropResponse);
     let reply = forward(&world, &world.brokers, &call).await;
     if loses_answer { unavailable() } else { reply }
 }

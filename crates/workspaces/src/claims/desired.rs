@@ -7,13 +7,13 @@ use cellfence_core::{
     inputs::Inputs,
     workspaces::{Desired, Module, Spec},
 };
+use cellfence_engine::plans::digest_of;
 use cellfence_formats::{
     config::Root,
     file,
     inputs::{self, Survey},
     sources, text,
 };
-use sha2::{Digest as _, Sha256};
 
 use super::{Claim, MAX_BYTES, Source, files_below};
 
@@ -33,7 +33,7 @@ impl Claim {
             backend: self.backend.clone(),
             policies: self.policies,
             allowed_deletes: self.allowed_deletes.clone(),
-            digest: digest_of(&serde_json::json!(spec)),
+            digest: digest_of(serde_json::json!(spec).to_string()),
             spec,
         })
     }
@@ -65,10 +65,6 @@ impl Claim {
         let digest = inputs::digest(top, &read.unwrap_or_else(Inputs::whole_repository));
         digest.map_err(|error| format!("cannot read the module in {}: {error}", root.dir))
     }
-}
-
-pub(super) fn digest_of(value: &serde_json::Value) -> Digest {
-    Digest::from_sha256(Sha256::digest(value.to_string()).into())
 }
 
 /// The text of each source file of a module, by its path in the repository.

@@ -32,7 +32,7 @@ impl Claims {
             found.extend(own.into_iter().filter(|_| names.contains(&claim.claim)));
             outputs.insert(claim.claim.as_str(), interface.map(|it| it.outputs));
         }
-        let circling = run_plan::sort(&mut all, |it| &it.claim, |it| references::sources_in(&it.values));
+        let circling = run_plan::sort(&mut all, |it| &it.claim, |it| references::sources(&it.values));
         for claim in &self.valid {
             found.extend(claim.broken_references(&outputs, settings));
             found.extend(settings.iter().flat_map(|it| claim.unknown_names(it)));

@@ -19,6 +19,7 @@ use std::{
 
 use cellfence_core::workspaces::policy::Policies;
 use cellfence_formats::{file, text};
+use walkdir::{DirEntry, WalkDir};
 
 pub use self::repository::{Repository, configuration};
 use self::{reader::Reader, references::Reference, yaml::Node};
@@ -289,20 +290,14 @@ fn starts_a_block(line: &str) -> bool {
 
 /// Sorted, relative to `top`, and without what is hidden or behind a link to a directory.
 fn files_below(top: &Path, dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut files, mut dirs) = (Vec::new(), vec![(dir.to_owned(), 0)]);
-    while let Some((dir, depth)) = dirs.pop() {
-        if depth > MAX_DEPTH {
+    let (mut files, start) = (Vec::new(), top.join(dir));
+    let is_shown = |entry: &DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
+    for entry in WalkDir::new(&start).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_shown) {
+        let entry = entry?;
+        if entry.file_type().is_dir() && entry.depth() > MAX_DEPTH {
             return Err(io::Error::other(format!("directories are nested more than {MAX_DEPTH} deep")));
         }
-        for entry in fs::read_dir(top.join(&dir))? {
-            let entry = entry?;
-            match dir.join(entry.file_name()) {
-                _ if entry.file_name().to_string_lossy().starts_with('.') => {}
-                path if entry.file_type()?.is_dir() => dirs.push((path, depth + 1)),
-                path => files.extend(entry.path().is_file().then_some(path)),
-            }
-        }
+        files.extend(entry.path().strip_prefix(&start).ok().filter(|_| entry.path().is_file()).map(|it| dir.join(it)));
     }
-    files.sort();
     Ok(files)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cellfence_core::workspaces::Desired;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
@@ -24,12 +23,8 @@ pub fn all(values: &Value) -> BTreeSet<Reference> {
     found
 }
 
-/// The claims whose outputs it reads.
-pub fn sources(desired: &Desired) -> BTreeSet<String> {
-    sources_in(&desired.spec.values)
-}
-
-pub(super) fn sources_in(values: &Value) -> BTreeSet<String> {
+/// The claims whose outputs these values read.
+pub fn sources(values: &Value) -> BTreeSet<String> {
     let source = |reference| if let Reference::Output { claim, .. } = reference { Some(claim) } else { None };
     all(values).into_iter().filter_map(source).collect()
 }

@@ -16,6 +16,7 @@ use cellfence_core::{
         run_plan::{Facts, Wanted},
     },
 };
+use cellfence_engine::plans::digest_of;
 use cellfence_formats::{
     bake,
     config::{self, Config, Root},
@@ -26,7 +27,7 @@ use cellfence_formats::{
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
-use super::{Claim, Claims, Source, defaults, desired::digest_of, files_below, mistakes, references, state};
+use super::{Claim, Claims, Source, defaults, files_below, mistakes, references, state};
 
 #[derive(Clone, Debug, Default)]
 pub struct Repository {
@@ -98,7 +99,7 @@ impl Repository {
             some_unread: !self.unread.is_empty(),
             named,
             own: &self.own,
-            sources: references::sources,
+            sources: |desired| references::sources(&desired.spec.values),
             lacks: Box::new(|desired| self.lacks(desired)),
             merges,
             states: BTreeMap::new(),
@@ -184,7 +185,7 @@ impl Repository {
             modules.get_or_insert_default().update(of_tree(module)?.as_str());
         }
         *digest = of_tree(Path::new(dir))?;
-        Some((digest_of(&json!(spec)), modules.map(|hash| Digest::from_sha256(hash.finalize().into()))))
+        Some((digest_of(json!(spec).to_string()), modules.map(|hash| Digest::from_sha256(hash.finalize().into()))))
     }
 }
 
@@ -205,7 +206,7 @@ fn wanted(top: &Path, config: &Config, settings: &Workspaces, claim: &Claim) -> 
         state: existing.map_or_else(|| state::fresh(settings, &desired), Ok)?,
         has_own: own.is_some(),
         service_account: own.and_then(|own| own.service_account.clone()),
-        settings: (!given.is_empty()).then(|| digest_of(&json!(given))),
+        settings: (!given.is_empty()).then(|| digest_of(json!(given).to_string())),
         mistake: claim.silent_mistakes(interface.as_ref()).first().map(ToString::to_string),
         desired,
     })

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use cellfence_core::workspaces::{Module, Record};
 use cellfence_engine::workdir::copy_tree;
-use cellfence_formats::bake;
+use cellfence_formats::{bake, file};
 use cellfence_google::storage::{ABSENT, ObjectStore, Upload};
 use cellfence_workspaces::claims;
 use walkdir::WalkDir;
@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 128 << 20;
 type Files = BTreeMap<String, (u32, String)>;
 
 pub(crate) fn require_accepted(service: &Service, record: &Record) -> Result<()> {
-    match fs::read_to_string(service.own.image_dir.join(claims::refusal_file(&record.desired.claim))) {
+    match fs::read_to_string(service.image.dir.join(claims::refusal_file(&record.desired.claim))) {
         Ok(cause) => bail!("the deploy left it out: {cause}"),
         Err(_) => Ok(()),
     }
@@ -39,8 +39,7 @@ pub(crate) async fn restore(service: &Service, record: &Record, top: &Path) -> R
 
 /// Holds the root in `dir` to the versions that `bake` chose. Without that, `init` takes the newest in the image.
 pub(crate) fn lock_providers(service: &Service, record: &Record, dir: &Path) -> Result<()> {
-    let (baked, own) =
-        (service.own.image_dir.join(claims::baked_lock_file(&record.desired.claim)), dir.join(LOCK_FILE));
+    let (baked, own) = (service.image.dir.join(claims::baked_lock_file(&record.desired.claim)), dir.join(LOCK_FILE));
     if baked.is_file() && own.symlink_metadata().is_err() {
         fs::write(own, fs::read(baked)?)?;
     }
@@ -49,7 +48,7 @@ pub(crate) fn lock_providers(service: &Service, record: &Record, dir: &Path) -> 
 
 async fn copy(service: &Service, record: &Record, top: &Path) -> Result<bool> {
     let place = bake::modules_of(&record.desired.spec);
-    let (baked, object) = (service.own.image_dir.join(&place), format!("{place}.json"));
+    let (baked, object) = (service.image.dir.join(&place), format!("{place}.json"));
     if baked.is_dir() {
         copy_tree(&baked, top)?;
         if service.bucket.stat(&object).await.context("cannot read the kept modules")?.is_none() {
@@ -72,8 +71,7 @@ async fn copy(service: &Service, record: &Record, top: &Path) -> Result<bool> {
         serde_json::from_slice::<Files>(&bytes).ok().context("the kept modules are damaged")?
     {
         let path = top.join(name);
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(&path, BASE64_STANDARD.decode(content)?)?;
+        file::write(&path, BASE64_STANDARD.decode(content)?)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
     }
     Ok(true)

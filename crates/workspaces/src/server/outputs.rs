@@ -38,7 +38,7 @@ impl Outputs {
         let wanted = references::all(&desired.spec.values);
         let mut found =
             Self { is_sensitive: wanted.iter().any(|it| matches!(it, Reference::Secret { .. })), ..Self::default() };
-        for name in references::sources(desired) {
+        for name in references::sources(&desired.spec.values) {
             let Some(Source { record, is_applied, is_sensitive }) = source(&name) else { continue };
             let mut state = WorkspaceState::new(service, &record.state).inventory().await?;
             if !record.unclaimed {
@@ -47,9 +47,8 @@ impl Outputs {
             for reference in &wanted {
                 let Reference::Output { claim, key } = reference else { continue };
                 if *claim == name {
-                    let is_null = || {
-                        is_applied && service.repository.declares_output(&service.own.image_dir, &record.desired, key)
-                    };
+                    let is_null =
+                        || is_applied && service.repository.declares_output(&service.image.dir, &record.desired, key);
                     let value = state.outputs.remove(key).or_else(|| is_null().then_some(Value::Null));
                     found.values.extend(value.map(|value| (reference.clone(), value)));
                     found.is_sensitive |= is_sensitive || state.sensitive_outputs.contains(key);
@@ -60,8 +59,8 @@ impl Outputs {
     }
 
     pub(crate) fn inputs(&self, desired: &Desired, settings: Option<&Digest>) -> Option<Inputs> {
-        let sources = references::sources(desired);
-        let digest = || digest_of(json!([Vec::from_iter(self.values.values()), settings]).to_string().as_bytes());
+        let sources = references::sources(&desired.spec.values);
+        let digest = || digest_of(json!([Vec::from_iter(self.values.values()), settings]).to_string());
         (!sources.is_empty() || settings.is_some()).then(|| Inputs { sources, digest: digest() })
     }
 

@@ -109,7 +109,7 @@ impl<'a> Reconciler<'a> {
             Ok(false) => busy,
             Err(error) => Err(error),
         };
-        let unlocked = release_own_lock(&state, &held).await;
+        let unlocked = state.unlock(&held).await;
         let released = held.release().await;
         ending.and_then(|ending| unlocked.and(released.map_err(Into::into)).map(|()| ending))
     }
@@ -128,7 +128,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn under_lease(&mut self, state: &WorkspaceState<'_>, held: &Held) -> Result<Ending> {
-        release_own_lock(state, held).await?;
+        state.unlock(held).await?;
         if self.stored.record.in_flight.is_some() {
             self.stored.record.recover(&state.inventory().await?.addresses, now());
             // Even a run that names the workspace must first show what it found.
@@ -282,12 +282,5 @@ impl<'a> Reconciler<'a> {
             record.fail(operation, message.clone(), now());
         }
         (Condition::Failed, vec![message])
-    }
-}
-
-async fn release_own_lock(state: &WorkspaceState<'_>, held: &Held) -> Result<()> {
-    match state.own_lock().await? {
-        Some(generation) if held.confirm().await? => state.unlock(generation).await,
-        _ => Ok(()),
     }
 }

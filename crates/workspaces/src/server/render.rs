@@ -1,6 +1,6 @@
 //! Writing a workspace into a private directory, ready for Terraform.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use cellfence_core::workspaces::{Desired, Module, Record};
@@ -8,7 +8,7 @@ use cellfence_engine::{
     terraform::{Terraform, Variables},
     workdir::copy_tree,
 };
-use cellfence_formats::{config::Root, sources::Place};
+use cellfence_formats::{config::Root, file, sources::Place};
 use cellfence_workspaces::claims::{
     Claim,
     references::{self, Reference},
@@ -43,17 +43,13 @@ pub(crate) async fn render(
         }
         Module::Inline(_) | Module::Remote(_) => ("", modules::restore(service, record, top).await?),
     };
-    let write = |name: &str, text: &str| {
-        let path = top.join(dir).join(name);
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text))
-    };
+    let write = |name: &str, text: &str| file::write(&top.join(dir).join(name), text);
     let root = Root {
         workspace: record.state.workspace.clone(),
         ..cells_root(service, record).unwrap_or(Root::plain(dir, ""))
     };
-    let terraform = Terraform::new(service.own.engine.clone(), &service.workdir, top, root)?
-        .without_locking()
-        .interrupted_by(interrupt.clone());
+    let terraform =
+        Terraform::new(service.own.engine.clone(), &service.workdir, top, root)?.under_own_lock(interrupt.clone());
     match &spec.module {
         Module::Inline(text) => write("main.tf", text)?,
         Module::Remote(address) if !is_baked => terraform.fetch_module(address, variables).await?,

@@ -50,8 +50,7 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn from_environment() -> Result<Self> {
         let own = Settings::read(ServiceSettings::read)?;
-        let workdir = Workdir::claim(&own.work_dir).context("cannot use CELLFENCE_WORK_DIR")?;
-        let image = Image::load(&own.image_dir, &workdir)?;
+        let (image, workdir) = Image::from_environment()?;
         let workspaces = image.config.workspaces.clone().context("cellfence.toml has no [workspaces]")?;
         let has_cells = image.config.has_cells();
         ensure!(own.director.is_some() || !has_cells, "cellfence.toml describes cells, so set CELLFENCE_DIRECTOR_URL");
@@ -61,7 +60,7 @@ impl Service {
         let storage = Storage(api(&own.storage));
         let repository = Repository::read(&image.checkout, &image.config)?;
         // With none, nothing was announced, so nothing is deleted.
-        let merges = std::fs::read(own.image_dir.join(bake::MERGES_FILE)).unwrap_or_else(|_| b"[]".to_vec());
+        let merges = std::fs::read(image.dir.join(bake::MERGES_FILE)).unwrap_or_else(|_| b"[]".to_vec());
         Ok(Self {
             merges: serde_json::from_slice(&merges).ok().context("merges.json is damaged; bake the image again")?,
             deployed: Deployed {

@@ -1,6 +1,6 @@
 //! The service's settings. What the repository decides is under `[workspaces]` in `cellfence.toml` instead.
 
-use std::{num::NonZeroU8, path::PathBuf, time::Duration};
+use std::{num::NonZeroU8, time::Duration};
 
 use cellfence_client::endpoint::Endpoint;
 use cellfence_engine::terraform::Engine;
@@ -11,8 +11,6 @@ use cellfence_service::auth::{Repository, Workflow};
 use crate::records::MAX_READS;
 
 pub(crate) struct ServiceSettings {
-    pub image_dir: PathBuf,
-    pub work_dir: PathBuf,
     pub engine: Engine,
     pub bucket: String,
     pub repository: Repository,
@@ -35,8 +33,6 @@ impl ServiceSettings {
     pub(crate) fn read(read: &mut Settings) -> Option<Self> {
         let example = "org/repo/.github/workflows/workspaces.yml@refs/heads/main";
         Some(Self {
-            image_dir: read.or("CELLFENCE_IMAGE_DIR", "/opt/cellfence")?,
-            work_dir: variable("CELLFENCE_WORK_DIR").map_or_else(std::env::temp_dir, PathBuf::from),
             engine: Engine {
                 program: read.or("CELLFENCE_ENGINE", "terraform")?,
                 deadline: read.duration("CELLFENCE_TERRAFORM_DEADLINE", "2h")?,

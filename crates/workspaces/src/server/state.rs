@@ -5,6 +5,7 @@
 
 use anyhow::{Context, Result};
 use cellfence_core::{fences::facts::Lock, workspaces::StateLocation};
+use cellfence_engine::lease::Held;
 use cellfence_engine::state_lock::{self, OWNER_STAMP};
 use cellfence_formats::state::{self, Inventory};
 use cellfence_google::storage::{ABSENT, Bucket, ObjectStore, Upload};
@@ -66,13 +67,17 @@ impl<'a> WorkspaceState<'a> {
         }))
     }
 
-    /// The generation of a lock that carries our mark.
-    pub(crate) async fn own_lock(&self) -> Result<Option<i64>> {
-        Ok(if let Lock::Ours { generation } = self.read_lock().await? { Some(generation) } else { None })
-    }
-
-    pub(crate) async fn unlock(&self, generation: i64) -> Result<()> {
-        self.bucket.delete(&self.location.lock_object(), generation).await.context("cannot release the state lock")
+    /// Frees a lock that carries our mark, unless the lease has passed to a later run, whose lock it may be.
+    pub(crate) async fn unlock(&self, held: &Held) -> Result<()> {
+        if let Lock::Ours { generation } = self.read_lock().await?
+            && held.confirm().await?
+        {
+            self.bucket
+                .delete(&self.location.lock_object(), generation)
+                .await
+                .context("cannot release the state lock")?;
+        }
+        Ok(())
     }
 
     async fn read_lock(&self) -> Result<Lock> {

@@ -17,7 +17,7 @@ const LINKED_WHOLE: &str = "node_modules";
 const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 pub(super) struct CheckoutCopy {
-    top: PathBuf,
+    pub top: PathBuf,
     _owner: TempDir,
 }
 
@@ -55,10 +55,6 @@ impl CheckoutCopy {
             }
         }
         Ok(Self { top, _owner: owner })
-    }
-
-    pub fn top(&self) -> &Path {
-        &self.top
     }
 
     /// Where a directory really is. Fails if a link leads out of the copy, since nothing there may be changed.

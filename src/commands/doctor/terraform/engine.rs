@@ -7,9 +7,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
-use cellfence_engine::command::{self, Program};
+use cellfence_engine::command::{self, Command};
 use cellfence_formats::config::Root;
-use cellfence_formats::sources::{self, Dialect, Sources};
+use cellfence_formats::sources::{self, Program, Sources};
 
 use super::Error;
 
@@ -36,7 +36,7 @@ impl Engine {
     /// Looks on `PATH`. Fails only if the program that was asked for by name is not there.
     pub fn find(choice: EngineChoice) -> anyhow::Result<Self> {
         let named = |program: Program| {
-            ensure!(program.is_installed(), "--engine {}: it is not on PATH", program.name());
+            ensure!(program.is_installed(), "--engine {program}: it is not on PATH");
             Ok(vec![program])
         };
         let programs = match choice {
@@ -70,7 +70,7 @@ impl Engine {
 fn needs_tofu(checkout: &Path, root: &Root) -> bool {
     let names = sources::file_names(checkout, Path::new(&root.dir)).unwrap_or_default();
     names.iter().any(|it| sources::is_source(it) && it.trim_end_matches(".json").ends_with(".tofu"))
-        || Sources::modules_only(checkout, Path::new(&root.dir), Dialect::OpenTofu).is_ok_and(|it| it.needs_tofu())
+        || Sources::modules_only(checkout, Path::new(&root.dir), Program::Tofu).is_ok_and(|it| it.needs_tofu())
 }
 
 /// Whether it succeeded, and its standard output.
@@ -83,8 +83,7 @@ pub(super) fn ask(
     values: &[(String, OsString)],
 ) -> Result<(bool, BufReader<File>), Error> {
     let mut output = tempfile::tempfile()?;
-    let command = program
-        .command(verb, dir, DEADLINE)
+    let command = Command::local(program, verb, dir, DEADLINE)
         .arg("-json")
         .args(flags)
         .args(root.var_file_flags())

@@ -38,11 +38,6 @@ pub(crate) enum Error {
 impl Error {
     /// The engine gave no answer that names a fault in the sources.
     fn unexplained(program: Program, verb: &str, what: &str) -> Self {
-        Self::Failed {
-            command: format!("{} {verb}", program.name()),
-            what: what.to_owned(),
-            place: None,
-            is_invalid: false,
-        }
+        Self::Failed { command: format!("{program} {verb}"), what: what.to_owned(), place: None, is_invalid: false }
     }
 }

@@ -48,13 +48,14 @@ pub(super) struct Change {
     pub kind: String,
     #[serde(default)]
     pub index: Value,
-    change: Values,
+    pub change: Values,
 }
 
 #[derive(Deserialize)]
-struct Values {
+pub(super) struct Values {
+    /// What is not known before an apply is null.
     #[serde(default)]
-    after: Value,
+    pub after: Value,
     #[serde(default)]
     after_unknown: Value,
 }
@@ -90,18 +91,13 @@ pub(crate) struct DataSource {
 }
 
 impl Change {
-    /// What is not known before an apply is null.
-    pub fn after(&self) -> &Value {
-        &self.change.after
-    }
-
     pub fn text(&self, attribute: &str) -> Option<&str> {
-        self.after()[attribute].as_str()
+        self.change.after[attribute].as_str()
     }
 
     pub fn preserved(&self) -> Vec<Preserved> {
         let of_kind = |(block, key, kind): (&str, &'static str, PreservedKind)| {
-            self.after()[block].as_array().into_iter().flatten().map(move |it| Preserved {
+            self.change.after[block].as_array().into_iter().flatten().map(move |it| Preserved {
                 kind,
                 name: it[key].as_str().unwrap_or("nic0").to_owned(),
                 link: None,
@@ -109,23 +105,23 @@ impl Change {
             })
         };
         let local_ssd = |number| Preserved::local_ssd(format!("local-ssd-{number}"));
-        let local_ssds = (0..self.after()["scratch_disk"].as_array().map_or(0, Vec::len)).map(local_ssd);
+        let local_ssds = (0..self.change.after["scratch_disk"].as_array().map_or(0, Vec::len)).map(local_ssd);
         STATEFUL_BLOCKS.into_iter().flat_map(of_kind).chain(local_ssds).collect()
     }
 
     /// `None` if it is null or unknown.
     pub fn size(&self) -> Option<u64> {
-        let size = &self.after()[size_attribute(&self.kind)];
+        let size = &self.change.after[size_attribute(&self.kind)];
         size.as_u64().filter(|size| *size != NO_SIZE).or(size.as_str().map(|status| (status != "TERMINATED").into()))
     }
 
     pub fn has_unknown_size(&self) -> bool {
         let attribute = size_attribute(&self.kind);
-        self.after()[attribute].is_null() && (self.kind != MACHINE || self.change.after_unknown[attribute] == true)
+        self.change.after[attribute].is_null() && (self.kind != MACHINE || self.change.after_unknown[attribute] == true)
     }
 
     pub fn has_standby_pool(&self) -> bool {
-        ["target_stopped_size", "target_suspended_size"].iter().any(|size| self.after()[size].as_u64() > Some(0))
+        ["target_stopped_size", "target_suspended_size"].iter().any(|size| self.change.after[size].as_u64() > Some(0))
     }
 }
 

@@ -60,7 +60,7 @@ impl Session {
         let copy = CheckoutCopy::of(checkout)?;
         let dir = copy.dir(Path::new(&root.dir))?;
         fs::create_dir(dir.join(TEST_DIR))?;
-        let sources = Sources::read(copy.top(), root, program.dialect(), &ModuleManifest::default())?;
+        let sources = Sources::read(&copy.top, root, program, &ModuleManifest::default())?;
         let (mut values, mut unset) = (Vec::new(), Vec::new());
         for (name, _) in sources.unset_variables().filter(|(name, _)| *name != root.fence_set_variable) {
             let setting = format!("TF_VAR_{name}");
@@ -74,9 +74,9 @@ impl Session {
         let unset = Vec::from_iter(unset.iter().filter(|name| !lists.contains(name)).map(String::as_str));
         let mut session = Self { program, root: root.clone(), sources, copy, dir, values };
         session.run("init", &["-backend=false", "-input=false"])?;
-        let (top, installed) = (session.copy.top(), ModuleManifest::read(&session.dir.join(".terraform"))?);
-        session.sources = Sources::read(top, root, program.dialect(), &installed)?;
-        if let Some(place) = session.sources.unread_modules().first() {
+        let (top, installed) = (&session.copy.top, ModuleManifest::read(&session.dir.join(".terraform"))?);
+        session.sources = Sources::read(top, root, program, &installed)?;
+        if let Some(place) = session.sources.unread_modules.first() {
             // It could not be edited, so its data sources and providers would be real.
             let cause = "this module is outside the repository".to_owned();
             return Err(sources::Error { place: place.clone(), cause }.into());
@@ -230,8 +230,12 @@ impl Session {
         let places = self.sources.places();
         let read = |change: Change| {
             let address = without_keys(&change.address);
-            let (place, arguments) = (places.get(&address)?.clone(), change.after().clone());
-            Some(DataSource { address, kind: change.kind, place, arguments })
+            Some(DataSource {
+                place: places.get(&address)?.clone(),
+                address,
+                kind: change.kind,
+                arguments: change.change.after,
+            })
         };
         plan.into_iter().filter(|change| change.mode == "data").filter_map(read).collect()
     }
@@ -239,7 +243,7 @@ impl Session {
     /// One plan of `targets` for each fence set.
     fn plans(&self, variable: &str, targets: &BTreeSet<String>, sets: &[Vec<&str>]) -> Result<Vec<Vec<Change>>, Error> {
         let targets = targets.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
-        let mut text = self.sources.mock_providers(self.program.dialect());
+        let mut text = self.sources.mock_providers(self.program);
         for (round, set) in sets.iter().enumerate() {
             text.push_str(&format!("run \"r{round}\" {{\ncommand = plan\nplan_options {{\ntarget = [{targets}]\n}}\n"));
             if self.sources.declares(variable) {
@@ -268,12 +272,12 @@ impl Session {
             return Err(Error::unexplained(self.program, verb, what));
         };
         let place = error.range.as_ref().filter(|it| !it.filename.starts_with(TEST_DIR)).and_then(|range| {
-            let file = sources::tidy(&self.dir.join(&range.filename)).strip_prefix(self.copy.top()).ok()?.to_owned();
+            let file = sources::tidy(&self.dir.join(&range.filename)).strip_prefix(&self.copy.top).ok()?.to_owned();
             Some(Place { file, line: Some(range.start.line) })
         });
         // Only `init` sees the sources unedited and without mocks.
         let is_invalid = verb == "init" && place.is_some() && !error.may_be_local();
-        let command = format!("{} {verb}", self.program.name());
+        let command = format!("{} {verb}", self.program);
         Err(Error::Failed { command, what: error.without_values(), place, is_invalid })
     }
 }

@@ -64,7 +64,7 @@ fn first_error(program: Program, top: &Path, root: &Root, desired: &Desired) -> 
     };
     let write = |name: &str, text: &str| {
         let file = Path::new(&root.dir).join(name);
-        let made = file.parent().map_or(Ok(()), |parent| fs::create_dir_all(copy.top().join(parent)));
+        let made = file.parent().map_or(Ok(()), |parent| fs::create_dir_all(copy.top.join(parent)));
         made.and_then(|()| copy.write(&file, text))
     };
     match &spec.module {

@@ -124,7 +124,7 @@ impl Explanation {
         let (before, after) = (&self.before.incident, &self.after.incident);
         let mut changes = Vec::new();
         for (cell, old, new) in self.policy_changes() {
-            let whose = cell.map_or_else(|| "[terraform]".to_owned(), String::from);
+            let whose = cell.map_or_else(|| "[terraform]".to_owned(), |cell| cell.to_string());
             let effect = if new.allows_updates() { "allows" } else { "does not allow" };
             changes.push(format!("The policy of `{whose}` goes from `{old}` to `{new}`, which {effect} a fence."));
         }

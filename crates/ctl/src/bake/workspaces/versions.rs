@@ -5,7 +5,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use cellfence_engine::command::Program;
-use cellfence_formats::provider::Provider;
+use cellfence_formats::{file, provider::Provider, sources::version_numbers};
 use cellfence_workspaces::claims;
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +68,7 @@ impl Versions {
         let unrecorded = self.packages.iter().filter(|_| self.earlier.is_none()).cloned();
         let at_hand = Vec::from_iter(unrecorded.chain(lock_file::in_base()));
         let kept = had.and_then(|it| it.providers.iter().find(fits));
-        let kept = kept.or(at_hand.iter().filter(fits).max_by_key(|it| LockedProvider::numbers(&it.version)));
+        let kept = kept.or(at_hand.iter().filter(fits).max_by_key(|it| version_numbers(&it.version)));
         LockedProvider::new(&newest.source, &kept.unwrap_or(newest).version)
     }
 
@@ -86,8 +86,7 @@ impl Versions {
         self.chosen.retain(|_, it| !it.providers.is_empty());
         for (claim, choice) in &self.chosen {
             let path = context.image().join(claims::baked_lock_file(claim));
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(path, String::from_iter(choice.providers.iter().map(LockedProvider::entry)))?;
+            file::write(&path, String::from_iter(choice.providers.iter().map(LockedProvider::entry)))?;
         }
         if image.0.exists() || !self.chosen.is_empty() {
             fs::create_dir_all(image.0.join(MIRROR_DIR))?;

@@ -56,7 +56,6 @@ pub struct Compute {
     pub pace: Pace,
     /// The provider polls only every ten seconds, so the ordinary pipeline's operations usually finish at once.
     pub pipeline_pace: Pace,
-    pub last_resize: Option<Timestamp>,
     /// By path, such as `projects/P/global/urlMaps/relay-cells`.
     documents: BTreeMap<String, Value>,
     /// By path.

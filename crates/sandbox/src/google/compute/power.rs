@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::operations::{Change, Effect};
@@ -17,7 +16,6 @@ fn unless_it_fails(troubles: &mut BTreeSet<Fault>, effect: Effect) -> Effect {
 
 impl Compute {
     fn resizable(&mut self, path: &str) -> ApiResult<&mut Group> {
-        self.last_resize = Some(Timestamp::now());
         let group = self.groups.get_mut(path).filter(|it| !it.is_deleted).ok_or_else(|| ApiError::not_found(path))?;
         if group.troubles.contains(&Fault::Autoscaler) {
             return Err(ApiError::new(
