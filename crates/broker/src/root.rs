@@ -42,7 +42,6 @@ pub(crate) struct Toolchain {
     pub engine: Engine,
     pub upstream: Arc<Upstream>,
     pub secrets: Secrets,
-
     pub checkout: PathBuf,
     /// A `status` of many roots must not start a Terraform for each at once.
     pub start_ups: Semaphore,

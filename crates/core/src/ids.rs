@@ -50,6 +50,17 @@ macro_rules! id {
     };
 }
 
+/// Stands for a cell's id in a pattern.
+pub const PLACEHOLDER: &str = "{cell}";
+
+/// The id that gives `text` when it fills each placeholder of `pattern`.
+pub fn id_in(pattern: &str, text: &str) -> Option<CellId> {
+    let (start, places) = (pattern.find(PLACEHOLDER)?, pattern.matches(PLACEHOLDER).count());
+    let length = text.len().checked_sub(pattern.len() - places * PLACEHOLDER.len())? / places;
+    let id = text.get(start..start + length)?;
+    id.parse().ok().filter(|_| pattern.replace(PLACEHOLDER, id) == text)
+}
+
 id!(CellId, "a cell id", "up to 63 letters, digits, '-', '_' or '.'", "cell-1", |text| is_name(text, 63, ""));
 id!(Environment, "an environment", "up to 63 letters, digits, '-', '_' or '.'", "production", |text| {
     is_name(text, 63, "")

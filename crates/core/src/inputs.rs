@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 /// Holds the diff of each commit that was reviewed only after it had landed.
 pub const RATIFIED_DIR: &str = ".cellfence/ratified";
-const TERRAFORM_ENDINGS: [&str; 7] =
-    [".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".tfvars.json", ".terraform.lock.hcl"];
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+const TERRAFORM_ENDINGS: [&str; 7] = [".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".tfvars.json", LOCK_FILE];
 
 /// Paths are relative to the top of the repository, which is the empty path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -1,11 +1,10 @@
 //! Who is calling, and in which roles.
 
-use cellfence_core::{CellId, Link, Reason};
+use cellfence_core::{CellId, Link, PLACEHOLDER, Reason, id_in};
 use cellfence_google::token;
 use cellfence_process::settings::{Settings, list};
 
-use crate::Error;
-use crate::fleets::{Fleet, PLACEHOLDER, cell_in};
+use crate::{Error, fleets::Fleet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -94,7 +93,7 @@ impl Roles {
             CellAccount::Named { email: named, cell } => (*named == email).then(|| cell.clone()),
             // An account with another role must not pass for a cell because its name happens to fit.
             CellAccount::Pattern(_) if !roles.is_empty() => None,
-            CellAccount::Pattern(pattern) => cell_in(pattern, &email),
+            CellAccount::Pattern(pattern) => id_in(pattern, &email),
         });
         // Anybody can make accounts, so all without a role have one share.
         let quota = if roles.is_empty() && cell.is_none() { String::new() } else { email.clone() };

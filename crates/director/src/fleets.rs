@@ -1,8 +1,7 @@
 //! Cells that share a service account, and are told apart by the machine that Google names in the token.
 
-use cellfence_core::CellId;
+use cellfence_core::{CellId, PLACEHOLDER, id_in};
 
-pub(crate) const PLACEHOLDER: &str = "{cell}";
 /// Compute ends a machine's name with a hyphen and this many characters.
 const RANDOM_CHARS: usize = 4;
 
@@ -30,12 +29,6 @@ impl Fleet {
     pub(crate) fn cell_of(&self, project: &str, machine: &str) -> Option<CellId> {
         let (base, _) =
             machine.rsplit_once('-').filter(|(_, end)| end.len() == RANDOM_CHARS && project == self.project)?;
-        cell_in(&self.pattern, base)
+        id_in(&self.pattern, base)
     }
-}
-
-/// The cell whose id stands in `text` where `pattern` has the placeholder.
-pub(crate) fn cell_in(pattern: &str, text: &str) -> Option<CellId> {
-    let (before, after) = pattern.split_once(PLACEHOLDER)?;
-    text.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
 }

@@ -143,7 +143,7 @@ impl Command {
         let interrupt = async { drop(tokio::time::timeout(deadline, stop.cancelled()).await) };
         let ended = process.wait(interrupt).await.map_err(failed)?;
         // The console reports a file that it cannot parse, and then answers without it.
-        let is_misled = |stderr: &str| command == "console" && diagnostics::has_title(stderr, "");
+        let is_misled = |stderr: &str| command == "console" && diagnostics::has_error(stderr);
         match ended.map(|(status, stderr)| (status.code(), stderr)) {
             Some((Some(code), stderr)) if (code == 0 || code == also_good) && !is_misled(&stderr) => Ok(code),
             Some((code, stderr)) if start.elapsed() < deadline => {

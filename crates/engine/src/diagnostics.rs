@@ -101,7 +101,11 @@ impl Cause {
     }
 }
 
-pub(crate) fn has_title(stderr: &str, title: &str) -> bool {
+pub(crate) fn has_error(stderr: &str) -> bool {
+    has_title(stderr, "")
+}
+
+fn has_title(stderr: &str, title: &str) -> bool {
     stderr.contains(&format!("Error: {title}"))
 }
 

@@ -14,7 +14,6 @@ pub mod plans;
 mod process;
 #[cfg(feature = "storage")]
 pub mod state_lock;
-
 pub mod terraform;
 pub mod variables;
 pub mod workdir;

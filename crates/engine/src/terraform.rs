@@ -54,7 +54,6 @@ pub struct PlanOptions<'a> {
     /// What the target uses. Terraform plans every instance of a resource that a target depends on, unless some of
     /// them are targets too. In a fleet that would be every cell's template.
     pub uses: &'a [String],
-
     /// Replaces the committed fence set, as a JSON list. Such a plan is for looking at, never for applying.
     pub fence_set: Option<String>,
 }

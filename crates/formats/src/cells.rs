@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use cellfence_core::{
-    CellId,
+    CellId, PLACEHOLDER,
     fences::plan::{Groups, ZONAL_GROUP, hold_back::without_keys, is_group_address},
+    id_in,
 };
 
 use crate::{
-    config::{self, Config, PLACEHOLDER, Root},
+    config::{self, Config, Root},
     root::{self, StateLocation},
 };
 
@@ -134,12 +135,4 @@ pub(crate) fn is_same_dir(one: &str, other: &str) -> bool {
 /// The ids that make some part of the path `pattern` into some part of `path`.
 pub(crate) fn ids_in(pattern: &str, path: &str) -> Vec<CellId> {
     pattern.split('/').flat_map(|pattern| path.split('/').filter_map(|part| id_in(pattern, part))).collect()
-}
-
-/// The id that gives `text` when it fills each placeholder of `pattern`.
-pub fn id_in(pattern: &str, text: &str) -> Option<CellId> {
-    let (start, places) = (pattern.find(PLACEHOLDER)?, pattern.matches(PLACEHOLDER).count());
-    let length = text.len().checked_sub(pattern.len() - places * PLACEHOLDER.len())? / places;
-    let id = text.get(start..start + length)?;
-    id.parse().ok().filter(|_| pattern.replace(PLACEHOLDER, id) == text)
 }

@@ -6,12 +6,13 @@ use std::{
 };
 
 use cellfence_core::{
-    CellId, Commit, Digest, Environment, Link, Role,
+    CellId, Commit, Digest, Environment, Link, PLACEHOLDER, Role,
     api::director::MAX_REPLACEMENTS,
     fences::{
         plan::is_machine_address,
         target::{ProofKind, RouteKind},
     },
+    id_in,
     workspaces::policy::Policy,
 };
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use serde::Deserialize;
 use self::Error::Invalid;
 use crate::{
     bulk,
-    cells::{id_in, ids_in, is_same_dir},
+    cells::{ids_in, is_same_dir},
     text, tfvars,
     workspaces::Workspaces,
 };
@@ -27,7 +28,6 @@ use crate::{
 pub const FILE_NAME: &str = "cellfence.toml";
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_MARKS: usize = 100_000;
-pub const PLACEHOLDER: &str = "{cell}";
 /// Ids to fill the placeholder with when `[terraform]` is read for no particular cell.
 const STAND_IN_IDS: [&str; 2] = ["cell-1", "cell-2"];
 

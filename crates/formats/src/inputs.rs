@@ -8,7 +8,7 @@ use std::{
 
 use cellfence_core::{
     Digest,
-    inputs::{Inputs, RATIFIED_DIR},
+    inputs::{Inputs, LOCK_FILE, RATIFIED_DIR},
 };
 use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
@@ -106,8 +106,7 @@ impl Survey {
         let mut names = sources::file_names(&self.top, dir).ok()?;
         // The scan does not know JSON's escapes.
         names.iter().all(|name| !(sources::is_source(name) && name.ends_with(".json"))).then_some(())?;
-        names
-            .retain(|name| sources::is_source(name) || sources::is_read_unasked(name) || name == ".terraform.lock.hcl");
+        names.retain(|name| sources::is_source(name) || sources::is_read_unasked(name) || name == LOCK_FILE);
         for name in &names {
             let path = dir.join(name);
             if self.top.join(&path).is_symlink() {

@@ -25,7 +25,6 @@ pub struct Subject<'a> {
     /// `None` leaves it to the run, which takes the newest.
     pub commit: Option<&'a Commit>,
     pub attempt_id: Option<&'a AttemptId>,
-
     /// A proposal should bring the cells back.
     pub unfence: bool,
     /// The run that this one carries on was forced.

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_formats::file;
 use serde_json::json;
 
@@ -18,7 +19,6 @@ macro_rules! embed {
     };
 }
 
-const LOCK_FILE: &str = ".terraform.lock.hcl";
 /// Never run. Without it, `doctor` would find no guard.
 const PIPELINE: &str = "\
 on: push

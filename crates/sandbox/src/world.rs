@@ -71,7 +71,6 @@ pub struct World {
     pub baking: tokio::sync::Mutex<()>,
     pub cells: BTreeMap<Cell, tokio::sync::Mutex<Process>>,
     pub faults: Mutex<Lasting>,
-
     pub traffic: Mutex<Traffic>,
     pub timing: Mutex<Timing>,
 }
@@ -96,7 +95,6 @@ impl World {
             baking: tokio::sync::Mutex::default(),
             cells: topology.places.keys().map(|&cell| (cell, Process::default().into())).collect(),
             faults: Mutex::default(),
-
             traffic: Mutex::default(),
             timing: Mutex::default(),
             state: OnceLock::new(),

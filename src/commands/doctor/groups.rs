@@ -1,8 +1,7 @@
 //! What stands between one group and its fence.
 
-use cellfence_core::{CellId, Reason, fences::preserved};
+use cellfence_core::{CellId, PLACEHOLDER, Reason, fences::preserved, id_in};
 use cellfence_formats::sources::{Place, REGIONAL_GROUP, SizeInput, ZONAL_GROUP};
-use cellfence_formats::{cells::id_in, config::PLACEHOLDER};
 
 use super::Finding;
 use super::terraform::{Group, Link};

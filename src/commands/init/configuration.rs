@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use cellfence_core::fences::plan::is_machine_address;
 use cellfence_core::fences::target::{ProofKind, RouteKind};
-use cellfence_core::{CellId, Environment};
-use cellfence_formats::config::{self, PLACEHOLDER};
+use cellfence_core::{CellId, Environment, PLACEHOLDER};
+use cellfence_formats::config;
 use serde_json::json;
 
 use super::Proposal;

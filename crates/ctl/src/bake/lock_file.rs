@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_formats::{bulk, file, sources, text};
 use hcl::{Block, Expression};
 use serde::{Deserialize, Serialize};
 
-pub const FILE_NAME: &str = ".terraform.lock.hcl";
 /// The default of `PROVIDERS` in `images/broker-base.Dockerfile`.
 const IN_RELEASED_BASE: &str = "registry.terraform.io/hashicorp/google=7.33.0";
 const MAX_BYTES: usize = 1 << 20;
@@ -37,11 +37,11 @@ pub fn in_base() -> impl Iterator<Item = LockedProvider> {
 impl LockFile {
     /// `None` if the root has none, or one that locks nothing.
     pub fn of(files: &Path, directory: &str) -> Result<Option<Self>> {
-        let path = files.join(directory).join(FILE_NAME);
+        let path = files.join(directory).join(LOCK_FILE);
         if path.symlink_metadata().is_err() {
             return Ok(None);
         }
-        let lock = Self::read(files, path).with_context(|| format!("cannot use {directory}/{FILE_NAME}"))?;
+        let lock = Self::read(files, path).with_context(|| format!("cannot use {directory}/{LOCK_FILE}"))?;
         Ok(Some(lock).filter(|lock| !lock.providers.is_empty()))
     }
 

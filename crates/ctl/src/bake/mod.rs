@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cellfence_client::{endpoint, http};
-use cellfence_core::{Check, Commit, Review};
+use cellfence_core::{Check, Commit, Review, inputs::LOCK_FILE};
 use cellfence_engine::{command::Program, variables};
 use cellfence_formats::bake::{self, Bake};
 use cellfence_formats::config::{self, Config, Root};
@@ -226,9 +226,7 @@ async fn complete_root(
             log::line(&format!("{directory} gets the base image's providers: those of its lock file could not be had"));
             Ok(())
         }
-        result => {
-            result.with_context(|| format!("cannot install the providers of {directory}/{}", lock_file::FILE_NAME))
-        }
+        result => result.with_context(|| format!("cannot install the providers of {directory}/{LOCK_FILE}")),
     }
 }
 

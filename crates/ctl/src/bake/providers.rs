@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_engine::command::{Cause, Command, Error, Program};
 use cellfence_formats::provider::Provider;
 use cellfence_process::log;
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
 use super::engine::{self, run_aloud};
-use super::lock_file::{self, LockFile, LockedProvider};
+use super::lock_file::{LockFile, LockedProvider};
 
 /// Unpacked packages, laid out as a `filesystem_mirror`.
 pub const MIRROR_DIR: &str = "mirror";
@@ -144,7 +145,7 @@ impl Installation {
     }
 
     fn lock_file(&self) -> PathBuf {
-        self.path().join(lock_file::FILE_NAME)
+        self.path().join(LOCK_FILE)
     }
 
     fn init(&self, engine: Program) -> Command {

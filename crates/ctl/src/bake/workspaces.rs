@@ -7,6 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_core::workspaces::{Module, Spec};
 use cellfence_engine::workdir::copy_tree;
 use cellfence_formats::config::{Config, Root};
@@ -17,7 +18,7 @@ use cellfence_workspaces::claims::{self, Repository};
 
 use self::versions::Versions;
 use super::context::BuildContext;
-use super::lock_file::{self, LockFile, LockedProvider};
+use super::lock_file::{LockFile, LockedProvider};
 use super::modules::Unfetched;
 use super::{Args, complete_root, engine, modules, providers, require_allowed};
 
@@ -75,7 +76,7 @@ impl Baker<'_> {
     fn has_lock_file(&self, spec: &Spec) -> bool {
         match &spec.module {
             Module::Local { dir, .. } => !matches!(LockFile::of(&self.context.checkout(), dir), Ok(None)),
-            Module::Inline(_) | Module::Remote(_) => spec.files.contains_key(lock_file::FILE_NAME),
+            Module::Inline(_) | Module::Remote(_) => spec.files.contains_key(LOCK_FILE),
         }
     }
 
@@ -126,7 +127,7 @@ impl Baker<'_> {
         // The base image may have the providers, so the modules are kept either way.
         let newest = add_providers.await;
         remove(&dir.join(".terraform/providers"))?;
-        remove(&dir.join(lock_file::FILE_NAME))?;
+        remove(&dir.join(LOCK_FILE))?;
         if has_modules || matches!(spec.module, Module::Remote(_)) {
             let target = self.context.image().join(bake::modules_of(spec));
             target.parent().map_or(Ok(()), fs::create_dir_all)?;

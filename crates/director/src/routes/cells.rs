@@ -152,7 +152,9 @@ pub async fn release_unproven(
     Path(cell): Path<CellId>,
     Json(vote): Json<Vote>,
 ) -> Answer<Votes> {
-    store.vote_to_release(&cell, &caller.email, &vote.reason).await.map(Json)
+    let votes = store.vote_to_release(&cell, &caller.email, &vote.reason).await?;
+    tracing::warn!(%cell, caller = caller.email, released = votes.released, "vote for an unproven release");
+    Ok(Json(votes))
 }
 
 /// Releases a silent cell's work without proof, for a reviewed and confirmed run. For the broker.

@@ -49,7 +49,7 @@ impl Store {
         }
         let update = locked.query(
             "UPDATE cells SET closed = NULL, retired_at = NULL, ownerless = 0, broken = NULL, reopened_at = $2 WHERE id = $1",
-);
+        );
         update.bind(locked.now.millis()).execute(&mut *locked.db).await?;
         let update = locked
             .query("UPDATE fences SET reopened_at = $2, reopened_by = $3 WHERE cell = $1 AND reopened_at IS NULL");

@@ -59,11 +59,11 @@ impl Store {
         let (Some(at), Status::Completed) = (attempt.ended_at, attempt.status) else {
             return Err(Error::refused(Reason::BadRequest, "only a completed attempt is a fence"));
         };
-        if self.generation().await?.1.restored_at.is_none() {
-            return Err(Error::refused(Reason::Conflict, "the database is not known to have been restored"));
-        }
+        let not_restored = || Error::refused(Reason::Conflict, "the database is not known to have been restored");
+        self.generation().await?.1.restored_at.ok_or_else(not_restored)?;
         let (beat, heard_at) = last_heartbeat(attempt);
         let mut locked = self.lock_registered(&bound.cell, &beat, Some(heard_at)).await?;
+        locked.generation.restored_at.ok_or_else(not_restored)?;
         let select = locked.query("SELECT 1 FROM fences WHERE cell = $1 AND created_at = $2");
         if select.bind(at.millis()).fetch_optional(&mut *locked.db).await?.is_some() {
             return Ok(());

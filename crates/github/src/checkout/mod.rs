@@ -15,7 +15,7 @@ use cellfence_core::{Check, Commit, Reason};
 
 pub use self::committed::{Committed, Missing};
 pub use self::export::export;
-use self::git::Git;
+use self::git::{DEADLINE, Git, within};
 pub use self::tree::{File, Tree};
 
 const PATHS_SHOWN: usize = 5;
@@ -35,15 +35,18 @@ pub struct Checkout {
 impl Checkout {
     /// Looks at the work tree that holds `path`, submodules included.
     pub async fn inspect(path: &Path) -> anyhow::Result<Self> {
-        let root = top_of(path).await?;
-        let git = Git::open(&root)?;
-        let head = String::from_utf8_lossy(&git.line(&["rev-parse", "--verify", "HEAD"]).await?).parse()?;
-        let mut checkout = Self { root: root.clone(), head, dirty_count: 0, dirty_paths: Vec::new() };
-        let mut trees = vec![root];
-        while let Some(tree) = trees.pop() {
-            trees.extend(checkout.add_changes_in(&tree).await?);
-        }
-        Ok(checkout)
+        let inspect = async {
+            let root = top_of(path).await?;
+            let git = Git::open(&root)?;
+            let head = String::from_utf8_lossy(&git.line(&["rev-parse", "--verify", "HEAD"]).await?).parse()?;
+            let mut checkout = Self { root: root.clone(), head, dirty_count: 0, dirty_paths: Vec::new() };
+            let mut trees = vec![root];
+            while let Some(tree) = trees.pop() {
+                trees.extend(checkout.add_changes_in(&tree).await?);
+            }
+            Ok(checkout)
+        };
+        within(DEADLINE, inspect).await?
     }
 
     /// The checks that this is `commit` and nothing else.

@@ -22,12 +22,12 @@ pub async fn serve_broker(world: Arc<World>, call: Call) -> Reply {
     if let Err((status, message)) = admit(&world, &call, &world.urls.broker, Scope::BrokerService) {
         return Reply::html(status, message);
     }
-    let is_due = |effect| world.traffic.lock().door.extract_if(.., |it| *it == effect).count() > 0;
-    if is_due(Effect::Throttle) {
+    let take = |effect| world.traffic.lock().door.extract_if(.., |it| *it == effect).count() > 0;
+    if take(Effect::Throttle) {
         return Reply::html(429, "Rate exceeded.");
     }
     // Losing the answer to a read would prove nothing.
-    let loses_answer = !call.method.is_safe() && is_due(Effect::DropResponse);
+    let loses_answer = !call.method.is_safe() && take(Effect::DropResponse);
     let reply = forward(&world, &world.brokers, &call).await;
     if loses_answer { unavailable() } else { reply }
 }

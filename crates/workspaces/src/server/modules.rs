@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_core::workspaces::{Module, Record};
 use cellfence_engine::workdir::copy_tree;
 use cellfence_formats::{bake, file};
@@ -14,7 +15,6 @@ use walkdir::WalkDir;
 
 use crate::service::Service;
 
-const LOCK_FILE: &str = ".terraform.lock.hcl";
 const MAX_BYTES: usize = 128 << 20;
 
 /// Each file's mode and content, by its path.

@@ -8,13 +8,13 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use cellfence_core::inputs::LOCK_FILE;
 use tempfile::TempDir;
 
 const MAX_ENTRIES: usize = 1_000_000;
 const LEFT_OUT: [&str; 2] = [".git", ".terraform"];
 /// Large, and holding no Terraform that needs an edit, so one link stands for all of it.
 const LINKED_WHOLE: &str = "node_modules";
-const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 pub(super) struct CheckoutCopy {
     pub top: PathBuf,

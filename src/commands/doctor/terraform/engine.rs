@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
+use cellfence_core::inputs::LOCK_FILE;
 use cellfence_engine::command::{self, Command};
 use cellfence_formats::config::Root;
 use cellfence_formats::sources::{self, Program, Sources};
@@ -59,7 +60,7 @@ impl Engine {
     /// By `--engine` or the root's own files, since what this machine has installed says nothing about the team's.
     pub(crate) fn is_tofu(&self, checkout: &Path, root: &Root) -> bool {
         let has = |name: &str| checkout.join(&root.dir).join(name).exists() || checkout.join(name).exists();
-        let lock = sources::read_text(checkout, &Path::new(&root.dir).join(".terraform.lock.hcl")).unwrap_or_default();
+        let lock = sources::read_text(checkout, &Path::new(&root.dir).join(LOCK_FILE)).unwrap_or_default();
         match self.programs[..] {
             [only] if self.is_named => only == Program::Tofu,
             _ => needs_tofu(checkout, root) || has(".opentofu-version") || lock.contains("\"registry.opentofu.org/"),
