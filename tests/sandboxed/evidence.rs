@@ -68,7 +68,7 @@ fn nothing_but_the_original_verifies(sandbox: &Sandbox, envelope: &Value) {
     for at in 0..payload.len() {
         changed.copy_from_slice(&payload);
         changed[at] ^= 1;
-        assert_eq!(check(&changed), Err(Invalid::BadSignature), "byte {at}");
+        assert_eq!(check(&changed), Err(Invalid::Forged), "byte {at}");
     }
     let forged = with(envelope, "payload", BASE64_STANDARD.encode(changed).into());
     verify(sandbox, &forged, "").exits(1).says("changed or forged");
