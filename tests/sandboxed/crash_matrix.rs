@@ -171,6 +171,8 @@ fn run_matrix(way: Way) {
 
 /// The kind of each, sorted, so that a seed picks the same cases in every run.
 fn clean_writes(way: Way, scene: &Scene) -> Vec<&'static str> {
+    // A broker that starts registers the cells that have no agent. No later run repeats those writes.
+    scene.reset_requests();
     way.fence(scene);
     let kind = |request: &Value| {
         let text = format!("{} {}", request["path"], request["body"]);
