@@ -4,6 +4,7 @@ use std::{str::FromStr, sync::Arc};
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 use utoipa::ToSchema;
 
 /// The error for text that is not a valid identifier. Its message never quotes the text.
@@ -157,6 +158,10 @@ impl RequestId {
 }
 
 impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self::from_sha256(Sha256::digest(bytes).into())
+    }
+
     pub fn from_sha256(bytes: [u8; 32]) -> Self {
         Self(hex(&bytes).into())
     }

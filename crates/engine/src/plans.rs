@@ -5,7 +5,6 @@ use cellfence_google::{
     Error,
     storage::{Bucket, Object, ObjectStore, Upload},
 };
-use sha2::{Digest as _, Sha256};
 
 const PREFIX: &str = "plans/";
 const MAX_BYTES: usize = 256 << 20;
@@ -17,7 +16,7 @@ impl Plans {
     /// The plan's bytes, if they have this digest.
     pub async fn load(&self, cell: &CellId, digest: &Digest) -> Result<Result<Vec<u8>, SavedPlan>, Error> {
         Ok(match self.0.download(&name(cell, digest), MAX_BYTES).await? {
-            Some(bytes) if digest_of(&bytes) == *digest => Ok(bytes),
+            Some(bytes) if Digest::of(&bytes) == *digest => Ok(bytes),
             Some(_) => Err(SavedPlan::Tampered),
             None => Err(SavedPlan::Missing),
         })
@@ -26,7 +25,7 @@ impl Plans {
 
 impl<S: ObjectStore> Plans<S> {
     pub async fn save(&self, cell: &CellId, bytes: &[u8]) -> Result<Digest, Error> {
-        let digest = digest_of(bytes);
+        let digest = Digest::of(bytes);
         self.0.write(&name(cell, &digest), Upload { bytes, ..Upload::default() }).await?;
         Ok(digest)
     }
@@ -39,8 +38,4 @@ impl<S: ObjectStore> Plans<S> {
 
 pub(crate) fn name(cell: &CellId, digest: &Digest) -> String {
     format!("{PREFIX}{cell}/{digest}.tfplan")
-}
-
-pub fn digest_of(bytes: impl AsRef<[u8]>) -> Digest {
-    Digest::from_sha256(Sha256::digest(bytes).into())
 }

@@ -7,7 +7,6 @@ use cellfence_core::{
     inputs::Inputs,
     workspaces::{Desired, Module, Spec},
 };
-use cellfence_engine::plans::digest_of;
 use cellfence_formats::{
     config::Root,
     file,
@@ -33,7 +32,7 @@ impl Claim {
             backend: self.backend.clone(),
             policies: self.policies,
             allowed_deletes: self.allowed_deletes.clone(),
-            digest: digest_of(serde_json::json!(spec).to_string()),
+            digest: Digest::of(serde_json::json!(spec).to_string()),
             spec,
         })
     }

@@ -16,7 +16,6 @@ use cellfence_core::{
         run_plan::{Facts, Wanted},
     },
 };
-use cellfence_engine::plans::digest_of;
 use cellfence_formats::{
     bake,
     config::{self, Config, Root},
@@ -185,7 +184,7 @@ impl Repository {
             modules.get_or_insert_default().update(of_tree(module)?.as_str());
         }
         *digest = of_tree(Path::new(dir))?;
-        Some((digest_of(json!(spec).to_string()), modules.map(|hash| Digest::from_sha256(hash.finalize().into()))))
+        Some((Digest::of(json!(spec).to_string()), modules.map(|hash| Digest::from_sha256(hash.finalize().into()))))
     }
 }
 
@@ -206,7 +205,7 @@ fn wanted(top: &Path, config: &Config, settings: &Workspaces, claim: &Claim) -> 
         state: existing.map_or_else(|| state::fresh(settings, &desired), Ok)?,
         has_own: own.is_some(),
         service_account: own.and_then(|own| own.service_account.clone()),
-        settings: (!given.is_empty()).then(|| digest_of(json!(given).to_string())),
+        settings: (!given.is_empty()).then(|| Digest::of(json!(given).to_string())),
         mistake: claim.silent_mistakes(interface.as_ref()).first().map(ToString::to_string),
         desired,
     })

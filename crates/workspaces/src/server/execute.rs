@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cellfence_core::{
+    Digest,
     fences::plan::Action,
     workspaces::{
         Condition, InFlight, Limits, describe, objections,
         policy::{Decision, Operation},
     },
 };
-use cellfence_engine::plans::digest_of;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -62,7 +62,7 @@ pub(crate) async fn execute(
             }
             planned => planned?,
         };
-    let plan_digest = digest_of(tokio::fs::read(&file).await?);
+    let plan_digest = Digest::of(tokio::fs::read(&file).await?);
     let (plan, mut refusals) = cells::read_plan(service, &record, &terraform, &file, &variables).await?;
     let mut changes: Vec<String> = plan.changes.iter().map(describe).collect();
     changes.extend(
@@ -86,7 +86,7 @@ pub(crate) async fn execute(
     }
     sleep_until(state_writable_at).await;
     ensure!(!interrupt.is_cancelled(), "the run was cut short");
-    ensure!(digest_of(tokio::fs::read(&file).await?) == plan_digest, "the saved plan changed after it was checked");
+    ensure!(Digest::of(tokio::fs::read(&file).await?) == plan_digest, "the saved plan changed after it was checked");
     let creating = plan.changes.iter().filter(|change| matches!(change.action, Action::Create | Action::Replace));
     let creates = creating.map(|change| change.address.clone()).collect();
     stored.record.begin_apply(InFlight { operation, plan_digest, creates });

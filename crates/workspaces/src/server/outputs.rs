@@ -7,7 +7,6 @@ use cellfence_core::{
     Digest,
     workspaces::{Desired, Inputs, Record},
 };
-use cellfence_engine::plans::digest_of;
 use cellfence_workspaces::claims::references::{self, Reference};
 use serde_json::{Value, json};
 
@@ -60,7 +59,7 @@ impl Outputs {
 
     pub(crate) fn inputs(&self, desired: &Desired, settings: Option<&Digest>) -> Option<Inputs> {
         let sources = references::sources(&desired.spec.values);
-        let digest = || digest_of(json!([Vec::from_iter(self.values.values()), settings]).to_string());
+        let digest = || Digest::of(json!([Vec::from_iter(self.values.values()), settings]).to_string());
         (!sources.is_empty() || settings.is_some()).then(|| Inputs { sources, digest: digest() })
     }
 
