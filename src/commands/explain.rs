@@ -44,7 +44,7 @@ async fn needs_another_approval(args: &Args) -> anyhow::Result<bool> {
     let base = Tree::open(checkout, &args.base).await?;
     let config = config::read(&file::read(&checkout.join(config::FILE_NAME), config::MAX_BYTES)?)?;
     let inputs = Repository::read(checkout, &config)?.inputs(checkout, &config);
-    let changed = Tree::open(checkout, &args.head).await?.changed_since(&base).await?;
+    let changed = Tree::open(checkout, &args.head).await?.changed_since(&base.commit).await?;
     Ok(changed.iter().any(|path| inputs.includes(path))
         && access.connect(checkout).await?.needs_another_approval(*number).await?)
 }

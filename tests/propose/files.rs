@@ -1,6 +1,6 @@
 //! Which files a proposal's commit changes, and what it needs of the checkout.
 
-use std::fs;
+use std::{fs, time::UNIX_EPOCH};
 
 use cellfence_core::api::broker::{Mode, Next};
 use serde_json::json;
@@ -118,6 +118,18 @@ fn no_edit_hides_a_cell_that_a_default_or_an_earlier_file_lists() {
     let own = "relay_gce_fenced_cells = [\"cell-2\"]\n";
     scene.commit(&[(CONFIG, &config), (VARIABLES, "other = 1\n"), ("infra/own.tfvars", own)]);
     ends(&scene.propose(&fence(&["cell-1"])), "refused file-uneditable", "would override infra/own.tfvars");
+}
+
+#[test]
+fn no_filter_that_the_repository_names_is_run() {
+    let scene = Scene::new();
+    scene.commit(&[(".gitattributes", "*.tfvars filter=spy\n")]);
+    let ran = scene.path("../ran");
+    scene.git(&["config", "filter.spy.clean", &format!("touch '{}'; cat", ran.display())]);
+    // Git reads a file again only if its timestamp has changed.
+    fs::File::open(scene.path(VARIABLES)).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    ends(&scene.propose(&fence(&["cell-1"])), PROPOSED, "#1");
+    assert!(!ran.exists());
 }
 
 #[test]

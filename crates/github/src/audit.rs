@@ -73,7 +73,7 @@ impl Audit<'_> {
             let (age, parent) = (ages[&commit], &history[ages[&commit] + 1]);
             let is_new =
                 |path: &str| deployed.is_none_or(|(deployed, audited)| age < deployed || !audited.includes(path));
-            let changed = self.tree(&commit).await?.changed_since(&self.tree(parent).await?).await?;
+            let changed = self.tree(&commit).await?.changed_since(parent).await?;
             let Some(path) = changed.into_iter().find(|path| inputs.includes(path) && is_new(path)) else { continue };
             let landed =
                 self.last_rebased_with(&commit).await?.filter(|it| ages.get(it).is_some_and(|last| *last < age));

@@ -7,7 +7,7 @@ use cellfence_core::api::broker::Outcome;
 use cellfence_core::api::director::MAX_REPLACEMENTS;
 use cellfence_core::api::fleet::Fleet;
 use cellfence_core::fences::status::MAX_CELLS_IN_A_RUN as MAX_CELLS;
-use cellfence_core::{CellId, Reason};
+use cellfence_core::{CellId, Commit, Reason};
 use cellfence_formats::config::{Incident, Target};
 use cellfence_formats::edit;
 use cellfence_github::audit::Unreviewed;
@@ -28,7 +28,8 @@ pub struct Draft {
     pub(super) branch_stem: String,
     /// How it goes on if it edits the files as they are now. Any other would conflict.
     pub(super) current_stem: String,
-    pub(super) base: Tree,
+    pub(super) base: Commit,
+    pub(super) base_tree: String,
     pub(super) files: Vec<File>,
 }
 
@@ -80,7 +81,8 @@ impl Draft {
             roles,
             branch_stem,
             current_stem,
-            base: committed.tree,
+            base_tree: committed.tree.id().await.map_err(unreadable)?,
+            base: committed.tree.commit,
             files,
         })
     }

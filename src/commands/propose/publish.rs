@@ -8,11 +8,11 @@ use cellfence_github::{api::GitHub, proposal, review::Pull};
 use super::{Change, Draft, Proposal, Request, Stop, joined};
 
 pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) -> Result<Proposal, Stop> {
-    let Draft { title, description, branch, roles, branch_stem, current_stem, base, files, .. } = draft;
+    let Draft { title, description, branch, roles, branch_stem, current_stem, base, base_tree, files, .. } = draft;
     let repository = github.repository().await?;
     let default_branch = &repository.default_branch;
     let (is_on_default_branch, same, open) = tokio::try_join!(
-        github.contains(default_branch, &base.commit),
+        github.contains(default_branch, &base),
         github.pulls_under(&repository, &branch),
         github.open_pulls(&repository),
     )?;
@@ -21,7 +21,7 @@ pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) ->
             .advise("Check out the newest commit of the default branch, then propose again.")
     };
     if !is_on_default_branch {
-        return Err(elsewhere(format!("The checkout is at {}, which is not on {default_branch}.", base.commit)));
+        return Err(elsewhere(format!("The checkout is at {base}, which is not on {default_branch}.")));
     }
     if let Some(pull) = same.iter().find(|pull| pull.is_open()) {
         return Ok(Proposal { roles, ..proposed(pull.clone(), "was open already") });
@@ -36,7 +36,7 @@ pub(super) async fn publish(github: &GitHub, draft: Draft, request: &Request) ->
     }
     // GitHub fills a pull request in from its one commit, should the link be too long to hold the description.
     let message = if request.is_from_workflow { format!("{title}\n\n{description}") } else { title.clone() };
-    let branch = github.branch_for(&branch, &github.commit(&base, &files, &message).await?).await?;
+    let branch = github.branch_for(&branch, &github.commit(&base, &base_tree, &files, &message).await?).await?;
     let mut proposal = match request.is_from_workflow {
         true => pushed(&branch, proposal::link(&repository, &branch, &title, &description)),
         false => proposed(github.open_pull(&repository, &branch, &title, &description).await?, "is open"),

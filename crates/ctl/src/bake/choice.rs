@@ -100,10 +100,8 @@ async fn first_reviewed(
 async fn with_the_same_inputs(args: &Args, commit: &Commit) -> Result<Option<Vec<Commit>>> {
     let (tree, Trust { trusted_commit, deployed, .. }) = (Tree::open(&args.path, commit.as_str()).await?, &args.trust);
     let inputs = inputs_at(&args.path, args.service, commit).await?;
-    let is_alike = async |other: &Commit| {
-        let changed = tree.changed_since(&Tree::open(&args.path, other.as_str()).await?).await?;
-        anyhow::Ok(!changed.iter().any(|path| inputs.includes(path)))
-    };
+    let is_alike =
+        async |other: &Commit| anyhow::Ok(!tree.changed_since(other).await?.iter().any(|path| inputs.includes(path)));
     if let Some(deployed) = deployed.as_ref().filter(|_| !args.always)
         && is_alike(deployed).await?
     {

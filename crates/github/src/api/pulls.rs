@@ -2,6 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use cellfence_client::retry::{Failure, retry};
+use cellfence_core::Commit;
 use jiff::Timestamp;
 use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{GitHub, IN_PATH};
-use crate::checkout::{File, Tree};
+use crate::checkout::File;
 use crate::review::{Pull, Repository};
 
 #[derive(Deserialize)]
@@ -69,8 +70,8 @@ impl GitHub {
         Ok(page.ok_or_else(|| self.no_access())?.into_iter().filter(is_own).collect())
     }
 
-    /// One commit on top of `base`, with these files replaced.
-    pub async fn commit(&self, base: &Tree, files: &[File], message: &str) -> Result<GitCommit, Failure> {
+    /// One commit on top of `base`, whose tree has the id `tree`, with these files replaced.
+    pub async fn commit(&self, base: &Commit, tree: &str, files: &[File], message: &str) -> Result<GitCommit, Failure> {
         let mut entries = Vec::new();
         for File { path, mode, bytes } in files {
             let (field, value) = match String::from_utf8(bytes.clone()) {
@@ -82,8 +83,8 @@ impl GitHub {
             };
             entries.push(json!({"path": path, "mode": mode, "type": "blob", field: value}));
         }
-        let tree: Object = self.post("/git/trees", json!({"base_tree": base.id, "tree": entries})).await?;
-        self.post("/git/commits", json!({"message": message, "tree": tree.sha, "parents": [base.commit]})).await
+        let tree: Object = self.post("/git/trees", json!({"base_tree": tree, "tree": entries})).await?;
+        self.post("/git/commits", json!({"message": message, "tree": tree.sha, "parents": [base]})).await
     }
 
     /// The branch `PREFIX/COMMIT`, for `commit` or for one with its tree and parent from an earlier try. The name is what

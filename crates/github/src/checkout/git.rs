@@ -40,16 +40,15 @@ impl Git {
     }
 
     /// `git status` pipes a file whose timestamp has changed through its clean filter, which can be any program.
-    pub async fn without_filters(mut self) -> anyhow::Result<Self> {
-        let mut filters = Vec::new();
+    pub async fn without_filters(&self) -> anyhow::Result<Self> {
+        let mut git = Self::open(&self.directory)?;
         self.records(&["config", "-z", "--name-only", "--list"], |key| {
             if key.starts_with(b"filter.") {
-                filters.push((key.to_owned(), ""));
+                git.settings.push((key.to_owned(), ""));
             }
         })
         .await?;
-        self.settings.extend(filters);
-        Ok(self)
+        Ok(git)
     }
 
     /// For a command that writes objects, which are thrown away afterwards.

@@ -16,8 +16,6 @@ const SUBMODULE: &str = "160000";
 
 pub struct Tree {
     pub commit: Commit,
-    /// The id of its top directory.
-    pub id: String,
     git: Git,
     listings: HashMap<String, BTreeMap<String, Entry>>,
 }
@@ -40,10 +38,13 @@ struct Entry {
 impl Tree {
     /// `revision` of the checkout that holds `path`.
     pub async fn open(path: &Path, revision: &str) -> anyhow::Result<Self> {
-        let git = Git::open(&top_of(path).await?)?.without_filters().await?;
-        let commit: Commit = object_id(&git, revision, "commit").await?.parse()?;
-        let id = object_id(&git, commit.as_str(), "tree").await?;
-        Ok(Self { commit, id, git, listings: HashMap::new() })
+        let git = Git::open(&top_of(path).await?)?;
+        Ok(Self { commit: object_id(&git, revision, "commit").await?.parse()?, git, listings: HashMap::new() })
+    }
+
+    /// The id of its top directory.
+    pub async fn id(&self) -> anyhow::Result<String> {
+        object_id(&self.git, self.commit.as_str(), "tree").await
     }
 
     /// The sorted names in a directory, or `None` if there is no such directory.
@@ -65,8 +66,8 @@ impl Tree {
     }
 
     /// The paths that differ between the two commits.
-    pub async fn changed_since(&self, base: &Self) -> anyhow::Result<Vec<String>> {
-        paths(&self.git, &["diff-tree", "-r", "-z", "--name-only", "--no-renames", &base.id, &self.id], 0).await
+    pub async fn changed_since(&self, base: &Commit) -> anyhow::Result<Vec<String>> {
+        changed(&self.git, base.as_str(), &self.commit).await
     }
 
     /// The paths in which it differs from git's own merge of the two. `None` if the checkout lacks `head`.
@@ -76,14 +77,15 @@ impl Tree {
         // It fails for a conflict too, and still gives a tree.
         let _ = git.records(&["merge-tree", "--write-tree", "-z", base.as_str(), head.as_str()], first).await;
         let Some(merged) = merged else { return Ok(None) };
-        paths(&git, &["diff-tree", "-r", "-z", "--name-only", "--no-renames", &merged, &self.id], 0).await.map(Some)
+        changed(&git, &merged, &self.commit).await.map(Some)
     }
 
     /// Against its first parent, with every file as text. `None` if that is larger than `max_bytes`.
     pub async fn diff(&self, max_bytes: usize) -> anyhow::Result<Option<String>> {
-        let (parent, mut diff) = (format!("{}^", self.commit), Vec::new());
-        let patch = ["diff-tree", "-r", "--patch", "--text", "--full-index", "--no-renames", &parent, &self.id];
-        self.git.records(&patch, |part| diff.extend(part.iter().take(max_bytes + 1 - diff.len()))).await?;
+        let (parent, commit, mut diff) = (format!("{}^", self.commit), self.commit.as_str(), Vec::new());
+        let patch = ["diff-tree", "-r", "--patch", "--text", "--full-index", "--no-renames", &parent, commit];
+        let git = self.git.without_filters().await?;
+        git.records(&patch, |part| diff.extend(part.iter().take(max_bytes + 1 - diff.len()))).await?;
         Ok(Some(String::from_utf8_lossy(&diff).into_owned()).filter(|it| it.len() <= max_bytes))
     }
 
@@ -102,12 +104,12 @@ impl Tree {
     /// Those of `paths` that have changes in the work tree or the index.
     pub async fn uncommitted(&self, among: &[&str]) -> anyhow::Result<Vec<String>> {
         let status = ["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--"];
-        paths(&self.git, &[&status, among].concat(), "XY ".len()).await
+        paths(&self.git.without_filters().await?, &[&status, among].concat(), "XY ".len()).await
     }
 
     /// Follows links as a file system would, as long as they stay in the repository.
     async fn resolve(&mut self, path: &str) -> anyhow::Result<Option<(String, Entry)>> {
-        let top = Entry { mode: DIRECTORY.to_owned(), id: self.id.clone(), size: 0 };
+        let top = Entry { mode: DIRECTORY.to_owned(), id: self.commit.to_string(), size: 0 };
         let mut ahead: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
         let (mut walked, mut links) = (Vec::<(String, Entry)>::new(), 0);
         while let Some(name) = ahead.pop() {
@@ -146,6 +148,10 @@ impl Tree {
         }
         Ok(&self.listings[id])
     }
+}
+
+async fn changed(git: &Git, base: &str, commit: &Commit) -> anyhow::Result<Vec<String>> {
+    paths(git, &["diff-tree", "-r", "-z", "--name-only", "--no-renames", base, commit.as_str(), "--"], 0).await
 }
 
 async fn paths(git: &Git, args: &[&str], skip: usize) -> anyhow::Result<Vec<String>> {

@@ -41,7 +41,7 @@ struct Fencing {
 pub async fn explain(checkout: &Path, base: &str, head: &str) -> anyhow::Result<Explanation> {
     let (base, head) = tokio::try_join!(Tree::open(checkout, base), Tree::open(checkout, head))?;
     // With `{cell}` in a root's path, only the changed paths can tell of a cell that has no role.
-    let changed = head.changed_since(&base).await?;
+    let changed = head.changed_since(&base.commit).await?;
     let parts = changed.iter().flat_map(|path| path.split('/'));
     let words = parts.flat_map(|part| [part, part.split(".tfvars").next().unwrap_or(part)]);
     let mut guesses: BTreeSet<CellId> = words.chain([UNNAMED]).filter_map(|word| word.parse().ok()).collect();
